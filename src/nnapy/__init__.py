@@ -1,0 +1,1 @@
+"""Android's Neural Networks API for Linux."""

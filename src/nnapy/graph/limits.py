@@ -1,0 +1,23 @@
+"""The sizes past which a model is refused. Each is well above what real models need."""
+
+from typing import NamedTuple
+
+from nnapy.graph.errors import BadData
+
+
+class Limit(NamedTuple):
+    name: str
+    most: int
+
+    def check(self, amount: int, subject: str = "the model") -> None:
+        if amount > self.most:
+            raise BadData(
+                f"{subject} exceeds the limit on {self.name}: {amount:,} is more than {self.most:,}"
+            )
+
+
+FILE_BYTES = Limit("file bytes", 32 << 30)
+OPERATIONS = Limit("operations", 1_000_000)
+NESTING = Limit("nesting depth", 32)
+TENSOR_BYTES = Limit("tensor bytes", 4 << 30)
+RANK = Limit("rank", 16)

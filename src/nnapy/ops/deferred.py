@@ -1,0 +1,43 @@
+"""An operation whose attributes arrive as data, such as a RESHAPE to a computed shape."""
+
+from collections.abc import Callable, Sequence
+
+from nnapy.graph import Array, Inputs, Op, Operand, Operation, Shape
+
+
+class Deferred(Op):
+    """Stands for `make(*values)`, given the values of the last `count` inputs.
+
+    `make` returns a `record`, and receives None for an omitted input. It must pickle: a
+    module-level function, or a `functools.partial` of one.
+    """
+
+    record: type[Op]
+    make: Callable[..., Op]
+    count: int
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.record.name
+
+    def resolve(self, inputs: Inputs) -> Op | None:
+        """The real operation, or None while a parameter's value is unknown."""
+        parameters = inputs[-self.count :]
+        if any(operand is not None and operand.value is None for operand in parameters):
+            return None
+        return self.make(*(None if operand is None else operand.value for operand in parameters))
+
+    def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
+        raise TypeError(f"{self.name} must be resolved first")
+
+    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
+        raise TypeError(f"{self.name} must be resolved first")
+
+
+def resolved(operation: Operation, operands: Sequence[Operand]) -> Operation:
+    """`operation` with its attributes decoded, if it is deferred and their values are known."""
+    op = operation.op
+    if not isinstance(op, Deferred):
+        return operation
+    real = op.resolve([None if index is None else operands[index] for index in operation.inputs])
+    return operation if real is None else Operation(real, operation.inputs[: -op.count], operation.outputs)

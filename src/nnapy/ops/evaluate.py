@@ -1,0 +1,106 @@
+"""Applies the records' rules to a whole graph: shape inference, folding and plain evaluation."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Error, Graph, Operand, Operation, Shape, limits
+from nnapy.ops.deferred import Deferred, resolved
+
+# Folding an operation may not make a constant larger than both this and 16 times its inputs.
+FOLDED_BYTES = 1 << 20
+
+
+def specialize(graph: Graph, inputs: Sequence[Shape | Array | None] | None = None) -> Graph:
+    """`graph` with shapes inferred, attributes decoded and constants folded, as far as is possible.
+
+    `inputs` gives each graph input a shape, a value, or None if it is omitted; by default they
+    stay as declared. Operands keep their indexes, and a folded one, even an output, holds its value.
+    """
+    operands, omitted = _bound(graph, inputs)
+    kept = []
+    for position, declared in enumerate(graph.operations):
+        try:
+            operation = _inferred(declared, operands, omitted)
+            if _is_foldable(operation, operands):
+                _compute(operation, operands)
+            else:
+                kept.append(operation)
+        except Error as error:
+            raise error.within(f"operation {position} ({declared.op.name})") from None
+    return graph._replace(operands=tuple(operands), operations=tuple(kept))
+
+
+def evaluate(
+    graph: Graph, inputs: Sequence[Array | None], between: Callable[[], None] = lambda: None
+) -> list[Array]:
+    """The outputs of `graph`, by the NumPy references. `between` runs before each operation."""
+    operands, omitted = _bound(graph, inputs)
+    last_reader = {index: position for position, op in enumerate(graph.operations) for index in op.reads}
+    results = set(graph.outputs)
+    for position, declared in enumerate(graph.operations):
+        between()
+        try:
+            _compute(_inferred(declared, operands, omitted), operands)
+        except Error as error:
+            raise error.within(f"operation {position} ({declared.op.name})") from None
+        for index in declared.reads:
+            if last_reader[index] == position and index not in results:
+                operands[index] = graph.operands[index]
+    return [operands[index].data for index in graph.outputs]
+
+
+def _bound(graph: Graph, inputs: Sequence[Shape | Array | None] | None) -> tuple[list[Operand], set[int]]:
+    """The operands with the inputs filled in, and the indexes of the omitted inputs."""
+    operands, omitted = list(graph.operands), set()
+    for index, given in () if inputs is None else zip(graph.inputs, inputs, strict=True):
+        if given is None:
+            omitted.add(index)
+        elif isinstance(given, tuple):
+            operands[index] = _shaped(operands[index], given)
+        else:
+            operands[index] = _shaped(operands[index], given.shape).holding(given)
+    return operands, omitted
+
+
+def _shaped(operand: Operand, shape: Shape) -> Operand:
+    if operand.shape != shape:
+        if not operand.admits(shape):
+            raise BadData(f"operand {operand} cannot take the shape {list(shape)}")
+        operand = operand._replace(shape=shape)
+    limits.RANK.check(len(shape), "a tensor")
+    limits.TENSOR_BYTES.check(operand.nbytes, "a tensor")
+    return operand
+
+
+def _inferred(operation: Operation, operands: list[Operand], omitted: set[int]) -> Operation:
+    """Decodes `operation`, and writes its outputs' shapes into `operands`, where either is possible."""
+    if omitted:
+        operation = operation._replace(inputs=tuple(None if i in omitted else i for i in operation.inputs))
+    operation = resolved(operation, operands)
+    if not isinstance(operation.op, Deferred) and all(operands[i].is_static for i in operation.reads):
+        shapes = operation.op.shapes([None if i is None else operands[i] for i in operation.inputs])
+        if len(shapes) != len(operation.outputs):
+            raise BadData(f"it has {len(shapes)} outputs, not {len(operation.outputs)}")
+        for index, shape in zip(operation.outputs, shapes, strict=True):
+            if shape is not None:
+                operands[index] = _shaped(operands[index], shape)
+    return operation
+
+
+def _is_foldable(operation: Operation, operands: list[Operand]) -> bool:
+    op, sources = operation.op, [operands[index] for index in operation.reads]
+    if not op.pure or isinstance(op, Deferred) or any(op.subgraphs()):
+        return False
+    if not all(source.value is not None if op.reads_values else source.is_static for source in sources):
+        return False
+    made = sum(operands[index].nbytes for index in operation.outputs if operands[index].is_static)
+    return made <= max(FOLDED_BYTES, 16 * sum(source.nbytes for source in sources))
+
+
+def _compute(operation: Operation, operands: list[Operand]) -> None:
+    inputs = [None if index is None else operands[index] for index in operation.inputs]
+    with np.errstate(all="ignore"):
+        values = operation.op.reference(inputs, [operands[index] for index in operation.outputs])
+    for index, value in zip(operation.outputs, values, strict=True):
+        operands[index] = _shaped(operands[index], value.shape).holding(value)
