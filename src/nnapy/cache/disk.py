@@ -1,0 +1,193 @@
+"""A folder of checksummed entries, each mapped into memory when loaded.
+
+Entries hold machine code, so only a folder and files that no other user can write are trusted. Every
+access goes through the descriptor of the folder that was checked. An entry is never changed in place:
+it is written under another name and renamed, so a process that has it mapped keeps what it verified.
+"""
+
+import mmap
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from nnapy.graph import Array, BadData
+
+DEFAULT_MEGABYTES = 2048
+# Every store lists the folder, which must stay quick however small the models are.
+MOST_ENTRIES = 1024
+
+_MAGIC = b"nnapy cache 1\n"
+_HEADER_BYTES = 4096
+# The folder may be the user's own, so nothing in it with another kind of name is ever touched.
+_OUR_FILES = r"[0-9a-f]+\.nnapy(\.[0-9a-f]+\.partial)?"
+_ABANDONED_AFTER_SECONDS = 600
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    # On the clock of `time.time`.
+    last_used: float
+
+
+class DiskCache:
+    """Maps keys to bytes. A failure to read is a miss, and a failure to write stores nothing.
+
+    `folder` defaults to $NNAPY_CACHE_DIR, then to the user's cache folder. `max_bytes` defaults to
+    $NNAPY_CACHE_MB megabytes; 0 turns the cache off.
+    """
+
+    def __init__(self, folder: Path | None = None, max_bytes: int | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("NNAPY_CACHE_DIR") or _user_folder())
+        self.max_bytes = _configured_bytes() if max_bytes is None else max_bytes
+
+    def load(self, key: bytes) -> memoryview | None:
+        """The parts stored under `key`, joined: a read-only mapping that starts on a multiple of 4096."""
+        if self.max_bytes:
+            with suppress(OSError), self._opened() as folder:
+                return _read(folder, key)
+        return None
+
+    def store(self, key: bytes, parts: Sequence[bytes | bytearray | memoryview | Array]) -> bool:
+        """Stores the parts end to end, evicting the entries used least recently. True if that worked."""
+        chunks = [
+            part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else part for part in parts
+        ]
+        size = _HEADER_BYTES + sum(memoryview(chunk).nbytes for chunk in chunks)
+        if size <= self.max_bytes:
+            with suppress(OSError):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with self._opened() as folder:
+                    _write(folder, key, chunks)
+                    _evict(folder, self.max_bytes)
+                return True
+        return False
+
+    def entries(self) -> list[Entry]:
+        """Most recently used first."""
+        with suppress(OSError), self._opened() as folder:
+            return _entries(folder)
+        return []
+
+    def clear(self) -> None:
+        """Removes every entry. Raises OSError if it cannot."""
+        with suppress(FileNotFoundError), self._opened() as folder:
+            _evict(folder, max_bytes=-1)
+
+    def problem(self) -> str | None:
+        """Why nothing is being cached, if that is so."""
+        if not self.max_bytes:
+            return "its size is set to 0"
+        try:
+            with self._opened():
+                return None if os.access(self.folder, os.W_OK) else "the folder is read-only"
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            return error.strerror or str(error)
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _require_private(os.fstat(folder), self.folder)
+            yield folder
+        finally:
+            os.close(folder)
+
+
+def _user_folder() -> str:
+    # The XDG rule. Importing a library for it would take a good part of a warm start.
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "nnapy")
+
+
+def _configured_bytes() -> int:
+    setting = os.environ.get("NNAPY_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not setting.isdecimal():
+        raise BadData(f"NNAPY_CACHE_MB must be a whole number of megabytes, not {setting!r}")
+    return int(setting) << 20
+
+
+def _require_private(status: os.stat_result, name: object) -> None:
+    if status.st_uid != os.geteuid():
+        raise PermissionError(f"{name} belongs to another user")
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"other users can write to {name}; `chmod go-w` mends that")
+
+
+def _file_name(key: bytes) -> str:
+    return f"{key.hex()}.nnapy"
+
+
+def _header(key: bytes, chunks: Sequence[bytes | bytearray | memoryview]) -> bytes:
+    """Names the key too, so that an entry is worthless under any other name."""
+    checksum = xxhash.xxh3_128()
+    for chunk in chunks:
+        checksum.update(chunk)
+    return (_MAGIC + checksum.digest() + key).ljust(_HEADER_BYTES, b"\0")
+
+
+def _read(folder: int, key: bytes) -> memoryview | None:
+    # Without O_NONBLOCK, a pipe of that name would hang the open.
+    file = os.open(_file_name(key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        status = os.fstat(file)
+        _require_private(status, "the entry")
+        if status.st_size < _HEADER_BYTES:
+            return None
+        whole = memoryview(mmap.mmap(file, 0, mmap.MAP_PRIVATE | mmap.MAP_POPULATE, mmap.PROT_READ))
+        payload = whole[_HEADER_BYTES:]
+        if whole[:_HEADER_BYTES].tobytes() != _header(key, [payload]):
+            return None
+        with suppress(OSError):  # A read-only cache still serves.
+            os.utime(file)
+        return payload
+    finally:
+        os.close(file)
+
+
+def _write(folder: int, key: bytes, chunks: Sequence[bytes | bytearray | memoryview]) -> None:
+    """Needs no fsync: an entry torn by a power cut fails its checksum."""
+    partial = f"{_file_name(key)}.{os.urandom(8).hex()}.partial"
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            file.writelines([_header(key, chunks), *chunks])
+        os.replace(partial, _file_name(key), src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        _remove(folder, partial)
+
+
+def _entries(folder: int) -> list[Entry]:
+    found = []
+    for name in filter(re.compile(_OUR_FILES).fullmatch, os.listdir(folder)):
+        with suppress(FileNotFoundError):  # Other processes evict too.
+            status = os.lstat(name, dir_fd=folder)
+            if stat.S_ISREG(status.st_mode):
+                found.append(Entry(name, status.st_size, status.st_mtime))
+    return sorted(found, key=lambda entry: entry.last_used, reverse=True)
+
+
+def _evict(folder: int, max_bytes: int) -> None:
+    kept_bytes = 0
+    for rank, entry in enumerate(_entries(folder)):
+        abandoned = (
+            entry.name.endswith(".partial") and time.time() - entry.last_used > _ABANDONED_AFTER_SECONDS
+        )
+        if abandoned or rank >= MOST_ENTRIES or kept_bytes + entry.size > max_bytes:
+            _remove(folder, entry.name)
+        else:
+            kept_bytes += entry.size
+
+
+def _remove(folder: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
