@@ -1,0 +1,59 @@
+"""Matrix products."""
+
+import numpy as np
+
+from nnapy.graph import Array, Operand, Shape
+from nnapy.ops.checks import (
+    Kind,
+    broadcast_shape,
+    check_alike,
+    check_channel_axis,
+    check_divisible,
+    check_equal,
+    check_rank,
+)
+from nnapy.ops.function import Function
+from nnapy.ops.weighted import Weighted
+
+
+class FullyConnected(Weighted):
+    """Weights are [units, depth]. The input is cut into rows of that depth, whatever its shape."""
+
+    name = "FULLY_CONNECTED"
+    keep_dims: bool = False
+
+    def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+        _, depth = check_rank("weights", weights, 2)
+        units = self.check_channels(x, weights, bias, axis=0)
+        rows = check_divisible("the size of the input", x.size, "depth of the weights", depth)
+        if not self.keep_dims:
+            return (rows, units)
+        *leading, last = check_rank("input", x, 1, or_more=True)
+        check_equal("the last dimension of the input", last, depth)
+        return (*leading, units)
+
+    def compute(self, x: Array, weights: Array) -> Array:
+        return np.asarray(x.reshape(-1, weights.shape[1]) @ weights.T)
+
+
+class BatchMatMul(Function):
+    """Multiplies the matrices in the last two axes, transposed first if adjoint. The others broadcast."""
+
+    name = "BATCH_MATMUL"
+    takes = {"first input": Kind.NUMBER, "second input": Kind.NUMBER | Kind.PER_CHANNEL}
+    adj_x: bool = False
+    adj_y: bool = False
+
+    def output_dims(self, x: Operand, y: Operand) -> Shape:
+        rows, depth = check_rank("first input", x, 2, or_more=True)[-2:][:: -1 if self.adj_x else 1]
+        y_depth, columns = check_rank("second input", y, 2, or_more=True)[-2:][:: -1 if self.adj_y else 1]
+        check_equal("the inner dimension of the second input", y_depth, depth)
+        check_channel_axis("second input", y, y.rank - 1 - self.adj_y)
+        check_alike(x, y)
+        return (*broadcast_shape(x.dims[:-2], y.dims[:-2]), rows, columns)
+
+    def compute(self, x: Array, y: Array) -> Array:
+        # Plain 8-bit integers are summed in a wider output.
+        wide = np.int64 if x.dtype.kind in "iu" else x.dtype
+        x, y = x.astype(wide, copy=False), y.astype(wide, copy=False)
+        return np.asarray((x.mT if self.adj_x else x) @ (y.mT if self.adj_y else y))

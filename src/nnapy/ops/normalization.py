@@ -1,0 +1,94 @@
+"""Operations that rescale each element by a statistic of its neighbours."""
+
+import numpy as np
+
+from nnapy.graph import Array, Operand, Shape
+from nnapy.ops.attributes import Layout, image_dims
+from nnapy.ops.checks import axis_index, check_at_least
+from nnapy.ops.function import Function
+
+# The smallest norm that L2_NORMALIZATION divides by.
+L2_EPSILON = 1e-6
+
+
+class AlongAxis(Function):
+    axis: int = -1
+
+    def output_dims(self, x: Operand) -> Shape:
+        axis_index(self.axis, x.rank)
+        return x.dims
+
+
+class Exponential(AlongAxis):
+    beta: float = 1.0
+
+    def exponents(self, x: Array) -> Array:
+        """`beta` × `x`, shifted so that none is positive."""
+        scaled = x.astype(np.float64) * self.beta
+        return np.asarray(scaled - scaled.max(self.axis, keepdims=True))
+
+
+class Softmax(Exponential):
+    name = "SOFTMAX"
+
+    def compute(self, x: Array) -> Array:
+        powers = np.exp(self.exponents(x))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+
+class LogSoftmax(Exponential):
+    name = "LOG_SOFTMAX"
+
+    def compute(self, x: Array) -> Array:
+        exponents = self.exponents(x)
+        return np.asarray(exponents - np.log(np.exp(exponents).sum(self.axis, keepdims=True)))
+
+
+class L2Normalization(AlongAxis):
+    name = "L2_NORMALIZATION"
+
+    def compute(self, x: Array) -> Array:
+        norms = np.linalg.vector_norm(x.astype(np.float64), axis=self.axis, keepdims=True)
+        return np.asarray(x / np.maximum(norms, L2_EPSILON))
+
+
+class LocalResponseNormalization(AlongAxis):
+    """x / (bias + alpha × the sum of the squares within `radius` of x) ** beta"""
+
+    name = "LOCAL_RESPONSE_NORMALIZATION"
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+
+    def output_dims(self, x: Operand) -> Shape:
+        check_at_least("the radius", [self.radius], 0)
+        return super().output_dims(x)
+
+    def compute(self, x: Array) -> Array:
+        squares = np.square(np.moveaxis(x, self.axis, 0), dtype=np.float64)
+        sums = squares.copy()
+        for distance in range(1, min(self.radius + 1, len(squares))):
+            sums[distance:] += squares[:-distance]
+            sums[:-distance] += squares[distance:]
+        return np.asarray(x * (self.bias + self.alpha * np.moveaxis(sums, 0, self.axis)) ** -self.beta)
+
+
+class InstanceNormalization(Function):
+    """Gives each channel of each image the mean `beta` and the standard deviation `gamma`."""
+
+    name = "INSTANCE_NORMALIZATION"
+    gamma: float = 1.0
+    beta: float = 0.0
+    epsilon: float
+    layout: Layout = "NHWC"
+
+    def output_dims(self, x: Operand) -> Shape:
+        image_dims(x, self.layout)
+        return x.dims
+
+    def compute(self, x: Array) -> Array:
+        axes = (1, 2) if self.layout == "NHWC" else (2, 3)
+        centered = x - x.mean(axes, np.float64, keepdims=True)
+        deviation = np.sqrt(np.square(centered).mean(axes, keepdims=True) + self.epsilon)
+        return np.asarray(centered * self.gamma / deviation + self.beta)

@@ -1,0 +1,79 @@
+"""Reductions over a sliding window. Padding takes no part in them."""
+
+import numpy as np
+
+from nnapy.graph import Array, Operand, Shape
+from nnapy.ops.attributes import (
+    Activation,
+    Layout,
+    Padding,
+    Pair,
+    activate,
+    check_activation,
+    from_nhwc,
+    image_dims,
+    layout_shape,
+    to_nhwc,
+    window_geometry,
+)
+from nnapy.ops.function import Function
+
+
+class Pool2D(Function):
+    """`compute` sees the input as NHWC, whatever the layout."""
+
+    window: Pair
+    stride: Pair = (1, 1)
+    padding: Padding = "valid"
+    activation: Activation = "none"
+    layout: Layout = "NHWC"
+
+    def output_dims(self, x: Operand) -> Shape:
+        check_activation(self.activation)
+        batch, *size, channels = image_dims(x, self.layout)
+        output, _ = window_geometry(size, self.window, self.stride, (1, 1), self.padding)
+        return layout_shape((batch, *output, channels), self.layout)
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        pooled = self.compute(to_nhwc(x.real(), self.layout))
+        return output.store(from_nhwc(activate(self.activation, pooled), self.layout))
+
+    def reduced(self, x: Array, combine: np.ufunc, identity: float) -> Array:
+        """Combines each window, first down its columns and then along the row."""
+        output, margins = window_geometry(x.shape[1:3], self.window, self.stride, (1, 1), self.padding)
+        for axis, (before, _) in enumerate(margins):
+            rows = np.moveaxis(x, axis + 1, 0)
+            starts = np.arange(output[axis]) * self.stride[axis] - before
+            stops = np.minimum(starts + self.window[axis], len(rows))
+            starts = np.maximum(starts, 0)
+            totals = np.full((output[axis], *rows.shape[1:]), identity, x.dtype)
+            for tap in range(min(self.window[axis], len(rows))):
+                inside = starts + tap < stops
+                totals[inside] = combine(totals[inside], rows[starts[inside] + tap])
+            x = np.moveaxis(totals, 0, axis + 1)
+        return x
+
+    def averaged(self, x: Array) -> Array:
+        counts = self.reduced(np.ones((1, *x.shape[1:3], 1)), np.add, 0)
+        return np.asarray(self.reduced(x.astype(np.float64), np.add, 0) / np.maximum(counts, 1))
+
+
+class AveragePool2D(Pool2D):
+    name = "AVERAGE_POOL_2D"
+
+    def compute(self, x: Array) -> Array:
+        return self.averaged(x)
+
+
+class MaxPool2D(Pool2D):
+    name = "MAX_POOL_2D"
+
+    def compute(self, x: Array) -> Array:
+        return self.reduced(x, np.maximum, -np.inf)
+
+
+class L2Pool2D(Pool2D):
+    name = "L2_POOL_2D"
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(np.sqrt(self.averaged(x * x)))

@@ -1,0 +1,153 @@
+"""Reductions along axes, running sums, and searches for the largest and smallest elements."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.ops.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
+from nnapy.ops.function import Function, MayGiveScalar, converted
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+class Reduction(MayGiveScalar):
+    """Axes may repeat. With none, nothing is reduced."""
+
+    takes = {"input": Kind.NUMBER}
+    combine: ClassVar[np.ufunc]
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def reduced_axes(self, rank: int) -> tuple[int, ...]:
+        """The axes counted from the front. As in TFLite, any axis of a scalar is ignored."""
+        return axis_indexes(self.axes, rank) if rank else ()
+
+    def output_dims(self, x: Operand) -> Shape:
+        axes = self.reduced_axes(x.rank)
+        if self.keep_dims:
+            return self.kept(tuple(1 if axis in axes else n for axis, n in enumerate(x.dims)))
+        return self.kept(tuple(n for axis, n in enumerate(x.dims) if axis not in axes))
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(self.combine.reduce(_widened(x), self.reduced_axes(x.ndim)))
+
+
+class ReduceSum(Reduction):
+    name = "REDUCE_SUM"
+    combine = np.add
+
+
+class Mean(Reduction):
+    """The mean of plain integers is truncated."""
+
+    name = "MEAN"
+    combine = np.add
+
+    def compute(self, x: Array) -> Array:
+        total = super().compute(x)
+        count = math.prod(x.shape[axis] for axis in self.reduced_axes(x.ndim))
+        return np.asarray(total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count)
+
+
+class ReduceProd(Reduction):
+    name = "REDUCE_PROD"
+    combine = np.multiply
+
+
+class ReduceMax(Reduction):
+    name = "REDUCE_MAX"
+
+    def compute(self, x: Array) -> Array:
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        return np.asarray(x.max(self.reduced_axes(x.ndim), initial=lowest))
+
+
+class ReduceMin(Reduction):
+    name = "REDUCE_MIN"
+
+    def compute(self, x: Array) -> Array:
+        highest = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
+        return np.asarray(x.min(self.reduced_axes(x.ndim), initial=highest))
+
+
+class ReduceAny(Reduction):
+    name = "REDUCE_ANY"
+    takes = {"input": Kind.BOOL}
+    combine = np.logical_or
+
+
+class ReduceAll(Reduction):
+    name = "REDUCE_ALL"
+    takes = {"input": Kind.BOOL}
+    combine = np.logical_and
+
+
+class ArgExtreme(MayGiveScalar):
+    """The first position of the extreme value along `axis`."""
+
+    takes = {"input": Kind.NUMBER | Kind.BOOL}
+    axis: int
+
+    def output_dims(self, x: Operand) -> Shape:
+        axis = axis_index(self.axis, x.rank)
+        check_at_least(f"the length of axis {axis}", [x.dims[axis]], 1)
+        return self.kept(x.dims[:axis] + x.dims[axis + 1 :])
+
+
+class ArgMax(ArgExtreme):
+    name = "ARGMAX"
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(x.argmax(self.axis))
+
+
+class ArgMin(ArgExtreme):
+    name = "ARGMIN"
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(x.argmin(self.axis))
+
+
+class Cumsum(Function):
+    name = "CUMSUM"
+    takes = {"input": Kind.NUMBER}
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def output_dims(self, x: Operand) -> Shape:
+        axis_index(self.axis, x.rank)
+        return x.dims
+
+    def compute(self, x: Array) -> Array:
+        direction = -1 if self.reverse else 1
+        sums = np.cumsum(np.moveaxis(x, self.axis, 0)[::direction], axis=0)
+        if self.exclusive:
+            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        return np.moveaxis(sums[::direction], 0, self.axis)
+
+
+class TopK(Op):
+    """The `k` largest values along the last axis, and their positions. Equal values keep their order."""
+
+    name = "TOPK_V2"
+    k: int
+
+    def shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        *leading, length = check_rank("input", sole_input(inputs, Kind.NUMBER), 1, or_more=True)
+        if not 0 <= self.k <= length:
+            raise BadData(f"k must be between 0 and the last dimension, {length}, not {self.k}")
+        return [(*leading, self.k)] * 2
+
+    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
+        x = sole_input(inputs, Kind.NUMBER)
+        # Negation would overflow, so sort the reversed row upwards and read it backwards.
+        order = np.argsort(x.data[..., ::-1], stable=True)[..., ::-1]
+        positions = x.dims[-1] - 1 - order[..., : self.k]
+        values = x.holding(np.take_along_axis(x.data, positions, -1))
+        return [converted(values, outputs[0]), outputs[1].store(positions)]

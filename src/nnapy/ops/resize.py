@@ -1,0 +1,88 @@
+"""Image resizing. Source coordinates are computed in float32, as Android and TFLite do."""
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
+from nnapy.ops.checks import Kind, check_at_least
+from nnapy.ops.function import Function, converted
+
+
+class Resize(Function):
+    """To a `size` or by a `scale`, each as (height, width)."""
+
+    takes = {"input": Kind.NUMBER}
+    size: Pair | None = None
+    scale: tuple[float, float] | None = None
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+    layout: Layout = "NHWC"
+
+    @property
+    def image_axes(self) -> Pair:
+        return (1, 2) if self.layout == "NHWC" else (2, 3)
+
+    def output_dims(self, x: Operand) -> Shape:
+        batch, *source, channels = image_dims(x, self.layout)
+        check_at_least("the input's height and width", source, 1)
+        size = self._output_size(source)
+        check_at_least("the output's height and width", size, 1, count=2)
+        return layout_shape((batch, *size, channels), self.layout)
+
+    def _output_size(self, source: list[int]) -> Shape:
+        if self.size is not None and self.scale is None:
+            return self.size
+        if self.scale is None or self.size is not None:
+            raise BadData(f"it needs either a size or a scale, not {self.size} and {self.scale}")
+        with np.errstate(over="ignore"):
+            scaled = np.array(source, np.float32) * np.array(self.scale, np.float32)
+        if not np.isfinite(scaled).all():
+            raise BadData(f"the scale {self.scale} must give a finite size")
+        return tuple(map(int, scaled))
+
+    def coordinates(self, input_length: int, output_length: int) -> Array:
+        """Where each output position falls in the input, measured from its edge or first pixel."""
+        corners = int(self.align_corners and output_length > 1)
+        step = np.float32(input_length - corners) / np.float32(output_length - corners)
+        return np.asarray((np.arange(output_length, dtype=np.float32) + 0.5 * self.half_pixel_centers) * step)
+
+
+class ResizeBilinear(Resize):
+    name = "RESIZE_BILINEAR"
+
+    def output_dims(self, x: Operand) -> Shape:
+        if self.align_corners and self.half_pixel_centers:
+            raise BadData("align_corners and half_pixel_centers must not both be set")
+        return super().output_dims(x)
+
+    def sources(self, input_length: int, output_length: int) -> tuple[Array, Array, Array]:
+        """For each output position: the two neighbours, and the weight of the second."""
+        coordinates = self.coordinates(input_length, output_length) - 0.5 * self.half_pixel_centers
+        coordinates = np.clip(coordinates, 0, input_length - 1)
+        below = np.floor(coordinates)
+        low, high = (np.minimum(n.astype(np.int64), input_length - 1) for n in (below, np.ceil(coordinates)))
+        return low, high, coordinates - below
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        image = x.real()
+        for axis in self.image_axes:
+            low, high, fraction = self.sources(x.dims[axis], output.dims[axis])
+            fraction = fraction.reshape(-1, *[1] * (3 - axis))
+            image = image.take(low, axis) * (1 - fraction) + image.take(high, axis) * fraction
+        return output.store(image)
+
+
+class ResizeNearestNeighbor(Resize):
+    name = "RESIZE_NEAREST_NEIGHBOR"
+
+    def sources(self, input_length: int, output_length: int) -> Array:
+        """The input position that each output position copies."""
+        coordinates = self.coordinates(input_length, output_length).astype(np.float64)
+        nearest = np.floor(coordinates + 0.5 * self.align_corners).astype(np.int64)
+        return np.asarray(np.minimum(nearest, input_length - 1))
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        image = converted(x, output)
+        for axis in self.image_axes:
+            image = image.take(self.sources(x.dims[axis], output.dims[axis]), axis)
+        return image

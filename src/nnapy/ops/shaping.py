@@ -1,0 +1,208 @@
+"""Operations that reorder or repeat every element, and those that make a tensor from a shape."""
+
+import math
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
+from nnapy.ops.checks import (
+    Kind,
+    axis_index,
+    axis_indexes,
+    broadcast_shape,
+    check_at_least,
+    check_divisible,
+    check_equal,
+    known_lengths,
+)
+from nnapy.ops.function import Function, MayGiveScalar, Movement, converted
+
+__all__ = [
+    "BatchToSpace", "BroadcastTo", "ChannelShuffle", "DepthToSpace", "ExpandDims", "Fill", "Range", "Rank",
+    "Reshape", "Reverse", "ShapeOf", "SpaceToBatch", "SpaceToDepth", "Squeeze", "Tile", "Transpose",
+]  # fmt: skip
+
+
+class Reshape(Movement):
+    name = "RESHAPE"
+    shape: tuple[int, ...]
+
+    def output_dims(self, x: Operand) -> Shape:
+        known = known_lengths("the shape", self.shape)
+        if len(known) < len(self.shape):
+            # TFLite leaves empty axes out of the division, so that [0, 6] can become [0, -1].
+            size, part = x.size, math.prod(known)
+            if part == 0:
+                size, part = math.prod(filter(None, x.dims)), math.prod(filter(None, known))
+            shape = tuple(size // part if n == -1 else n for n in self.shape)
+        else:
+            shape = self.shape
+        if math.prod(shape) != x.size:
+            raise BadData(f"the {x.size} elements of {x} do not fill the shape {list(self.shape)}")
+        return shape
+
+
+class Squeeze(Movement, MayGiveScalar):
+    """Removes `axes`, or by default every axis of length 1."""
+
+    name = "SQUEEZE"
+    axes: tuple[int, ...] | None = None
+
+    def output_dims(self, x: Operand) -> Shape:
+        if self.axes is None:
+            return self.kept(tuple(n for n in x.dims if n != 1))
+        axes = axis_indexes(self.axes, x.rank)
+        for axis in axes:
+            check_equal(f"the length of the squeezed axis {axis}", x.dims[axis], 1)
+        return self.kept(tuple(n for axis, n in enumerate(x.dims) if axis not in axes))
+
+
+class ExpandDims(Movement):
+    name = "EXPAND_DIMS"
+    axis: int
+
+    def output_dims(self, x: Operand) -> Shape:
+        axis = axis_index(self.axis, x.rank + 1)
+        return (*x.dims[:axis], 1, *x.dims[axis:])
+
+
+class Transpose(Movement):
+    """By default the axes are reversed."""
+
+    name = "TRANSPOSE"
+    permutation: tuple[int, ...] | None = None
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        """The axis of the input that each axis of the output comes from."""
+        if self.permutation is None:
+            return tuple(reversed(range(rank)))
+        order = tuple(axis_index(axis, rank) for axis in self.permutation)
+        if sorted(order) != list(range(rank)):
+            raise BadData(f"the permutation {list(self.permutation)} must name each of {rank} axes once")
+        return order
+
+    def output_dims(self, x: Operand) -> Shape:
+        return tuple(x.dims[axis] for axis in self.order(x.rank))
+
+    def move(self, x: Array) -> Array:
+        return x.transpose(self.order(x.ndim))
+
+
+class Reverse(Movement):
+    name = "REVERSE"
+    axes: tuple[int, ...]
+
+    def output_dims(self, x: Operand) -> Shape:
+        if len(axis_indexes(self.axes, x.rank)) < len(self.axes):
+            raise BadData(f"the axes {list(self.axes)} must not repeat")
+        return x.dims
+
+    def move(self, x: Array) -> Array:
+        return np.flip(x, self.axes)
+
+
+class Tile(Movement):
+    name = "TILE"
+    multiples: tuple[int, ...]
+
+    def output_dims(self, x: Operand) -> Shape:
+        check_at_least("the multiples", self.multiples, 0, count=x.rank)
+        return tuple(n * times for n, times in zip(x.dims, self.multiples, strict=True))
+
+    def move(self, x: Array) -> Array:
+        return np.tile(x, self.multiples)
+
+
+class BroadcastTo(Movement):
+    name = "BROADCAST_TO"
+    shape: tuple[int, ...]
+
+    def output_dims(self, x: Operand) -> Shape:
+        check_at_least("the shape", self.shape, 0)
+        if broadcast_shape(x.dims, self.shape) != self.shape:
+            raise BadData(f"{x} does not broadcast to {list(self.shape)}")
+        return self.shape
+
+    def move(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+
+class ChannelShuffle(Movement):
+    """Reads `axis` as [groups, channels of a group], and transposes those two."""
+
+    name = "CHANNEL_SHUFFLE"
+    groups: int
+    axis: int = -1
+
+    def output_dims(self, x: Operand) -> Shape:
+        check_divisible("the channels", x.dims[axis_index(self.axis, x.rank)], "group count", self.groups)
+        return x.dims
+
+    def move(self, x: Array) -> Array:
+        outer = math.prod(x.shape[: self.axis])
+        return x.reshape(outer, self.groups, x.shape[self.axis] // self.groups, -1).swapaxes(1, 2)
+
+
+class Fill(Function):
+    name = "FILL"
+    takes = {"value": Kind.ANY}
+    shape: tuple[int, ...]
+
+    def output_dims(self, value: Operand) -> Shape:
+        check_equal("the size of the value", value.size, 1)
+        check_at_least("the shape", self.shape, 0)
+        return self.shape
+
+    def result(self, output: Operand, value: Operand) -> Array:
+        return np.full(self.shape, converted(value, output).reshape(()))
+
+
+class ShapeOf(Function):
+    name = "SHAPE"
+    takes = {"input": Kind.ANY | Kind.PER_CHANNEL}
+    reads_values = False
+
+    def output_dims(self, x: Operand) -> Shape:
+        return (x.rank,)
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        return output.store(np.array(x.dims))
+
+
+class Rank(Function):
+    name = "RANK"
+    takes = ShapeOf.takes
+    reads_values = False
+
+    def output_dims(self, x: Operand) -> Shape:
+        return ()
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        return output.store(np.array(x.rank))
+
+
+class Range(Function):
+    """Has no inputs. As in TFLite, floats are counted in float32 and made by repeated addition."""
+
+    name = "RANGE"
+    takes = {}
+    start: float
+    limit: float
+    delta: float = 1
+
+    def output_dims(self) -> Shape:
+        distance = self.limit - self.start
+        if isinstance(distance, int) and isinstance(self.delta, int) and self.delta:
+            count: float = -(-distance // self.delta)
+        else:
+            with np.errstate(all="ignore"):
+                count = float(np.ceil(np.float32(distance) / np.float32(self.delta)))
+        if not math.isfinite(count) or distance * self.delta < 0:
+            raise BadData(f"steps of {self.delta} do not lead from {self.start} to {self.limit}")
+        return (int(count),)
+
+    def result(self, output: Operand) -> Array:
+        steps = np.full(output.dims, output.store(np.array(self.delta)))
+        steps[0] = output.store(np.array(self.start))
+        return np.cumsum(steps, dtype=output.dtype)
