@@ -1,0 +1,110 @@
+"""Operations that combine or place values where a tensor of indexes says."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.ops.boxes import given
+from nnapy.ops.checks import Kind, check_alike, check_at_least, check_equal, check_inputs, check_rank
+from nnapy.ops.function import Function
+
+_TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
+
+
+def _combined(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array:
+    """An empty segment gets the identity, and a negative one is dropped."""
+    if segments.size and segments.max() >= count:
+        raise BadData(f"segment {segments.max()} is not among the {count} segments")
+    bounds = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    identity = {np.maximum: bounds.min, np.minimum: bounds.max}.get(combine, combine.identity)
+    totals = np.full((count, *x.shape[segments.ndim :]), identity, x.dtype)
+    combine.at(totals, segments[segments >= 0], x[segments >= 0])
+    return totals
+
+
+class UnsortedSegment(Function):
+    """Combines the slices of the input that `segments` gives the same number."""
+
+    takes = _TAKES
+    combine: ClassVar[np.ufunc]
+    count: int
+
+    def output_dims(self, x: Operand, segments: Operand) -> Shape:
+        check_at_least("the number of segments", [self.count], 0)
+        check_equal("the shape of the segments", segments.dims, x.dims[: segments.rank])
+        return (self.count, *x.dims[segments.rank :])
+
+    def compute(self, x: Array, segments: Array) -> Array:
+        return _combined(self.combine, x, segments, self.count)
+
+
+class UnsortedSegmentSum(UnsortedSegment):
+    name = "UNSORTED_SEGMENT_SUM"
+    combine = np.add
+
+
+class UnsortedSegmentProd(UnsortedSegment):
+    name = "UNSORTED_SEGMENT_PROD"
+    combine = np.multiply
+
+
+class UnsortedSegmentMax(UnsortedSegment):
+    name = "UNSORTED_SEGMENT_MAX"
+    combine = np.maximum
+
+
+class UnsortedSegmentMin(UnsortedSegment):
+    name = "UNSORTED_SEGMENT_MIN"
+    combine = np.minimum
+
+
+class SegmentSum(Op):
+    """Sums the rows of each segment. The highest segment number decides how many there are."""
+
+    name = "SEGMENT_SUM"
+
+    def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
+        x, segments = given(check_inputs(inputs, _TAKES))
+        rows, *row = check_rank("input", x, 1, or_more=True)
+        check_equal("the shape of the segments", segments.dims, (rows,))
+        if segments.value is None:
+            return [None]
+        return [(int(segments.value.astype(np.int64).max(initial=-1)) + 1, *row)]
+
+    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
+        x, segments = given(inputs)
+        return [_combined(np.add, x.data, segments.data, outputs[0].dims[0])]
+
+
+class SparseToDense(Function):
+    """The default value everywhere but at the coordinates, one row each, which get the values."""
+
+    name = "SPARSE_TO_DENSE"
+    takes = {
+        "values": Kind.NUMBER | Kind.BOOL,
+        "coordinates": Kind.INTEGER,
+        "default": Kind.NUMBER | Kind.BOOL,
+    }
+    shape: Shape
+
+    def output_dims(self, values: Operand, coordinates: Operand, default: Operand) -> Shape:
+        check_alike(values, default)
+        check_at_least("the shape", self.shape, 0)
+        check_equal("the size of the default", default.size, 1)
+        count = coordinates.dims[0] if coordinates.rank else 1
+        check_equal("the number of coordinates", coordinates.size, count * max(len(self.shape), 1))
+        if values.rank:
+            check_equal("the shape of the values", values.dims, (count,))
+        return self.shape
+
+    def compute(self, values: Array, coordinates: Array, default: Array) -> Array:
+        shape = self.shape or (1,)
+        rows = coordinates.reshape(-1, len(shape))
+        outside = ((rows < 0) | (rows >= shape)).any(axis=1)
+        if outside.any():
+            raise BadData(f"the coordinates {rows[outside][0].tolist()} are outside the shape {list(shape)}")
+        dense = np.full(shape, default.item(), values.dtype)
+        dense[tuple(rows.T)] = values
+        return dense
