@@ -9,6 +9,11 @@ from nnapy.graph import Array
 from nnapy.ops.attributes import sigmoid
 from nnapy.ops.checks import Kind
 from nnapy.ops.function import Elementwise
+from nnapy.ops.signature import FLOAT_OF_T, FLOATS, QUANTIZED, REAL, Attribute, Nnapi, Signature, X, since
+from nnapy.ops.signature_parts import output_spans
+from nnapy.ops.signature_rules import keeps_quantization, max_rank
+
+_CLAMP = Signature([X], since(1, *REAL), rules=[max_rank(4)], scope=[keeps_quantization])
 
 
 class Clamp(Elementwise):
@@ -22,16 +27,19 @@ class Clamp(Elementwise):
 class Relu(Clamp):
     name = "RELU"
     bounds = (0, None)
+    nnapi = Nnapi(19, _CLAMP)
 
 
 class Relu1(Clamp):
     name = "RELU1"
     bounds = (-1, 1)
+    nnapi = Nnapi(20, _CLAMP)
 
 
 class Relu6(Clamp):
     name = "RELU6"
     bounds = (0, 6)
+    nnapi = Nnapi(21, _CLAMP)
 
 
 class Relu0To1(Clamp):
@@ -41,6 +49,7 @@ class Relu0To1(Clamp):
 
 class Logistic(Elementwise):
     name = "LOGISTIC"
+    nnapi = Nnapi(14, Signature([X], since(1, *REAL), rules=[max_rank(4)], scope=[output_spans(0, 1)]))
 
     def compute(self, x: Array) -> Array:
         return sigmoid(x)
@@ -49,10 +58,17 @@ class Logistic(Elementwise):
 class Tanh(Elementwise):
     name = "TANH"
     formula = np.tanh
+    nnapi = Nnapi(
+        28,
+        Signature(
+            [X], since(1, *FLOATS) | since(3, *QUANTIZED), rules=[max_rank(4)], scope=[output_spans(-1, 1)]
+        ),
+    )
 
 
 class HardSwish(Elementwise):
     name = "HARD_SWISH"
+    nnapi = Nnapi(99, Signature([X], since(4, *REAL)))
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
@@ -61,6 +77,7 @@ class HardSwish(Elementwise):
 class Elu(Elementwise):
     name = "ELU"
     alpha: float = 1.0
+    nnapi = Nnapi(98, Signature([X, Attribute("alpha", FLOAT_OF_T)], since(4, *FLOATS)))
 
     def compute(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(x), x)

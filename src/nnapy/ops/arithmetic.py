@@ -1,13 +1,45 @@
 """Elementwise arithmetic. Integers wrap around, and an integer divided by zero gives zero."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph import Array, BadData, Inputs, Operand, OperandType, Shape
 from nnapy.ops.attributes import Activation, activate, check_activation
 from nnapy.ops.checks import Kind, check_choice
 from nnapy.ops.function import Elementwise
+from nnapy.ops.signature import (
+    ACTIVATION,
+    FLOATS,
+    I32,
+    Q8_SIGNED,
+    QUANTIZED,
+    REAL,
+    Data,
+    Nnapi,
+    Rule,
+    Signature,
+    X,
+    Y,
+    since,
+)
+from nnapy.ops.signature_rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
+
+
+def _at_most_4_axes(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    if rank_of(inputs[0]) is not None and rank_of(inputs[1]) is not None:
+        max_rank(4, 0, 1)(inputs, outputs)
+
+
+def _coarser_than_product(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    if not output_scale_exceeds_product(inputs, outputs):
+        scales = f"{scale_of(inputs[0])} × {scale_of(inputs[1])}"
+        raise BadData(f"the output's scale, {scale_of(outputs[0])}, must exceed the inputs', {scales}")
+
+
+def _activated(types: dict[OperandType, int], *rules: Rule) -> Signature:
+    return Signature([X, Y, ACTIVATION], types, rules=[_at_most_4_axes, *rules])
 
 
 class Binary(Elementwise):
@@ -28,16 +60,19 @@ class Activated(Binary):
 class Add(Activated):
     name = "ADD"
     formula = np.add
+    nnapi = Nnapi(0, _activated(since(1, *REAL) | since(4, I32)))
 
 
 class Sub(Activated):
     name = "SUB"
     formula = np.subtract
+    nnapi = Nnapi(36, _activated(since(2, *FLOATS) | since(3, *QUANTIZED) | since(4, I32)))
 
 
 class Mul(Activated):
     name = "MUL"
     formula = np.multiply
+    nnapi = Nnapi(18, _activated(since(1, *REAL) | since(4, I32), _coarser_than_product))
 
 
 class Div(Activated):
@@ -45,6 +80,9 @@ class Div(Activated):
 
     name = "DIV"
     rounding: Literal["floor", "trunc"] = "floor"
+    nnapi = Nnapi(
+        30, _activated(since(2, *FLOATS, Q8_SIGNED))._replace(free=["rounding"]), _activated(since(4, I32))
+    )
 
     def output_dims(self, *operands: Operand) -> Shape:
         check_choice("rounding", self.rounding, ("floor", "trunc"))
@@ -58,6 +96,7 @@ class Div(Activated):
 
 class Pow(Binary):
     name = "POW"
+    nnapi = Nnapi(70, Signature([X, Y], since(3, *FLOATS)))
 
     def compute(self, x: Array, y: Array) -> Array:
         if x.dtype.kind == y.dtype.kind == "i" and y.min() < 0:
@@ -68,11 +107,13 @@ class Pow(Binary):
 class Maximum(Binary):
     name = "MAXIMUM"
     formula = np.maximum
+    nnapi = Nnapi(65, Signature([X, Y], since(3, *REAL, I32)))
 
 
 class Minimum(Binary):
     name = "MINIMUM"
     formula = np.minimum
+    nnapi = Nnapi(66, Signature([X, Y], since(3, *REAL, I32)))
 
 
 class FloorMod(Binary):
@@ -103,6 +144,7 @@ class Atan2(Binary):
 class Prelu(Binary):
     name = "PRELU"
     takes = {"input": Kind.REAL, "alpha": Kind.REAL}
+    nnapi = Nnapi(71, Signature([X, Data("alpha")], since(3, *REAL)))
 
     def compute(self, x: Array, alpha: Array) -> Array:
         return np.where(x >= 0, x, x * alpha)
@@ -128,31 +170,37 @@ class Abs(Elementwise):
     name = "ABS"
     takes = {"input": Kind.NUMBER}
     formula = np.abs
+    nnapi = Nnapi(38, Signature([X], since(3, *FLOATS) | since(4, I32)))
 
 
 class Neg(Elementwise):
     name = "NEG"
     takes = {"input": Kind.NUMBER}
     formula = np.negative
+    nnapi = Nnapi(67, Signature([X], since(3, *FLOATS, I32)))
 
 
 class Exp(Elementwise):
     name = "EXP"
     formula = np.exp
+    nnapi = Nnapi(49, Signature([X], since(3, *FLOATS)))
 
 
 class Log(Elementwise):
     name = "LOG"
     formula = np.log
+    nnapi = Nnapi(60, Signature([X], since(3, *FLOATS)))
 
 
 class Sqrt(Elementwise):
     name = "SQRT"
     formula = np.sqrt
+    nnapi = Nnapi(88, Signature([X], since(3, *FLOATS)))
 
 
 class Rsqrt(Elementwise):
     name = "RSQRT"
+    nnapi = Nnapi(83, Signature([X], since(3, *FLOATS) | since(7, *QUANTIZED)))
 
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
@@ -167,6 +215,7 @@ class Square(Elementwise):
 class Sin(Elementwise):
     name = "SIN"
     formula = np.sin
+    nnapi = Nnapi(85, Signature([X], since(3, *FLOATS)))
 
 
 class Cos(Elementwise):
@@ -177,6 +226,7 @@ class Cos(Elementwise):
 class Floor(Elementwise):
     name = "FLOOR"
     formula = np.floor
+    nnapi = Nnapi(8, Signature([X], since(1, *FLOATS), rules=[max_rank(4)]))
 
 
 class Ceil(Elementwise):

@@ -1,10 +1,43 @@
 """Changes of element type."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nnapy.graph import Array, DType, Operand, Shape
+from nnapy.graph import Array, BadData, DType, Inputs, Operand, OperandType, Shape
 from nnapy.ops.checks import Kind, check_channel_axis
 from nnapy.ops.function import Elementwise
+from nnapy.ops.signature import (
+    BOOL8,
+    FLOATS,
+    I32,
+    Q8,
+    Q8_CHANNEL,
+    Q8_SIGNED,
+    Q8_SYMM,
+    Q16,
+    Q16_SYMM,
+    QUANTIZED,
+    Data,
+    Nnapi,
+    Signature,
+    SlotType,
+    T,
+    X,
+    since,
+)
+from nnapy.ops.signature_rules import max_rank
+
+
+def _same_shape(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    x, output = inputs[0], outputs[0]
+    if x is not None and x.shape is not None and output.is_static and x.shape != output.shape:
+        raise BadData(f"the output, {output}, must have the shape of the input, {x}")
+
+
+def _cast(types: dict[OperandType, int], output: SlotType, free: Sequence[str]) -> Signature:
+    outputs = [Data("output", output)]
+    return Signature([X], types, outputs, rules=[_same_shape], fixed={"saturate": True}, free=free)
 
 
 class Conversion(Elementwise):
@@ -23,10 +56,20 @@ class Conversion(Elementwise):
 
 class Quantize(Conversion):
     name = "QUANTIZE"
+    nnapi = Nnapi(72, Signature([X], since(3, *FLOATS), outputs=[Data("output", QUANTIZED)]))
 
 
 class Dequantize(Conversion):
     name = "DEQUANTIZE"
+    nnapi = Nnapi(
+        6,
+        Signature(
+            [X],
+            since(1, *QUANTIZED, Q8_SYMM, Q8_CHANNEL),
+            outputs=[Data("output", FLOATS)],
+            rules=[max_rank(4)],
+        ),
+    )
 
 
 class Cast(Elementwise):
@@ -39,6 +82,12 @@ class Cast(Elementwise):
     name = "CAST"
     takes = {"input": Kind.ANY & ~Kind.OPAQUE}
     saturate: bool = False
+    nnapi = Nnapi(
+        45,
+        _cast(since(3, *FLOATS, I32, Q8), (*FLOATS, I32), free=["saturate"]),
+        _cast(since(3, *FLOATS, I32, Q8), Q8, free=[]),
+        _cast(since(4, BOOL8, Q8_SIGNED, Q8_SYMM, Q16, Q16_SYMM), T, free=["saturate"]),
+    )
 
     def result(self, output: Operand, x: Operand) -> Array:
         values, target = x.data, output.dtype

@@ -1,11 +1,10 @@
 """Convolutions. Each reference is one matrix product, or one multiplication, for each tap."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.attributes import (
     Layout,
     Padding,
@@ -18,9 +17,38 @@ from nnapy.ops.attributes import (
     window_geometry,
 )
 from nnapy.ops.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
+from nnapy.ops.signature import (
+    ACTIVATION,
+    BIAS_OF_T,
+    DILATION,
+    EXPLICIT_PADDING,
+    FILTER_OF_T,
+    I32,
+    IMPLICIT_PADDING,
+    LAYOUT,
+    PADDINGS,
+    REAL,
+    STRIDE,
+    Attribute,
+    Data,
+    Nnapi,
+    Signature,
+    X,
+    since,
+)
+from nnapy.ops.signature_rules import channel_axis, exact_rank, small_output_scale_needs_level_3
+from nnapy.ops.taps import convolve, sliding, window_taps
 from nnapy.ops.weighted import Weighted
 
-Region = tuple[slice, ...]
+_TENSORS = (X, Data("weights", FILTER_OF_T), Data("bias", BIAS_OF_T, optional=True))
+_LAYOUT_AND_DILATION = ((3, LAYOUT), (3, DILATION))
+
+
+def _one_group(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    x, weights = inputs[:2]
+    if x and weights and x.is_static and weights.is_static:
+        depth = image_dims(x, op.attributes["layout"])[3]
+        check_equal("the input's channels", depth, weights.dims[3])
 
 
 class ImageConvolution(Weighted):
@@ -40,6 +68,23 @@ class Conv2D(ImageConvolution):
 
     name = "CONV_2D"
     dilation: Pair = (1, 1)
+    # The group count follows from the shapes. If it is also given, it is checked.
+    groups: int | None = None
+    nnapi = Nnapi(
+        3,
+        *(
+            Signature(
+                [*_TENSORS, padding, STRIDE, ACTIVATION],
+                since(1, *REAL),
+                tails=_LAYOUT_AND_DILATION,
+                rules=[exact_rank(4, 0, 1), channel_axis(1, 0), small_output_scale_needs_level_3],
+                scope=[_one_group],
+                fixed={"groups": 1},
+                free=["groups"],
+            )
+            for padding in PADDINGS
+        ),
+    )
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
@@ -47,21 +92,29 @@ class Conv2D(ImageConvolution):
         channels = self.check_channels(x, weights, bias, axis=0)
         groups = check_divisible("the input's channels", depth, "depth of the weights", group_depth)
         check_divisible("the output's channels", channels, "group count", groups)
+        if self.groups is not None:
+            check_equal("the input's channels", depth, self.groups * group_depth)
         output, _ = window_geometry(size, window, self.stride, self.dilation, self.padding)
         return layout_shape((batch, *output, channels), self.layout)
 
     def compute(self, x: Array, weights: Array) -> Array:
-        return _convolve(x, weights, self.stride, self.dilation, self.padding)
+        return convolve(x, weights, self.stride, self.dilation, self.padding)
 
 
 class GroupedConv2D(Conv2D):
     name = "GROUPED_CONV_2D"
     groups: int
-
-    def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
-        shape = super().output_dims(x, weights, bias)
-        check_equal("the group count", self.groups, image_dims(x, self.layout)[3] // weights.dims[3])
-        return shape
+    nnapi = Nnapi(
+        55,
+        *(
+            Signature(
+                [*_TENSORS, padding, STRIDE, Attribute("groups"), ACTIVATION, LAYOUT],
+                since(3, *REAL),
+                rules=[channel_axis(1, 0)],
+            )
+            for padding in PADDINGS
+        ),
+    )
 
 
 class DepthwiseConv2D(ImageConvolution):
@@ -69,6 +122,20 @@ class DepthwiseConv2D(ImageConvolution):
 
     name = "DEPTHWISE_CONV_2D"
     dilation: Pair = (1, 1)
+    # The outputs of each input channel follow from the shapes. If they are also given, they are checked.
+    multiplier: int | None = None
+    nnapi = Nnapi(
+        4,
+        *(
+            Signature(
+                [*_TENSORS, padding, STRIDE, Attribute("multiplier", optional=True), ACTIVATION],
+                since(1, *REAL),
+                tails=_LAYOUT_AND_DILATION,
+                rules=[channel_axis(1, 3), small_output_scale_needs_level_3],
+            )
+            for padding in PADDINGS
+        ),
+    )
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
@@ -76,15 +143,17 @@ class DepthwiseConv2D(ImageConvolution):
         check_equal("the first dimension of the weights", leading, 1)
         channels = self.check_channels(x, weights, bias, axis=3)
         check_divisible("the output's channels", channels, "number of input channels", depth)
+        if self.multiplier is not None:
+            check_equal("the depth multiplier", self.multiplier, channels // depth)
         output, _ = window_geometry(size, window, self.stride, self.dilation, self.padding)
         return layout_shape((batch, *output, channels), self.layout)
 
     def compute(self, x: Array, weights: Array) -> Array:
         channels = weights.shape[3]
         x = np.repeat(x, channels // x.shape[3], axis=3)
-        size, taps = _sliding(x, weights, self.stride, self.dilation, self.padding)
+        size, overlaps = sliding(x, weights, self.stride, self.dilation, self.padding)
         sums = np.zeros((len(x), *size, channels), x.dtype)
-        for tap, targets, sources in taps:
+        for tap, targets, sources in overlaps:
             sums[:, *targets] += x[:, *sources] * weights[0, *tap]
         return sums
 
@@ -98,13 +167,25 @@ class TransposeConv2D(ImageConvolution):
 
     name = "TRANSPOSE_CONV_2D"
     output_shape: tuple[int, ...] | None = None
+    nnapi = Nnapi(
+        91,
+        *(
+            Signature(
+                [*_TENSORS, *padding, STRIDE, ACTIVATION, LAYOUT], since(3, *REAL), rules=[channel_axis(1, 0)]
+            )
+            for padding in (
+                [Attribute("output_shape", I32, optional=True), IMPLICIT_PADDING],
+                [EXPLICIT_PADDING],
+            )
+        ),
+    )
 
     def geometry(self, x_shape: Shape, weights_shape: Shape) -> tuple[Shape, Shape]:
         """The output's size, and how much of the full result is cut from the top and the left."""
         size, window = nhwc_shape(x_shape, self.layout)[1:3], weights_shape[1:3]
         check_at_least("the stride", self.stride, 1, count=2)
         check_at_least("the window", window, 1)
-        full = tuple((n - 1) * step + taps for n, step, taps in zip(size, self.stride, window, strict=True))
+        full = tuple((n - 1) * step + span for n, step, span in zip(size, self.stride, window, strict=True))
         if not isinstance(self.padding, str):
             cut = tuple(before for before, _ in self.padding)
             check_at_least("the top and left padding", cut, 0, count=2)
@@ -134,8 +215,11 @@ class TransposeConv2D(ImageConvolution):
     def compute(self, x: Array, weights: Array) -> Array:
         size, cut = self.geometry(layout_shape(x.shape, self.layout), weights.shape)
         sums = np.zeros((len(x), *size, len(weights)), x.dtype)
-        for tap, sources, targets in _taps(x.shape[1:3], size, weights.shape[1:3], self.stride, (1, 1), cut):
-            sums[:, *targets] += np.tensordot(x[:, *sources], weights[:, *tap], (3, 1))
+        by_tap = np.moveaxis(weights, 0, -1)
+        for tap, sources, targets in window_taps(
+            x.shape[1:3], size, weights.shape[1:3], self.stride, (1, 1), cut
+        ):
+            sums[:, *targets] += np.tensordot(x[:, *sources], by_tap[tap], 1)
         return sums
 
 
@@ -156,49 +240,4 @@ class Conv3D(Weighted):
         return (batch, *output, self.check_channels(x, weights, bias, axis=4))
 
     def compute(self, x: Array, weights: Array) -> Array:
-        return _convolve(x, np.moveaxis(weights, 4, 0), self.stride, self.dilation, self.padding)
-
-
-def _convolve(x: Array, weights: Array, stride: Shape, dilation: Shape, padding: Padding) -> Array:
-    """A grouped convolution over any number of axes, with the channels last."""
-    channels, depth = len(weights), weights.shape[-1]
-    groups = x.shape[-1] // depth
-    size, taps = _sliding(x, weights, stride, dilation, padding)
-    sums = np.zeros((len(x), *size, channels), x.dtype)
-    for tap, targets, sources in taps:
-        patch = x[:, *sources]
-        rows = patch.reshape(-1, groups, depth).swapaxes(0, 1)
-        columns = np.ascontiguousarray(weights[:, *tap]).reshape(groups, -1, depth).swapaxes(1, 2)
-        sums[:, *targets] += (rows @ columns).swapaxes(0, 1).reshape(*patch.shape[:-1], channels)
-    return sums
-
-
-def _sliding(
-    x: Array, weights: Array, stride: Shape, dilation: Shape, padding: Padding
-) -> tuple[Shape, Iterator[tuple[Shape, Region, Region]]]:
-    """The output size and the taps of a convolution of `x`."""
-    size, window = x.shape[1:-1], weights.shape[1:-1]
-    output, margins = window_geometry(size, window, stride, dilation, padding)
-    return output, _taps(output, size, window, stride, dilation, [before for before, _ in margins])
-
-
-def _taps(*per_axis: Sequence[int]) -> Iterator[tuple[Shape, Region, Region]]:
-    """Each tap of a window, the positions at which it falls inside the image, and where it falls."""
-    for combination in itertools.product(*map(_axis_taps, *per_axis)):
-        tap, positions, pixels = zip(*combination, strict=True)
-        yield tap, positions, pixels
-
-
-def _axis_taps(
-    positions: int, pixels: int, window: int, stride: int, dilation: int, before: int
-) -> Iterator[tuple[int, slice, slice]]:
-    for tap in range(window):
-        offset = tap * dilation - before
-        first = max(0, -(offset // stride))
-        last = min(positions - 1, (pixels - 1 - offset) // stride)
-        if first <= last:
-            yield (
-                tap,
-                slice(first, last + 1),
-                slice(first * stride + offset, last * stride + offset + 1, stride),
-            )
+        return convolve(x, np.moveaxis(weights, 4, 0), self.stride, self.dilation, self.padding)

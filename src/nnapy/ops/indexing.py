@@ -15,6 +15,8 @@ from nnapy.ops.checks import (
     check_rank,
 )
 from nnapy.ops.function import Function, converted
+from nnapy.ops.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Nnapi, Signature, X, since
+from nnapy.ops.signature_parts import moving
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL
 
@@ -42,6 +44,7 @@ class Gather(Function):
     takes = {"input": TABLE, "indexes": Kind.INTEGER}
     axis: int = 0
     batch_dims: int = 0
+    nnapi = Nnapi(51, moving([X, AXIS, Data("indexes", I32)], since(3, *REAL, I32)))
 
     def axes(self, x: Operand, indexes: Operand) -> tuple[int, int]:
         """`axis` and `batch_dims`, counted from the front."""
@@ -68,6 +71,13 @@ class Gather(Function):
 class EmbeddingLookup(Function):
     name = "EMBEDDING_LOOKUP"
     takes = {"indexes": Kind.INTEGER, "table": TABLE}
+    nnapi = Nnapi(
+        7,
+        Signature(
+            [Data("indexes", I32), Data("table")],
+            since(1, F32) | since(3, I32, Q8) | since(4, F16, Q8_SIGNED),
+        ),
+    )
 
     def output_dims(self, indexes: Operand, table: Operand) -> Shape:
         check_channel_axis("table", table)

@@ -1,8 +1,11 @@
 """Matrix products."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from nnapy.graph import Array, Operand, Shape
+from nnapy.graph import Array, Inputs, Op, Operand, Shape
 from nnapy.ops.checks import (
     Kind,
     broadcast_shape,
@@ -13,7 +16,44 @@ from nnapy.ops.checks import (
     check_rank,
 )
 from nnapy.ops.function import Function
+from nnapy.ops.signature import (
+    ACTIVATION,
+    BIAS_OF_T,
+    BOOL,
+    FLOATS,
+    I32,
+    Q8_SIGNED,
+    REAL,
+    Attribute,
+    Data,
+    Nnapi,
+    Signature,
+    X,
+    Y,
+    since,
+)
+from nnapy.ops.signature_rules import exact_rank, rank_between, small_output_scale_needs_level_3
 from nnapy.ops.weighted import Weighted
+
+
+def _shapes_agree(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    x, weights, bias = (operand and operand.shape for operand in inputs[:3])
+    if x is None or weights is None or bias is None:
+        return
+    for rule in rank_between(2, 4, 0), exact_rank(2, 1), exact_rank(1, 2):
+        rule(inputs, outputs)
+    units, depth = weights
+    if depth:
+        check_divisible("the size of the input", math.prod(n or 0 for n in x), "depth of the weights", depth)
+    if units and bias[0]:
+        check_equal("the length of the bias", bias[0], units)
+
+
+def _same_batch(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    rank_between(2, 4, 0, 1)(inputs, outputs)
+    x, y = inputs
+    if x and y and x.is_static and y.is_static:
+        check_equal("the batch of the second input", list(y.dims[:-2]), list(x.dims[:-2]))
 
 
 class FullyConnected(Weighted):
@@ -21,6 +61,14 @@ class FullyConnected(Weighted):
 
     name = "FULLY_CONNECTED"
     keep_dims: bool = False
+    nnapi = Nnapi(
+        9,
+        Signature(
+            [X, Data("weights"), Data("bias", BIAS_OF_T, optional=True), ACTIVATION],
+            since(1, *REAL),
+            rules=[_shapes_agree, small_output_scale_needs_level_3],
+        ),
+    )
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         _, depth = check_rank("weights", weights, 2)
@@ -43,6 +91,14 @@ class BatchMatMul(Function):
     takes = {"first input": Kind.NUMBER, "second input": Kind.NUMBER | Kind.PER_CHANNEL}
     adj_x: bool = False
     adj_y: bool = False
+    nnapi = Nnapi(
+        102,
+        Signature(
+            [X, Y, Attribute("adj_x", BOOL), Attribute("adj_y", BOOL)],
+            since(6, *FLOATS, I32, Q8_SIGNED),
+            scope=[_same_batch],
+        ),
+    )
 
     def output_dims(self, x: Operand, y: Operand) -> Shape:
         rows, depth = check_rank("first input", x, 2, or_more=True)[-2:][:: -1 if self.adj_x else 1]

@@ -1,10 +1,20 @@
 """Comparisons, boolean algebra and selection. All of them broadcast."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nnapy.graph import Array, Operand, Shape
+from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.checks import Kind, broadcast_shape
 from nnapy.ops.function import Elementwise, converted
+from nnapy.ops.signature import BOOL8, I32, REAL, Data, Nnapi, Signature, X, Y, since
+
+_COMPARISON = Signature([X, Y], since(3, *REAL, I32, BOOL8), outputs=[Data("output", BOOL8)])
+
+
+def _no_broadcasting(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    if len({operand.shape for operand in inputs if operand is not None and operand.is_static}) > 1:
+        raise BadData("its inputs must have one shape")
 
 
 class Comparison(Elementwise):
@@ -21,55 +31,67 @@ class Equal(Comparison):
     name = "EQUAL"
     takes = dict.fromkeys(Comparison.takes, Kind.ANY)
     formula = np.equal
+    nnapi = Nnapi(48, _COMPARISON)
 
 
 class NotEqual(Comparison):
     name = "NOT_EQUAL"
     takes = Equal.takes
     formula = np.not_equal
+    nnapi = Nnapi(68, _COMPARISON)
 
 
 class Less(Comparison):
     name = "LESS"
     formula = np.less
+    nnapi = Nnapi(58, _COMPARISON)
 
 
 class LessEqual(Comparison):
     name = "LESS_EQUAL"
     formula = np.less_equal
+    nnapi = Nnapi(59, _COMPARISON)
 
 
 class Greater(Comparison):
     name = "GREATER"
     formula = np.greater
+    nnapi = Nnapi(53, _COMPARISON)
 
 
 class GreaterEqual(Comparison):
     name = "GREATER_EQUAL"
     formula = np.greater_equal
+    nnapi = Nnapi(54, _COMPARISON)
 
 
 class LogicalAnd(Elementwise):
     name = "LOGICAL_AND"
     takes = dict.fromkeys(Comparison.takes, Kind.BOOL)
     formula = np.logical_and
+    nnapi = Nnapi(61, Signature([X, Y], since(3, BOOL8)))
 
 
 class LogicalOr(Elementwise):
     name = "LOGICAL_OR"
     takes = LogicalAnd.takes
     formula = np.logical_or
+    nnapi = Nnapi(63, Signature([X, Y], since(3, BOOL8)))
 
 
 class LogicalNot(Elementwise):
     name = "LOGICAL_NOT"
     takes = {"input": Kind.BOOL}
     formula = np.logical_not
+    nnapi = Nnapi(62, Signature([X], since(3, BOOL8)))
 
 
 class Select(Elementwise):
     name = "SELECT"
     takes = {"condition": Kind.BOOL, "value if true": Kind.ANY, "value if false": Kind.ANY}
+    nnapi = Nnapi(
+        84, Signature([Data("condition", BOOL8), X, Y], since(3, *REAL, I32), scope=[_no_broadcasting])
+    )
 
     def output_dims(self, *operands: Operand) -> Shape:
         condition, *choices = operands

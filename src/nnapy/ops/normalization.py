@@ -2,13 +2,44 @@
 
 import numpy as np
 
-from nnapy.graph import Array, Operand, Shape
+from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, image_dims
 from nnapy.ops.checks import axis_index, check_at_least
 from nnapy.ops.function import Function
+from nnapy.ops.signature import (
+    AXIS,
+    FLOAT_OF_T,
+    FLOATS,
+    LAYOUT,
+    QUANTIZED,
+    REAL,
+    Attribute,
+    Nnapi,
+    Rule,
+    Signature,
+    X,
+    since,
+)
+from nnapy.ops.signature_parts import output_spans
+from nnapy.ops.signature_rules import max_rank, rank_of
 
 # The smallest norm that L2_NORMALIZATION divides by.
 L2_EPSILON = 1e-6
+
+
+def _floats(*names: str) -> list[Attribute]:
+    return [Attribute(name, FLOAT_OF_T) for name in names]
+
+
+def _positive_beta(beta: float) -> float:
+    if not beta > 0:
+        raise BadData(f"beta must be positive, not {beta}")
+    return beta
+
+
+def _early_ranks(*ranks: int | None) -> Rule:
+    """Other ranks came with level 3."""
+    return lambda inputs, outputs: None if rank_of(inputs[0]) in ranks else 3
 
 
 class AlongAxis(Function):
@@ -30,6 +61,16 @@ class Exponential(AlongAxis):
 
 class Softmax(Exponential):
     name = "SOFTMAX"
+    nnapi = Nnapi(
+        25,
+        Signature(
+            [X, Attribute("beta", FLOAT_OF_T, decode=_positive_beta, accepts=lambda beta: beta > 0)],
+            since(1, *REAL),
+            tails=[(3, AXIS)],
+            rules=[max_rank(4), _early_ranks(2, 4, None)],
+            scope=[output_spans(0, 1)],
+        ),
+    )
 
     def compute(self, x: Array) -> Array:
         powers = np.exp(self.exponents(x))
@@ -38,6 +79,7 @@ class Softmax(Exponential):
 
 class LogSoftmax(Exponential):
     name = "LOG_SOFTMAX"
+    nnapi = Nnapi(64, Signature([X, *_floats("beta"), AXIS], since(3, *FLOATS)))
 
     def compute(self, x: Array) -> Array:
         exponents = self.exponents(x)
@@ -46,6 +88,16 @@ class LogSoftmax(Exponential):
 
 class L2Normalization(AlongAxis):
     name = "L2_NORMALIZATION"
+    nnapi = Nnapi(
+        11,
+        Signature(
+            [X],
+            since(1, *FLOATS) | since(3, *QUANTIZED),
+            tails=[(3, AXIS)],
+            rules=[max_rank(4), _early_ranks(4)],
+            scope=[output_spans(-1, 1)],
+        ),
+    )
 
     def compute(self, x: Array) -> Array:
         norms = np.linalg.vector_norm(x.astype(np.float64), axis=self.axis, keepdims=True)
@@ -60,6 +112,15 @@ class LocalResponseNormalization(AlongAxis):
     bias: float
     alpha: float
     beta: float
+    nnapi = Nnapi(
+        13,
+        Signature(
+            [X, Attribute("radius"), *_floats("bias", "alpha", "beta")],
+            since(1, *FLOATS),
+            tails=[(3, AXIS)],
+            rules=[max_rank(4), _early_ranks(4)],
+        ),
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         check_at_least("the radius", [self.radius], 0)
@@ -82,6 +143,7 @@ class InstanceNormalization(Function):
     beta: float = 0.0
     epsilon: float
     layout: Layout = "NHWC"
+    nnapi = Nnapi(57, Signature([X, *_floats("gamma", "beta", "epsilon"), LAYOUT], since(3, *FLOATS)))
 
     def output_dims(self, x: Operand) -> Shape:
         image_dims(x, self.layout)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnapy.graph import Array, Operand, Shape
+from nnapy.graph import Array, Operand, OperandType, Shape
 from nnapy.ops.attributes import (
     Activation,
     Layout,
@@ -17,6 +17,32 @@ from nnapy.ops.attributes import (
     window_geometry,
 )
 from nnapy.ops.function import Function
+from nnapy.ops.signature import (
+    ACTIVATION,
+    FLOATS,
+    LAYOUT,
+    PADDINGS,
+    REAL,
+    STRIDE,
+    Nnapi,
+    Signature,
+    X,
+    since,
+    width_then_height,
+)
+from nnapy.ops.signature_rules import keeps_quantization
+
+
+def _signatures(*types: OperandType) -> list[Signature]:
+    return [
+        Signature(
+            [X, padding, STRIDE, width_then_height("window"), ACTIVATION],
+            since(1, *types),
+            tails=[(3, LAYOUT)],
+            scope=[keeps_quantization],
+        )
+        for padding in PADDINGS
+    ]
 
 
 class Pool2D(Function):
@@ -60,6 +86,7 @@ class Pool2D(Function):
 
 class AveragePool2D(Pool2D):
     name = "AVERAGE_POOL_2D"
+    nnapi = Nnapi(1, *_signatures(*REAL))
 
     def compute(self, x: Array) -> Array:
         return self.averaged(x)
@@ -67,6 +94,7 @@ class AveragePool2D(Pool2D):
 
 class MaxPool2D(Pool2D):
     name = "MAX_POOL_2D"
+    nnapi = Nnapi(17, *_signatures(*REAL))
 
     def compute(self, x: Array) -> Array:
         return self.reduced(x, np.maximum, -np.inf)
@@ -74,6 +102,7 @@ class MaxPool2D(Pool2D):
 
 class L2Pool2D(Pool2D):
     name = "L2_POOL_2D"
+    nnapi = Nnapi(12, *_signatures(*FLOATS))
 
     def compute(self, x: Array) -> Array:
         return np.asarray(np.sqrt(self.averaged(x * x)))

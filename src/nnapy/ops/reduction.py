@@ -6,13 +6,39 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Shape
 from nnapy.ops.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
 from nnapy.ops.function import Function, MayGiveScalar, converted
+from nnapy.ops.signature import (
+    AXIS,
+    BOOL,
+    BOOL8,
+    FLOATS,
+    I32,
+    REAL,
+    Attribute,
+    Data,
+    Nnapi,
+    Signature,
+    Slot,
+    X,
+    since,
+)
+from nnapy.ops.signature_parts import never_scalar
+from nnapy.ops.signature_rules import keeps_quantization, max_rank
 
 
 def _widened(x: Array) -> Array:
     return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+_KEEP_DIMS = Attribute("keep_dims", BOOL)
+_ARG_EXTREME = never_scalar(Signature([X, AXIS], since(3, *REAL, I32), outputs=[Data("output", I32)]))
+
+
+def _reduction(types: dict[OperandType, int], keep_dims: Attribute = _KEEP_DIMS) -> Signature:
+    slots: list[Slot] = [X, Attribute("axes", I32), keep_dims]
+    return never_scalar(Signature(slots, types, rules=[max_rank(4)], scope=[keeps_quantization]))
 
 
 class Reduction(MayGiveScalar):
@@ -40,6 +66,7 @@ class Reduction(MayGiveScalar):
 class ReduceSum(Reduction):
     name = "REDUCE_SUM"
     combine = np.add
+    nnapi = Nnapi(80, _reduction(since(3, *FLOATS)))
 
 
 class Mean(Reduction):
@@ -47,6 +74,7 @@ class Mean(Reduction):
 
     name = "MEAN"
     combine = np.add
+    nnapi = Nnapi(31, _reduction(since(2, *REAL), Attribute("keep_dims", decode=lambda keep: keep > 0)))
 
     def compute(self, x: Array) -> Array:
         total = super().compute(x)
@@ -57,10 +85,12 @@ class Mean(Reduction):
 class ReduceProd(Reduction):
     name = "REDUCE_PROD"
     combine = np.multiply
+    nnapi = Nnapi(79, _reduction(since(3, *FLOATS)))
 
 
 class ReduceMax(Reduction):
     name = "REDUCE_MAX"
+    nnapi = Nnapi(77, _reduction(since(3, *REAL)))
 
     def compute(self, x: Array) -> Array:
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -69,6 +99,7 @@ class ReduceMax(Reduction):
 
 class ReduceMin(Reduction):
     name = "REDUCE_MIN"
+    nnapi = Nnapi(78, _reduction(since(3, *REAL)))
 
     def compute(self, x: Array) -> Array:
         highest = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
@@ -79,12 +110,14 @@ class ReduceAny(Reduction):
     name = "REDUCE_ANY"
     takes = {"input": Kind.BOOL}
     combine = np.logical_or
+    nnapi = Nnapi(76, _reduction(since(3, BOOL8)))
 
 
 class ReduceAll(Reduction):
     name = "REDUCE_ALL"
     takes = {"input": Kind.BOOL}
     combine = np.logical_and
+    nnapi = Nnapi(75, _reduction(since(3, BOOL8)))
 
 
 class ArgExtreme(MayGiveScalar):
@@ -101,6 +134,7 @@ class ArgExtreme(MayGiveScalar):
 
 class ArgMax(ArgExtreme):
     name = "ARGMAX"
+    nnapi = Nnapi(39, _ARG_EXTREME)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x.argmax(self.axis))
@@ -108,6 +142,7 @@ class ArgMax(ArgExtreme):
 
 class ArgMin(ArgExtreme):
     name = "ARGMIN"
+    nnapi = Nnapi(40, _ARG_EXTREME)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x.argmin(self.axis))
@@ -137,6 +172,12 @@ class TopK(Op):
 
     name = "TOPK_V2"
     k: int
+    nnapi = Nnapi(
+        90,
+        Signature(
+            [X, Attribute("k")], since(3, *REAL, I32), outputs=[Data("values"), Data("positions", I32)]
+        ),
+    )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         *leading, length = check_rank("input", sole_input(inputs, Kind.NUMBER), 1, or_more=True)

@@ -6,6 +6,24 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
 from nnapy.ops.checks import Kind, check_at_least
 from nnapy.ops.function import Function, converted
+from nnapy.ops.signature import (
+    BOOL,
+    FLOAT_OF_T,
+    FLOATS,
+    LAYOUT,
+    QUANTIZED,
+    REAL,
+    Attribute,
+    Nnapi,
+    X,
+    since,
+    width_then_height,
+)
+from nnapy.ops.signature_parts import moving
+
+_SIZE = width_then_height("size")
+_SCALE = width_then_height("scale", FLOAT_OF_T)
+_FLAGS = [(4, Attribute("align_corners", BOOL)), (4, Attribute("half_pixel_centers", BOOL))]
 
 
 class Resize(Function):
@@ -49,6 +67,15 @@ class Resize(Function):
 
 class ResizeBilinear(Resize):
     name = "RESIZE_BILINEAR"
+    nnapi = Nnapi(
+        23,
+        *(
+            moving([X, target], since(level, *FLOATS) | since(3, *QUANTIZED))._replace(
+                tails=[(3, LAYOUT), *_FLAGS]
+            )
+            for level, target in ((1, _SIZE), (3, _SCALE))
+        ),
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         if self.align_corners and self.half_pixel_centers:
@@ -74,6 +101,10 @@ class ResizeBilinear(Resize):
 
 class ResizeNearestNeighbor(Resize):
     name = "RESIZE_NEAREST_NEIGHBOR"
+    nnapi = Nnapi(
+        94,
+        *(moving([X, target, LAYOUT], since(3, *REAL))._replace(tails=_FLAGS) for target in (_SIZE, _SCALE)),
+    )
 
     def sources(self, input_length: int, output_length: int) -> Array:
         """The input position that each output position copies."""

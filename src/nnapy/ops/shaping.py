@@ -17,6 +17,27 @@ from nnapy.ops.checks import (
     known_lengths,
 )
 from nnapy.ops.function import Function, MayGiveScalar, Movement, converted
+from nnapy.ops.signature import (
+    AXIS,
+    BOOL8,
+    FLOATS,
+    I32,
+    INT,
+    Q8_CHANNEL,
+    Q8_SYMM,
+    Q16,
+    Q16_SYMM,
+    REAL,
+    SCALAR_OF_T,
+    Attribute,
+    Data,
+    Nnapi,
+    Signature,
+    X,
+    since,
+)
+from nnapy.ops.signature_parts import moving, never_scalar, output_like_input, parameter_shape
+from nnapy.ops.signature_rules import max_rank
 
 __all__ = [
     "BatchToSpace", "BroadcastTo", "ChannelShuffle", "DepthToSpace", "ExpandDims", "Fill", "Range", "Rank",
@@ -27,6 +48,9 @@ __all__ = [
 class Reshape(Movement):
     name = "RESHAPE"
     shape: tuple[int, ...]
+    nnapi = Nnapi(
+        22, moving([X, Attribute("shape", I32, accepts=bool)], since(1, *REAL) | since(6, I32), max_rank(4))
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         known = known_lengths("the shape", self.shape)
@@ -48,6 +72,9 @@ class Squeeze(Movement, MayGiveScalar):
 
     name = "SQUEEZE"
     axes: tuple[int, ...] | None = None
+    nnapi = Nnapi(
+        34, never_scalar(moving([X, Attribute("axes", I32, optional=True)], since(2, *REAL), max_rank(4)))
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         if self.axes is None:
@@ -61,6 +88,7 @@ class Squeeze(Movement, MayGiveScalar):
 class ExpandDims(Movement):
     name = "EXPAND_DIMS"
     axis: int
+    nnapi = Nnapi(50, moving([X, AXIS], since(3, *REAL, I32)))
 
     def output_dims(self, x: Operand) -> Shape:
         axis = axis_index(self.axis, x.rank + 1)
@@ -72,6 +100,7 @@ class Transpose(Movement):
 
     name = "TRANSPOSE"
     permutation: tuple[int, ...] | None = None
+    nnapi = Nnapi(37, moving([X, Attribute("permutation", I32, optional=True)], since(2, *REAL), max_rank(4)))
 
     def order(self, rank: int) -> tuple[int, ...]:
         """The axis of the input that each axis of the output comes from."""
@@ -92,6 +121,15 @@ class Transpose(Movement):
 class Reverse(Movement):
     name = "REVERSE"
     axes: tuple[int, ...]
+    nnapi = Nnapi(
+        105,
+        moving(
+            [X, Attribute("axes", I32, accepts=lambda axes: len(axes) == 1)],
+            since(7, *REAL, I32),
+            parameter_shape(1, (1,)),
+            output_like_input,
+        ),
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         if len(axis_indexes(self.axes, x.rank)) < len(self.axes):
@@ -105,6 +143,7 @@ class Reverse(Movement):
 class Tile(Movement):
     name = "TILE"
     multiples: tuple[int, ...]
+    nnapi = Nnapi(89, moving([X, Attribute("multiples", I32)], since(3, *REAL, I32)))
 
     def output_dims(self, x: Operand) -> Shape:
         check_at_least("the multiples", self.multiples, 0, count=x.rank)
@@ -134,6 +173,7 @@ class ChannelShuffle(Movement):
     name = "CHANNEL_SHUFFLE"
     groups: int
     axis: int = -1
+    nnapi = Nnapi(46, moving([X, Attribute("groups"), AXIS], since(3, *REAL), max_rank(4)))
 
     def output_dims(self, x: Operand) -> Shape:
         check_divisible("the channels", x.dims[axis_index(self.axis, x.rank)], "group count", self.groups)
@@ -148,6 +188,12 @@ class Fill(Function):
     name = "FILL"
     takes = {"value": Kind.ANY}
     shape: tuple[int, ...]
+    nnapi = Nnapi(
+        100,
+        Signature(
+            [Attribute("shape", I32, accepts=bool), Data("value", SCALAR_OF_T)], since(4, *FLOATS, I32)
+        ),
+    )
 
     def output_dims(self, value: Operand) -> Shape:
         check_equal("the size of the value", value.size, 1)
@@ -174,6 +220,14 @@ class Rank(Function):
     name = "RANK"
     takes = ShapeOf.takes
     reads_values = False
+    nnapi = Nnapi(
+        101,
+        Signature(
+            [X],
+            since(4, *REAL, I32, BOOL8, Q8_SYMM, Q8_CHANNEL, Q16, Q16_SYMM),
+            outputs=[Data("output", INT)],
+        ),
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         return ()
