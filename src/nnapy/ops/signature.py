@@ -71,6 +71,10 @@ class Attribute(NamedTuple):
     accepts: Callable[[Any], bool] = lambda value: value is not None
     # Whether it may be omitted, which makes the attribute None.
     optional: bool = False
+    # The rank that it must have, if it is a tensor.
+    rank: int = 1
+    # The values of an attribute that NNAPI passes as a code.
+    choices: tuple[Any, ...] = ()
 
 
 Slot: TypeAlias = Data | Attribute
@@ -123,7 +127,8 @@ def coded(name: str, meanings: Mapping[Any, Any], type: SlotType = INT) -> Attri
             raise BadData(f"the {name} code must be one of {list(meanings)}, not {code}")
         return meanings[code]
 
-    return Attribute(name, type, decode=decode, accepts=lambda value: value in meanings.values())
+    choices = tuple(meanings.values())
+    return Attribute(name, type, decode=decode, accepts=choices.__contains__, choices=choices)
 
 
 def width_then_height(name: str, type: SlotType = INT) -> Attribute:

@@ -1,0 +1,38 @@
+"""Every record, and NNAPI's operation codes as the records state them. This imports all the families."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import nnapy.ops
+from nnapy.graph import Op
+from nnapy.ops.extension import OEM_OPERATION, ExtensionOp
+from nnapy.ops.signature_forms import nnapi_of
+
+
+def _discover() -> dict[str, type[Op]]:
+    names = [f"nnapy.ops.{module.name}" for module in pkgutil.iter_modules(nnapy.ops.__path__)]
+    found = {
+        member.name: member
+        for name in names
+        for member in vars(importlib.import_module(name)).values()
+        if isinstance(member, type)
+        and issubclass(member, Op)
+        and member is not ExtensionOp
+        and isinstance(vars(member).get("name"), str)
+    }
+    return dict(sorted(found.items()))
+
+
+RECORDS = _discover()
+NNAPI_RECORDS = {nnapi.code: record for record in RECORDS.values() if (nnapi := nnapi_of(record))}
+
+# Type checkers cannot follow an enumeration whose members are computed.
+_enumeration: Callable[..., Any] = IntEnum
+OperationCode = _enumeration(
+    "OperationCode",
+    {NNAPI_RECORDS[code].name: code for code in sorted(NNAPI_RECORDS)} | {"OEM_OPERATION": OEM_OPERATION},
+    module=__name__,
+)
