@@ -149,13 +149,12 @@ class DepthwiseConv2D(ImageConvolution):
         return layout_shape((batch, *output, channels), self.layout)
 
     def compute(self, x: Array, weights: Array) -> Array:
-        channels = weights.shape[3]
-        x = np.repeat(x, channels // x.shape[3], axis=3)
         size, overlaps = sliding(x, weights, self.stride, self.dilation, self.padding)
-        sums = np.zeros((len(x), *size, channels), x.dtype)
+        by_input = weights.reshape(*weights.shape[1:3], x.shape[3], -1)
+        sums = np.zeros((len(x), *size, *by_input.shape[2:]), x.dtype)
         for tap, targets, sources in overlaps:
-            sums[:, *targets] += x[:, *sources] * weights[0, *tap]
-        return sums
+            sums[:, *targets] += x[:, *sources, :, None] * by_input[tap]
+        return sums.reshape(len(x), *size, -1)
 
 
 class TransposeConv2D(ImageConvolution):

@@ -58,6 +58,10 @@ class Resize(Function):
             raise BadData(f"the scale {self.scale} must give a finite size")
         return tuple(map(int, scaled))
 
+    def shrinking_first(self, x: Operand, output: Operand) -> list[int]:
+        """The image axes, in the order that keeps the image between the two passes small."""
+        return sorted(self.image_axes, key=lambda axis: output.dims[axis] > x.dims[axis])
+
     def coordinates(self, input_length: int, output_length: int) -> Array:
         """Where each output position falls in the input, measured from its edge or first pixel."""
         corners = int(self.align_corners and output_length > 1)
@@ -92,7 +96,7 @@ class ResizeBilinear(Resize):
 
     def result(self, output: Operand, x: Operand) -> Array:
         image = x.real()
-        for axis in self.image_axes:
+        for axis in self.shrinking_first(x, output):
             low, high, fraction = self.sources(x.dims[axis], output.dims[axis])
             fraction = fraction.reshape(-1, *[1] * (3 - axis))
             image = image.take(low, axis) * (1 - fraction) + image.take(high, axis) * fraction
@@ -114,6 +118,6 @@ class ResizeNearestNeighbor(Resize):
 
     def result(self, output: Operand, x: Operand) -> Array:
         image = converted(x, output)
-        for axis in self.image_axes:
+        for axis in self.shrinking_first(x, output):
             image = image.take(self.sources(x.dims[axis], output.dims[axis]), axis)
         return image
