@@ -97,7 +97,8 @@ def test_refusal_names_the_rule_and_the_value(op, inputs, message):
 
 
 FAMILIES = (
-    activation, arithmetic, conversion, convolution, indexing, linear, logic, normalization, pooling, reduction, resize, shaping, slicing,
+    activation, arithmetic, conversion, convolution, indexing, linear, logic,
+    normalization, pooling, reduction, resize, shaping, slicing,
 )  # fmt: skip
 RECORDS = {
     member.name: member

@@ -67,7 +67,7 @@ class Reshape(Movement):
         return shape
 
 
-class Squeeze(Movement, MayGiveScalar):
+class Squeeze(MayGiveScalar, Movement):
     """Removes `axes`, or by default every axis of length 1."""
 
     name = "SQUEEZE"

@@ -19,7 +19,7 @@ __all__ = ["Concatenation", "MirrorPad", "Pack", "Pad", "PadV2", "Slice", "Split
 BasicIndex: TypeAlias = tuple[int | slice | None, ...]
 
 
-class Cut(Movement, MayGiveScalar):
+class Cut(MayGiveScalar, Movement):
     def index(self, shape: Shape) -> BasicIndex:
         """The NumPy index that makes this cut from a tensor of `shape`. It is within bounds."""
         raise NotImplementedError
