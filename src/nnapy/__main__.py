@@ -1,0 +1,3 @@
+from nnapy.cli import main
+
+main()

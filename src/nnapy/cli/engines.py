@@ -1,0 +1,122 @@
+"""nnapy and its peers behind one interface, for timing side by side.
+
+As a program, this measures one engine's start in a process that has done nothing else.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnapy.cli.terminal import describe
+from nnapy.graph import Array, BadData
+
+# Sets the inputs, runs the model and reads the outputs.
+Runner = Callable[[Sequence[Array]], object]
+
+
+class Job(NamedTuple):
+    path: str
+    threads: int
+    devices: list[str] | None
+    signature: str | None
+    # Empty for the shapes in the file.
+    shapes: Sequence[Sequence[int]]
+
+
+def _nnapy(module: ModuleType, job: Job) -> Runner:
+    net = module.load(job.path, threads=job.threads, devices=job.devices, signature=job.signature)
+    net.compilation(*job.shapes)
+    return lambda values: net(*values)
+
+
+def _litert(module: ModuleType, job: Job) -> Runner:
+    return litert_runner(module.Interpreter(job.path, num_threads=job.threads), job.shapes)
+
+
+def litert_runner(interpreter: Any, shapes: Sequence[Sequence[int]]) -> Runner:
+    inputs = [detail["index"] for detail in interpreter.get_input_details()]
+    for index, shape in zip(inputs, shapes, strict=False):
+        interpreter.resize_tensor_input(index, shape)
+    interpreter.allocate_tensors()
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(values: Sequence[Array]) -> object:
+        for index, value in zip(inputs, values, strict=True):
+            interpreter.set_tensor(index, value)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def _openvino(module: ModuleType, job: Job) -> Runner:
+    # Left alone, OpenVINO computes float32 models in bfloat16, which is different work.
+    config = {
+        "INFERENCE_NUM_THREADS": job.threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    core = module.Core()
+    model = core.read_model(job.path)
+    if job.shapes:
+        model.reshape({position: list(shape) for position, shape in enumerate(job.shapes)})
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+    return lambda values: request.infer(list(values), share_inputs=True, share_outputs=True)
+
+
+class Engine(NamedTuple):
+    module: str
+    package: str
+    load: Callable[[ModuleType, Job], Runner]
+
+    def imported(self) -> ModuleType:
+        # Keeps OpenVINO from reporting its use over the network.
+        vars(sys)["modules"].setdefault("openvino_telemetry", None)
+        try:
+            return import_module(self.module)
+        except ImportError as error:
+            raise BadData(f"{error}: install it with `pip install {self.package}`") from None
+
+
+ENGINES = {
+    "nnapy": Engine("nnapy.tflite", "nnapy", _nnapy),
+    "litert": Engine("ai_edge_litert.interpreter", "ai-edge-litert", _litert),
+    "openvino": Engine("openvino", "openvino", _openvino),
+}
+
+
+class Start(NamedTuple):
+    load_seconds: float
+    first_run_seconds: float
+    # Resident memory after the first run, beyond that after the imports.
+    memory_bytes: int
+
+
+def _resident_bytes() -> int:
+    with open("/proc/self/statm") as statistics:
+        return int(statistics.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _measure_start(engine: Engine, job: Job, values: Sequence[Array]) -> Start:
+    module = engine.imported()
+    memory, began = _resident_bytes(), time.perf_counter()
+    run = engine.load(module, job)
+    loaded = time.perf_counter()
+    run(values)
+    return Start(loaded - began, time.perf_counter() - loaded, _resident_bytes() - memory)
+
+
+if __name__ == "__main__":
+    name, fields, inputs = json.load(sys.stdin)
+    try:
+        values = [np.ones(shape, dtype) for shape, dtype in inputs]
+        print(json.dumps(_measure_start(ENGINES[name], Job(*fields), values)))
+    except Exception as failure:
+        sys.exit(describe(failure))

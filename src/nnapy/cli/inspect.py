@@ -1,0 +1,67 @@
+"""`nnapy inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nnapy.cli.options import Devices, Json, ModelPath, Shapes, SignatureKey, Threads
+from nnapy.cli.results import check_not_source
+from nnapy.cli.terminal import describe, megabytes, print_json, say, table
+from nnapy.graph import Error
+
+
+def inspect(
+    model: ModelPath,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also time each layer, and write a page that shows it all."),
+    ] = None,
+    device: Devices = None,
+    threads: Threads = 1,
+    shape: Shapes = None,
+    signature: SignatureKey = None,
+    json: Json = False,
+) -> None:
+    """Show what a model takes and gives, and where each operation runs."""
+    from nnapy.cli.loaded import compilation_for, random_inputs
+    from nnapy.cli.page import render_page
+    from nnapy.cli.profile import profile_kernels
+    from nnapy.cli.report import file_report, operations_report
+    from nnapy.runtime import Mode
+    from nnapy.tflite import load
+    from nnapy.tflite.source import Source
+
+    if html:
+        check_not_source(html, [model])
+    file = Source(model).file
+    subgraphs = {each.key: each.subgraph for each in file.signatures}
+    subgraph = subgraphs.get(signature or "serving_default", next(iter(subgraphs.values()), 0))
+    report = {"model": str(model), **file_report(file, subgraph)}
+    show = print_json if json else _show
+    try:
+        # With fallback, a device that refuses an operation gives a reason to show, and not an error.
+        net = load(model, threads=threads, devices=device, mode=device and Mode.FALLBACK, signature=signature)
+        values = random_inputs(net, shape)
+        report["operations"] = operations_report(compilation_for(net, values))
+    except Error as error:
+        show(report | {"operations": [], "error": describe(error)})
+        raise
+    if html:
+        report["kernels"] = [kernel.as_json() for kernel in profile_kernels(net, values, threads)]
+        html.write_text(render_page(report), encoding="utf-8")
+    show(report)
+
+
+def _show(report: dict[str, Any]) -> None:
+    from nnapy.cli.report import operation_table, summary_lines, tensor_table
+
+    say(f"{report['model']}: {megabytes(report['bytes'])}")
+    say()
+    table(*tensor_table(report))
+    say()
+    for line in summary_lines(report):
+        say(line)
+    if report["operations"]:
+        say()
+        table(*operation_table(report["operations"]))

@@ -1,0 +1,32 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+Threads = Annotated[int, typer.Option(min=1, help="Threads for each run of the model.")]
+Devices = Annotated[
+    list[str] | None, typer.Option("--device", metavar="NAME", help="Use this device; may be repeated.")
+]
+SignatureKey = Annotated[str | None, typer.Option(metavar="KEY", help="Which of the model's signatures.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="1,224,224,3", help="An input's shape; repeat it for each input, in order."
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(metavar="M[,M,M]", help="A pixel, from 0 to 255, becomes (pixel - mean) / std."),
+]
+Std = Annotated[
+    str | None,
+    typer.Option(
+        metavar="S[,S,S]",
+        help="Without --mean and --std, pixels span the whole range of an 8-bit input. Any other input"
+        " takes the values in the model's metadata, or else 127.5 and 127.5.",
+    ),
+]

@@ -1,0 +1,63 @@
+"""Runs a model over many samples: decoding overlaps inference, and an interrupt loses no result."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Decoded = TypeVar("Decoded")
+Outcome = TypeVar("Outcome")
+
+_MOST_DECODERS = 8
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def signals_deferred() -> Iterator[Callable[[], bool]]:
+    """Gives a test for Ctrl-C or SIGTERM. The signal ends the process only when the block is left."""
+    caught: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield lambda: bool(caught)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+def overlapped(
+    items: Iterable[Item],
+    decode: Callable[[Item], Decoded],
+    infer: Callable[[Decoded], Outcome],
+    interrupted: Callable[[], bool],
+) -> Iterator[tuple[Item, Future[Outcome]]]:
+    """Each item with its finished outcome, in order, until `interrupted()`.
+
+    The calling thread only waits, so that neither a huge image nor a slow model can hold up an interrupt.
+    """
+    decoder_count = min(len(os.sched_getaffinity(0)), _MOST_DECODERS)
+    decoders, runner = ThreadPoolExecutor(decoder_count), ThreadPoolExecutor(1)
+
+    def start(item: Item) -> tuple[Item, Future[Outcome]]:
+        decoded = decoders.submit(decode, item)
+        return item, runner.submit(lambda: infer(decoded.result()))
+
+    upcoming = map(start, items)
+    try:
+        in_hand = deque(islice(upcoming, 2 * decoder_count))
+        while in_hand and not interrupted():
+            if wait([in_hand[0][1]], _POLL_SECONDS).done:
+                yield in_hand.popleft()
+                in_hand.extend(islice(upcoming, 1))
+    finally:
+        for pool in (runner, decoders):
+            pool.shutdown(wait=False, cancel_futures=True)

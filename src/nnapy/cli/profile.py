@@ -1,0 +1,94 @@
+"""The time of each kernel against its limit, for `nnapy bench` and `nnapy inspect`."""
+
+import functools
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nnapy.cli.loaded import compilation_for, with_variables
+from nnapy.graph import Array
+from nnapy.tflite import LoadedModel
+
+_LEAST_RUNS, _MOST_RUNS = 3, 200
+_TRACED_RUNS = 10
+
+
+class KernelTime(NamedTuple):
+    name: str
+    device: str
+    # The tensor that it writes last.
+    output: str
+    multiply_adds: int
+    arithmetic: str
+    bytes_moved: int
+    # The time of its multiply-adds at this machine's peak rate. Known only on nnapy-cpu.
+    limit_seconds: float | None
+    # Its time in each run.
+    runs: list[float]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.runs)
+
+    @property
+    def share_of_peak(self) -> float | None:
+        return self.limit_seconds / self.seconds if self.limit_seconds and self.seconds else None
+
+    def as_json(self) -> dict[str, Any]:
+        fields = self._asdict() | {"seconds": self.seconds, "share_of_peak": self.share_of_peak}
+        del fields["runs"]
+        return fields
+
+
+def profile_kernels(
+    net: LoadedModel, inputs: Sequence[Array], threads: int, seconds: float = 0.3
+) -> list[KernelTime]:
+    compilation = compilation_for(net, inputs)
+    values = with_variables(net, inputs)
+    kernels = compilation.profile(values)  # This run warms the caches, and is not counted.
+    runs: list[list[float]] = []
+    end = time.perf_counter() + seconds
+    while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
+        runs.append([elapsed for _, _, elapsed in compilation.profile(values)])
+    timed = []
+    for (partition, kernel, _), *times in zip(kernels, *runs, strict=True):
+        device = partition.device.name
+        has_limit = device == "nnapy-cpu" and kernel.multiply_adds
+        limit = kernel.multiply_adds / (_peak(kernel.arithmetic) * threads) if has_limit else None
+        output = compilation.graph.operands[kernel.operands[-1]].name if kernel.operands else ""
+        work = kernel.multiply_adds, kernel.arithmetic, kernel.bytes_moved
+        timed.append(KernelTime(kernel.name, device, output, *work, limit, times))
+    return timed
+
+
+@functools.cache
+def _peak(arithmetic: str) -> float:
+    from nnapy.drivers.cpu import peak_multiply_adds
+
+    return peak_multiply_adds(arithmetic)
+
+
+def trace_events(model: str, process: int, kernels: Sequence[KernelTime]) -> list[dict[str, Any]]:
+    """The first runs, in the Trace Event format. Durations are as measured, and laid end to end."""
+    events: list[dict[str, Any]] = [
+        {"ph": "M", "name": "process_name", "pid": process, "args": {"name": model}}
+    ]
+    track = {"ph": "X", "pid": process, "tid": process}
+    # Whole nanoseconds, so that rounding cannot make neighbours overlap.
+    clock = 0
+    for number, times in enumerate(
+        list(zip(*(kernel.runs for kernel in kernels), strict=True))[:_TRACED_RUNS]
+    ):
+        lengths = [max(round(seconds * 1e9), 2) for seconds in times]
+        events.append(
+            track | {"name": f"run {number}", "cat": "run", "ts": clock / 1e3, "dur": sum(lengths) / 1e3}
+        )
+        for kernel, length in zip(kernels, lengths, strict=True):
+            span = {"ts": clock / 1e3, "dur": (length - 1) / 1e3}
+            events.append(
+                track | span | {"name": kernel.name, "cat": kernel.device, "args": kernel.as_json()}
+            )
+            clock += length
+        clock += 1000
+    return events

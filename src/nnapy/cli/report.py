@@ -1,0 +1,150 @@
+"""What `nnapy inspect` finds out about a model, as plain data that the text, JSON and page all show."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+from nnapy.graph import Operand
+from nnapy.runtime import Compilation
+from nnapy.runtime.plan import Placement
+from nnapy.tflite.description import ModelFile, Tensor
+
+Report: TypeAlias = dict[str, Any]
+# A header and rows.
+Table: TypeAlias = tuple[list[str], list[list[str]]]
+
+
+def file_report(file: ModelFile, subgraph: int) -> Report:
+    """All that is known without compiling, and so even of a model that cannot run."""
+    main = file.subgraphs[subgraph]
+    nodes = (node for each in file.subgraphs for node in each.nodes)
+    return {
+        "bytes": file.content.nbytes,
+        "description": file.description,
+        "inputs": [_tensor(main.tensors[index]) for index in main.inputs],
+        "outputs": [_tensor(main.tensors[index]) for index in main.outputs],
+        "signatures": [
+            {"key": each.key, "inputs": list(each.inputs), "outputs": list(each.outputs)}
+            for each in file.signatures
+        ],
+        "tensor_types": _counts(tensor.type.lower() for each in file.subgraphs for tensor in each.tensors),
+        "operators": _counts(node.name for node in nodes),
+    }
+
+
+def _counts(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _tensor(tensor: Tensor) -> Report:
+    quantization = {
+        "scales": tensor.scales,
+        "zero_points": tensor.zero_points,
+        "axis": tensor.quantized_dimension if len(tensor.scales) > 1 else None,
+    }
+    return {
+        "name": tensor.name,
+        "type": tensor.type.lower(),
+        "shape": [None if length < 0 else length for length in tensor.shape_signature or tensor.shape],
+        "quantization": quantization if tensor.scales else None,
+    }
+
+
+def operations_report(compilation: Compilation) -> list[Report]:
+    """Each operation that is left after folding: where it runs, why, and in which kernels."""
+    graph, plan = compilation.graph, compilation.plan
+    kernels = [kernel for partition in plan.partitions for kernel in partition.kernels()]
+    kernels_of: dict[int, list[int]] = {}
+    for number, kernel in enumerate(kernels):
+        for index in kernel.operands:
+            kernels_of.setdefault(index, []).append(number)
+    writers = {index: number for number, step in enumerate(graph.operations) for index in step.outputs}
+    reports = []
+    for operation, placement in zip(graph.operations, plan.placements, strict=True):
+        numbers = sorted({number for index in operation.outputs for number in kernels_of.get(index, ())})
+        reports.append(
+            _placement(placement)
+            | {
+                "after": sorted({writers[index] for index in operation.reads if index in writers}),
+                "outputs": [_operand(operand) for operand in graph.outputs_of(operation)],
+                "kernels": [{"number": number, "name": kernels[number].name} for number in numbers],
+            }
+        )
+    return reports
+
+
+def _placement(placement: Placement) -> Report:
+    return {
+        "number": placement.index,
+        "name": placement.name,
+        "device": placement.device,
+        "reason": placement.reason,
+        "refusals": dict(placement.refusals),
+        "subgraphs": [[_placement(inner) for inner in plan.placements] for plan in placement.subplans],
+    }
+
+
+def _operand(operand: Operand) -> Report:
+    quantization = operand.quantization and operand.quantization._asdict()
+    return {
+        "name": operand.name,
+        "type": operand.dtype.name,
+        "shape": operand.shape,
+        "quantization": quantization,
+    }
+
+
+def _type_text(tensor: Report) -> str:
+    lengths = ["..."] if tensor["shape"] is None else ["?" if n is None else str(n) for n in tensor["shape"]]
+    return f"{tensor['type']}[{','.join(lengths)}]"
+
+
+def tensor_table(report: Report) -> Table:
+    return ["", "Name", "Type", "Quantization"], [
+        [role, tensor["name"], _type_text(tensor), _quantization_text(tensor["quantization"])]
+        for role in ("input", "output")
+        for tensor in report[f"{role}s"]
+    ]
+
+
+def _quantization_text(quantization: Report | None) -> str:
+    if quantization is None:
+        return ""
+    if quantization["axis"] is not None:
+        return f"{len(quantization['scales'])} scales along axis {quantization['axis']}"
+    return f"scale {quantization['scales'][0]:.6g}, zero point {next(iter(quantization['zero_points']), 0)}"
+
+
+def summary_lines(report: Report) -> list[str]:
+    lines = [
+        f"Signature {each['key']}: ({', '.join(each['inputs'])}) -> ({', '.join(each['outputs'])})"
+        for each in report["signatures"]
+    ]
+    for title, key in (("Operators", "operators"), ("Tensors", "tensor_types")):
+        lines.append(
+            f"{title}: {', '.join(f'{count} {name}' for name, count in report[key].items()) or 'none'}"
+        )
+    return lines
+
+
+def operation_table(operations: list[Report]) -> Table:
+    rows = list(_operation_rows(operations, ""))
+    refused = "Refused by" * any(row[-1] for row in rows)
+    return ["#", "Operation", "Gives", "Device", "Kernel", "Tensor", refused], rows
+
+
+def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]]:
+    """An operation of a subgraph follows its caller, numbered by it, the subgraph and its own place."""
+    for operation in operations:
+        number, outputs = f"{prefix}{operation['number']}", operation.get("outputs", [])
+        yield [
+            number,
+            operation["name"],
+            ", ".join(map(_type_text, outputs[:2])) + ", ..." * (len(outputs) > 2),
+            operation["device"],
+            ", ".join(f"{kernel['number']}: {kernel['name']}" for kernel in operation.get("kernels", [])),
+            outputs[0]["name"] if outputs else "",
+            "; ".join(f"{device}: {reason}" for device, reason in operation["refusals"].items()),
+        ]
+        for position, subgraph in enumerate(operation["subgraphs"]):
+            yield from _operation_rows(subgraph, f"{number}.{position}.")

@@ -1,0 +1,71 @@
+"""Output for people and for programs. Names, labels and paths are never taken as markup or escapes."""
+
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from nnapy.graph import Error
+
+# Controls, direction overrides, line breaks, and the stand-ins for a file name's undecodable bytes.
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
+
+
+def say(text: str = "") -> None:
+    _write(text, sys.stdout)
+
+
+def warn(text: str) -> None:
+    _write(text, sys.stderr)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row, never wrapped or cut. A heading that starts with ">" aligns its column right."""
+    lines = [[title.lstrip(">") for title in header]]
+    lines += ([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)
+    # One very long name must not pad every other line.
+    widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
+    aligners = [str.rjust if title.startswith(">") else str.ljust for title in header]
+    for line in lines:
+        cells = (align(cell, width) for align, cell, width in zip(aligners, line, widths, strict=True))
+        say("  ".join(cells).rstrip())
+
+
+def describe(error: Exception) -> str:
+    """The cause of a failure, in one line."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    message = " ".join(str(error).split("\n")).strip()
+    explains_itself = message and isinstance(error, Error | OSError | ValueError | RuntimeError)
+    return message if explains_itself else f"{type(error).__name__}: {message}"
+
+
+def duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    unit, size = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e-3) if seconds >= 0.9995e-3 else ("µs", 1e-6)
+    return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
+
+
+def megabytes(count: int) -> str:
+    return f"{count / 2**20:,.1f} MB"
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
