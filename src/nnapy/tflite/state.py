@@ -1,0 +1,45 @@
+"""A model's variables. Graphs have no state, so these travel as hidden inputs and outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnapy.graph import Array, Shape
+from nnapy.tflite.convert import Variable
+
+
+class State:
+    """The present value of each variable, shared by the signatures of one interpreter."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Array] = {}
+        # The block of memory that the values were last gathered in, while they are all still there.
+        self.home: object = None
+
+    def value(self, variable: Variable) -> Array:
+        if variable.key not in self._values:
+            self._values[variable.key] = variable.initial.copy()
+        return self._values[variable.key]
+
+    def replace(self, variables: Sequence[Variable], values: Sequence[Array]) -> None:
+        self._values.update(zip((variable.key for variable in variables), values, strict=True))
+        self.home = None
+
+    def gather(self, variables: Sequence[Variable], views: Sequence[Array], block: object) -> bool:
+        """Moves the variables into `views` of `block`. False if one no longer has its view's shape."""
+        values = [self.value(variable) for variable in variables]
+        if any(value.shape != view.shape for value, view in zip(values, views, strict=True)):
+            return False
+        for value, view in zip(values, views, strict=True):
+            view[...] = value
+        self.replace(variables, views)
+        self.home = block
+        return True
+
+    def reset_tensor(self, variable: Variable, shape: Shape) -> None:
+        """Fills a variable tensor with its zero point, at `shape`."""
+        self.replace([variable], [np.resize(variable.initial, shape)])
+
+    def clear(self) -> None:
+        self._values.clear()
+        self.home = None
