@@ -1,1 +1,29 @@
 """Android's Neural Networks API for Linux."""
+
+from typing import TYPE_CHECKING
+
+from nnapy.lazy import exporter
+
+if TYPE_CHECKING:
+    from nnapy.graph.codes import *  # noqa: F403
+    from nnapy.graph.errors import *  # noqa: F403
+    from nnapy.ops.registry import OperationCode as OperationCode
+    from nnapy.runtime import *  # noqa: F403
+    from nnapy.tflite import load as load
+else:
+    __getattr__ = exporter(__name__, {
+        "nnapy.graph.codes": ["DeviceType", "FeatureLevel", "OperandType", "Preference", "Priority"],
+        "nnapy.graph.errors": [
+            "BadData", "BadState", "DeadObject", "Error", "Incomplete", "MissedDeadlinePersistent",
+            "MissedDeadlineTransient", "OpFailed", "OutOfMemory", "OutputInsufficientSize",
+            "ResourceExhaustedPersistent", "ResourceExhaustedTransient", "ResultCode", "UnavailableDevice",
+            "UnexpectedNull", "Unmappable",
+        ],
+        "nnapy.ops.registry": ["OperationCode"],
+        "nnapy.runtime": [
+            "Burst", "Compilation", "Duration", "Event", "Execution", "HardwareBuffer", "Memory",
+            "MemoryDescription", "Mode", "Model", "Usage", "device", "devices", "refusals",
+            "unavailable_drivers",
+        ],
+        "nnapy.tflite": ["load"],
+    })  # fmt: skip

@@ -1,11 +1,22 @@
 """What a driver implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from nnapy.graph import Array, DeviceType, FeatureLevel, Graph, Preference, Priority
+import numpy as np
+
+from nnapy.graph import DeviceType, FeatureLevel, Graph, Operand, Preference, Priority
+from nnapy.hal.memory import Buffer
+from nnapy.hal.prepared import PreparedModel, Role
+from nnapy.hal.request import Attributes
+from nnapy.hal.status import Status
+from nnapy.ops.extension import Extension
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+Finder = TypeVar("Finder", bound=Callable[[], object])
 
 
 class Performance(NamedTuple):
@@ -15,51 +26,31 @@ class Performance(NamedTuple):
     power: float = 1.0
 
 
+class Overhead(NamedTuple):
+    """Seconds that using a device costs besides the work. The defaults suit one in the host's memory."""
+
+    per_call: float = 10e-6
+    # For each byte that enters or leaves it.
+    per_byte: float = 0.05e-9
+
+
 class PrepareOptions(NamedTuple):
     preference: Preference = Preference.FAST_SINGLE_ANSWER
     priority: Priority = Priority.DEFAULT
     # On the clock of `time.monotonic_ns`.
     deadline: int | None = None
     # None means the user's cache folder.
-    cache_dir: Path | None = None
+    cache_dir: "Path | None" = None
     threads: int = 1
+    # Set if the user gave a token: 32 bytes that also stand for this graph, driver and these options.
+    cache_token: bytes | None = None
+    attributes: Attributes = {}
 
-
-class Kernel(NamedTuple):
-    """One unit of a prepared model's work, for `nnapy inspect` and `nnapy bench --profile`."""
-
-    name: str
-    # The graph's operands that this kernel computes, including those fused away.
-    operands: tuple[int, ...]
-    multiply_adds: int = 0
-    # The arithmetic whose peak bounds it: "float32", "int16" or "int8".
-    arithmetic: str = "float32"
-    bytes_moved: int = 0
-
-
-class PreparedModel(ABC):
-    """A graph made ready to run. Any number of threads may use it at once."""
-
-    @abstractmethod
-    def run(self, inputs: Sequence[Array | None], deadline: int | None = None) -> Sequence[Array]:
-        """The outputs, in new arrays. Inputs are C-contiguous, or None where omitted."""
-
-    def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
-        """A call that runs on these very arrays, whose shapes are final. One thread uses it at a time."""
-
-        def run() -> None:
-            for output, value in zip(outputs, self.run(inputs), strict=True):
-                output[...] = value
-
-        return run
-
-    def kernels(self) -> Sequence[Kernel]:
-        """The kernels of a graph of static shapes, in the order they run."""
-        return ()
-
-    def profile(self, inputs: Sequence[Array | None]) -> Sequence[float]:
-        """The seconds that each of `kernels()` takes in one run."""
-        return ()
+    def cache_file(self, suffix: str = "") -> "Path | None":
+        """Where the driver may keep what it prepared, if the user asked for caching."""
+        if self.cache_dir is None or self.cache_token is None:
+            return None
+        return self.cache_dir / (self.cache_token.hex() + suffix)
 
 
 class Driver(ABC):
@@ -67,9 +58,19 @@ class Driver(ABC):
     type: DeviceType = DeviceType.ACCELERATOR
     version: str = "0"
     feature_level: FeatureLevel = FeatureLevel.LEVEL_8
-    performance: Performance = Performance()
+    extensions: Sequence[Extension] = ()
     # Whether to be offered the operations and types that NNAPI lacks, too.
     beyond_nnapi: bool = False
+    # False for a device that is used only when named.
+    automatic: bool = True
+
+    performance: Performance = Performance()
+    # Exceptions to `performance`, by NumPy's name for the element type. "relaxed" is relaxed float32.
+    performance_by_type: Mapping[str, Performance] = {}
+    overhead: Overhead = Overhead()
+    # Powers of two that the address and the length of an argument should be multiples of.
+    alignment: int = 64
+    padding: int = 1
 
     @abstractmethod
     def supports(self, graph: Graph) -> Sequence[str | None]:
@@ -78,3 +79,41 @@ class Driver(ABC):
     @abstractmethod
     def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
         """Makes ready a graph of supported operations."""
+
+    def start_prepare(
+        self, graph: Graph, options: PrepareOptions, notify: Callable[[PreparedModel | Exception], None]
+    ) -> Status:
+        """Launches `prepare`, and gives the launch's status. If that is NONE, `notify` is called once."""
+        notify(self.prepare(graph, options))
+        return Status.NONE
+
+    def performance_of(self, operand: Operand, relaxed: bool) -> Performance:
+        """The figures for an operation whose first input is `operand`."""
+        if not self.performance_by_type:
+            return self.performance
+        exact = self.performance_by_type.get(operand.dtype.name, self.performance)
+        is_relaxed = relaxed and operand.dtype == np.float32
+        return self.performance_by_type.get("relaxed", exact) if is_relaxed else exact
+
+    def allocate(self, operand: Operand, roles: Sequence[Role]) -> Buffer | None:
+        """A buffer on the device for these roles, or None to let the runtime use shared memory."""
+        return None
+
+    def wait(self) -> None:  # noqa: B027 (most devices are always ready)
+        """Returns once the device is ready for use."""
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
+
+
+def probed_if(has_hardware: Callable[[], bool]) -> Callable[[Finder], Finder]:
+    """Marks an entry point as slow to call: default compilations skip it unless `has_hardware()`.
+
+    Listing or naming devices calls it regardless.
+    """
+
+    def mark(finder: Finder) -> Finder:
+        setattr(finder, "has_hardware", has_hardware)  # noqa: B010 (a function or a class)
+        return finder
+
+    return mark

@@ -1,13 +1,12 @@
 """`nnapi-reference`: runs each operation's NumPy reference. It is the oracle and the last fallback."""
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
 
 from nnapy.graph import Array, DeviceType, Graph
-from nnapy.graph.errors import MissedDeadlineTransient
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
+from nnapy.ops.control import check_deadline, limited, time_limits
 from nnapy.ops.evaluate import evaluate
 
 
@@ -16,17 +15,16 @@ class ReferenceModel(PreparedModel):
         self.graph = graph
 
     def run(self, inputs: Sequence[Array | None], deadline: int | None = None) -> Sequence[Array]:
-        def check_deadline() -> None:
-            if deadline is not None and time.monotonic_ns() > deadline:
-                raise MissedDeadlineTransient("the deadline passed between two operations")
-
+        with limited(time_limits()._replace(deadline=deadline)):
+            values = evaluate(self.graph, inputs, check_deadline)
         # A reference may return a view of an input or of a constant.
-        return [np.array(value, order="C") for value in evaluate(self.graph, inputs, check_deadline)]
+        return [np.array(value, order="C") for value in values]
 
 
 class ReferenceDriver(Driver):
     name = "nnapi-reference"
     type = DeviceType.CPU
+    version = "1"
     beyond_nnapi = True
 
     def supports(self, graph: Graph) -> Sequence[str | None]:

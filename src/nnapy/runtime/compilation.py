@@ -1,0 +1,285 @@
+"""A model, made ready to run on chosen devices."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, BadState, Graph, Operand, Preference, Priority, Shape
+from nnapy.hal import Driver, Kernel, PrepareOptions
+from nnapy.hal.prepared import takes
+from nnapy.ops.control import TimeLimits
+from nnapy.runtime import discovery, settings
+from nnapy.runtime.partitioner import compile_program, failing_program
+from nnapy.runtime.placement import Placer, simplified
+from nnapy.runtime.plan import Partition, Plan
+from nnapy.runtime.program import Program
+from nnapy.runtime.steps import Call, DeviceStep, Step, Values
+
+if TYPE_CHECKING:
+    from nnapy.runtime.model import Model
+
+Devices: TypeAlias = Sequence[Driver | str] | Driver | str
+CACHE_TOKEN_BYTES = 32
+_PLAIN_CALL = Call()
+
+
+class Mode(Enum):
+    CPU_ONLY = "cpu-only"
+    FALLBACK = "fallback"
+    NO_FALLBACK = "no-fallback"
+
+
+class Compilation:
+    """Compiles at once, unless `finish` is false. Any number of threads may then run it.
+
+    `pinned` gives the device of some operations, by position. With `late_errors`, a model whose
+    shapes or parameters contradict each other compiles and then fails to run, as on Android.
+    """
+
+    def __init__(
+        self,
+        model: "Model | Graph",
+        devices: Devices | None = None,
+        *,
+        mode: Mode | str | None = None,
+        preference: Preference = Preference.FAST_SINGLE_ANSWER,
+        priority: Priority = Priority.DEFAULT,
+        timeout: float | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_token: bytes | None = None,
+        threads: int = 1,
+        pinned: Mapping[int, Driver | str] | None = None,
+        late_errors: bool = False,
+        finish: bool = True,
+    ) -> None:
+        self.graph = _graph_of(model)
+        self.inputs = [self.graph.operands[index] for index in self.graph.inputs]
+        self.outputs = [self.graph.operands[index] for index in self.graph.outputs]
+        self._named = None if devices is None else _drivers(devices)
+        operations = self.graph.operations
+        self._pins = {
+            operations[settings.position_in(operations, position, "operation")].outputs: _drivers(driver)[0]
+            for position, driver in (pinned or {}).items()
+        }
+        default_mode = Mode.FALLBACK if devices is None else Mode.NO_FALLBACK
+        self.mode = default_mode if mode is None else settings.member(Mode, mode)
+        if threads < 1:
+            raise BadData(f"the number of threads must be at least 1, not {threads}")
+        self._options = PrepareOptions(threads=threads)
+        self._timeout: float | None = None
+        self._late_errors = late_errors
+        self._finished = False
+        self._program: Program | None = None
+        self.set_preference(preference)
+        self.set_priority(priority)
+        self.set_caching(cache_dir, cache_token)
+        if timeout is not None:
+            self.set_timeout(timeout)
+        if finish:
+            self.finish()
+
+    def set_preference(self, preference: Preference) -> None:
+        self._check_open()
+        self._options = self._options._replace(preference=settings.member(Preference, preference))
+
+    def set_priority(self, priority: Priority) -> None:
+        self._check_open()
+        self._options = self._options._replace(priority=settings.member(Priority, priority))
+
+    def set_timeout(self, seconds: float) -> None:
+        self._check_open()
+        self.require_one_device("a compilation timeout")
+        settings.nanoseconds(seconds)
+        self._timeout = seconds
+
+    def set_caching(self, folder: str | os.PathLike[str] | None, token: bytes | None = None) -> None:
+        self._check_open()
+        if token is not None and len(token) != CACHE_TOKEN_BYTES:
+            raise BadData(f"a cache token must have {CACHE_TOKEN_BYTES} bytes, not {len(token)}")
+        self._options = self._options._replace(cache_dir=None, cache_token=token and bytes(token))
+        if folder:
+            from pathlib import Path  # Slow to import.
+
+            self._options = self._options._replace(cache_dir=Path(folder))
+
+    def add_extension_attribute(self, extension: str, code: int, value: bytes) -> None:
+        self._check_open()
+        attributes = self.with_attribute(self._options.attributes, extension, code, value)
+        self._options = self._options._replace(attributes=attributes)
+
+    def finish(self) -> None:
+        self._check_open()
+        self._finished = True
+        options = self._options._replace(deadline=settings.deadline_in(self._timeout))
+        if self._late_errors and (failing := failing_program(self.graph)):
+            self._program = failing
+            return
+        if self.mode is Mode.CPU_ONLY:
+            drivers, pins = discovery.cpu_devices(), {}
+        else:
+            drivers, pins = self._named or discovery.default_devices(), self._pins
+        self._program = compile_program(self.graph, drivers, options, self.mode is not Mode.NO_FALLBACK, pins)
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            raise BadState("the compilation failed" if self._finished else "the compilation is not finished")
+        return self._program
+
+    @property
+    def plan(self) -> Plan:
+        return self.program.plan
+
+    def run(
+        self, inputs: Values, *, timeout: float | None = None, loop_timeout: float | None = None
+    ) -> list[Array]:
+        """The outputs, in new arrays of whatever shapes result. None omits an input."""
+        values = self._checked(inputs)
+        if timeout is None and loop_timeout is None:
+            return self.program.run(values, _PLAIN_CALL)
+        if timeout:
+            self.require_one_device("an execution timeout")
+        limits = TimeLimits(settings.deadline_in(timeout), settings.loop_nanoseconds(loop_timeout))
+        settings.check_not_late(limits)
+        return self.program.run(values, Call(limits))
+
+    def bind(
+        self, inputs: Values, outputs: Sequence[Array], *, loop_timeout: float | None = None
+    ) -> Callable[[], None]:
+        """The cheapest call that reads and writes these very arrays. One thread may use it at a time."""
+        _check_count(outputs, self.outputs, "outputs")
+        for position, (given, value) in enumerate(zip(inputs, self._checked(inputs), strict=False)):
+            if value is not given:
+                raise BadData(f"input {position} must be a C-contiguous array to be bound")
+        for position, (output, operand) in enumerate(zip(outputs, self.outputs, strict=True)):
+            if output.dtype != operand.dtype or not (output.flags.c_contiguous and output.flags.writeable):
+                raise BadData(f"output {position} must be a writable C-contiguous array of {operand.dtype}")
+        call, recover = self.program.bind(
+            inputs, outputs, Call(TimeLimits(None, settings.loop_nanoseconds(loop_timeout)))
+        )
+
+        def run() -> None:
+            try:
+                call()
+            except Exception as error:
+                recover(error)
+
+        return run
+
+    def output_shapes(self, input_shapes: Sequence[Sequence[int] | None]) -> list[Shape | None]:
+        """The shape of each output for inputs of these shapes, or None where it depends on the data."""
+        _check_count(input_shapes, self.inputs, "inputs")
+        shapes = [None if shape is None else tuple(map(int, shape)) for shape in input_shapes]
+        operands = self.program.operands_for(shapes)
+        return [operands[index].dims if operands[index].is_static else None for index in self.graph.outputs]
+
+    def profile(self, inputs: Values) -> list[tuple[Partition, Kernel, float]]:
+        """Each kernel of one run, with its seconds. A device that lists none counts as one kernel."""
+        rows: list[tuple[Partition, Kernel, float]] = []
+
+        def timed(step: Step, values: Values) -> list[Array]:
+            began = time.perf_counter()
+            outputs = step.run(values, _PLAIN_CALL)
+            elapsed = time.perf_counter() - began
+            if isinstance(step, DeviceStep):
+                part = step.partition
+                if kernels := part.kernels():
+                    rows.extend(
+                        (part, *row) for row in zip(kernels, part.prepared.profile(values), strict=True)
+                    )
+                else:
+                    written = (part.operands[i] for each in part.graph.operations for i in each.outputs)
+                    rows.append((part, Kernel(part.device.name, tuple(written)), elapsed))
+            return outputs
+
+        self.program.walk(self._checked(inputs), timed)
+        return rows
+
+    def input_alignment(self, index: int) -> int:
+        """The power of two that the input's address had best be a multiple of."""
+        return max(driver.alignment for driver in self._users(self.graph.inputs, index, "input"))
+
+    def input_padding(self, index: int) -> int:
+        """The power of two that the length of the input's buffer had best be a multiple of."""
+        return max(driver.padding for driver in self._users(self.graph.inputs, index, "input"))
+
+    def output_alignment(self, index: int) -> int:
+        return max(driver.alignment for driver in self._users(self.graph.outputs, index, "output"))
+
+    def output_padding(self, index: int) -> int:
+        return max(driver.padding for driver in self._users(self.graph.outputs, index, "output"))
+
+    def require_one_device(self, feature: str) -> Driver:
+        named = self._named or set(self._pins.values())
+        if len(named) != 1:
+            raise BadData(f"{feature} needs a compilation for exactly one named device, not {len(named)}")
+        return next(iter(named))
+
+    def with_attribute(
+        self, attributes: Mapping[tuple[str, int], bytes], extension: str, code: int, value: bytes
+    ) -> dict[tuple[str, int], bytes]:
+        """`attributes` and one more, which this compilation's device must know of."""
+        driver = self.require_one_device("an extension attribute")
+        if all(known.name != extension for known in driver.extensions):
+            raise BadData(f"{driver.name} lacks the extension {extension!r}")
+        if (extension, code) in attributes:
+            raise BadData(f"attribute {code} of {extension!r} is already set")
+        return {**attributes, (extension, code): bytes(value)}
+
+    def _check_open(self) -> None:
+        if self._finished:
+            raise BadState("the compilation is already finished; pass finish=False to set it up in steps")
+
+    def _users(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
+        steps = [step for step in self.program.steps if isinstance(step, DeviceStep)]
+        operand = arguments[settings.position_in(arguments, index, noun)]
+        return [s.driver for s in steps if operand in s.inputs or operand in s.outputs] or [Driver]
+
+    def _checked(self, inputs: Values) -> Values:
+        _check_count(inputs, self.inputs, "inputs")
+        values = [None if value is None else np.asarray(value, order="C") for value in inputs]
+        for position, operand in enumerate(self.inputs):
+            value = values[position]
+            if value is not None and not takes(operand, value):
+                raise BadData(f"input {position} is {operand}, and cannot take {Operand.constant(value)}")
+        return values
+
+
+def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
+    """For each operation of the graph: None if a compilation for `devices` can run it, or else why not."""
+    graph, placer = _graph_of(model), Placer(_drivers(devices), Preference.FAST_SINGLE_ANSWER)
+    try:
+        offered = simplified(graph)
+    except BadData:
+        offered = graph
+    reasons = {
+        choice.operation.outputs: "; ".join(f"{name}: {why}" for name, why in choice.refusals.items())
+        for choice in placer.choices(offered)
+        if min(choice.costs) == math.inf
+    }
+    return [reasons.get(operation.outputs) for operation in graph.operations]
+
+
+def _graph_of(model: "Model | Graph") -> Graph:
+    return model if isinstance(model, Graph) else model.graph
+
+
+def _drivers(devices: Devices) -> list[Driver]:
+    listed = [devices] if isinstance(devices, Driver | str) else devices
+    drivers = [discovery.device(each) if isinstance(each, str) else each for each in listed]
+    if not drivers or not all(isinstance(driver, Driver) for driver in drivers):
+        raise BadData(f"the devices must be one or more drivers or names, not {devices!r}")
+    names = [driver.name for driver in drivers]
+    if len(set(names)) < len(names):
+        raise BadData(f"each device may be named only once: {', '.join(names)}")
+    return drivers
+
+
+def _check_count(given: Sequence[object], operands: Sequence[Operand], noun: str) -> None:
+    if len(given) != len(operands):
+        raise BadData(f"the model has {len(operands)} {noun}, not {len(given)}")
