@@ -163,7 +163,8 @@ def check_random_uses(record, rng, attempts):
         except BadData:
             continue
         assert all(type(n) is int and n >= 0 for shape in shapes for n in shape), (op, inputs)
-        outputs = [Operand(np.dtype("float32"), shape) for shape in shapes]
+        dtype = np.result_type(np.float32, *(x.dtype for x in inputs if x and x.dtype.kind == "c"))
+        outputs = [Operand(dtype, shape) for shape in shapes]
         try:
             values = op.reference(inputs, outputs)
         except BadData as error:
@@ -183,3 +184,9 @@ def test_whatever_is_accepted_computes_in_the_promised_shape(name):
         if accepted >= 40:
             break
     assert accepted >= 5
+
+
+@pytest.mark.parametrize("op", [arithmetic.Neg(), shaping.Transpose(), slicing.Split(axis=0, count=1)])
+def test_only_conversions_give_per_channel_outputs(op):
+    with pytest.raises(BadData, match=r"output.* not per-channel"):
+        run(op, MATRIX, like=per_channel([0] * 5, [1] * 5, axis=0))

@@ -43,7 +43,8 @@ def _cast(types: dict[OperandType, int], output: SlotType, free: Sequence[str]) 
 class Conversion(Elementwise):
     """The same real numbers, stored as the output stores them."""
 
-    takes = {"input": Kind.REAL | Kind.PER_CHANNEL}
+    gives = Kind.REAL | Kind.PER_CHANNEL
+    takes = {"input": gives}
 
     def output_dims(self, *operands: Operand) -> Shape:
         check_channel_axis("input", operands[0])

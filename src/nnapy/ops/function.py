@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnapy.graph import Array, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import Kind, broadcast_shape, check_alike, check_inputs
+from nnapy.ops.checks import Kind, broadcast_shape, check_alike, check_inputs, check_kind
 
 
 def converted(operand: Operand, output: Operand) -> Array:
@@ -15,7 +15,11 @@ def converted(operand: Operand, output: Operand) -> Array:
         operand.quantization,
         output.quantization,
     )
-    return operand.data if same_scale and operand.dtype == output.dtype else output.store(operand.real())
+    if same_scale and operand.dtype == output.dtype:
+        return operand.data
+    check_kind("input of a conversion", operand, Kind.NUMBER | Kind.BOOL)
+    check_kind("output of a conversion", output, Kind.NUMBER | Kind.BOOL)
+    return output.store(operand.real())
 
 
 def stored_zero(operand: Operand) -> Array:
@@ -27,6 +31,7 @@ class Function(Op):
     """An operation with one output. Its two rules receive an argument for each role in `takes`."""
 
     takes: ClassVar[dict[str, Kind]] = {"input": Kind.REAL}
+    gives: ClassVar[Kind] = Kind.ANY
 
     def output_dims(self, *operands: Any, **_: Any) -> Shape:
         """Checks what `takes` cannot say, and gives the output's shape."""
@@ -49,6 +54,7 @@ class Function(Op):
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         operands = self.operands(inputs)
         output = outputs[0]._replace(shape=self.output_dims(*operands))
+        check_kind("output", output, self.gives)
         if output.size == 0:
             return [np.empty(output.dims, output.dtype)]
         return [np.asarray(self.result(output, *operands)).reshape(output.dims)]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph import Array, BadData, Operand, Shape, limits
 from nnapy.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from nnapy.ops.checks import (
     Kind,
@@ -53,6 +53,7 @@ class Reshape(Movement):
     )
 
     def output_dims(self, x: Operand) -> Shape:
+        limits.RANK.check(len(self.shape), "the shape")
         known = known_lengths("the shape", self.shape)
         if len(known) < len(self.shape):
             # TFLite leaves empty axes out of the division, so that [0, 6] can become [0, -1].
