@@ -12,6 +12,14 @@ from ai_edge_litert import schema_py_generated as fb
 from nnapy.tflite.schema import OPTIONS_TABLES
 
 ALIGNMENT = 16
+# LiteRT reads these builtins' output types from options, where nnapy reads them from the tensors.
+_TABLES = {
+    "ARG_MAX": "ArgMaxOptions",
+    "ARG_MIN": "ArgMinOptions",
+    "SHAPE": "ShapeOptions",
+    "UNIQUE": "UniqueOptions",
+}
+_TABLES |= {name: table.name for name, table in OPTIONS_TABLES.items()}
 
 
 def _camel(name):
@@ -19,7 +27,7 @@ def _camel(name):
     return first + "".join(map(str.capitalize, rest))
 
 
-def make(kind, **fields):
+def make(kind, /, **fields):
     """The schema's object `kind`, with fields named as in the schema."""
     made = getattr(fb, f"{kind}T")()
     for name, value in fields.items():
@@ -61,17 +69,20 @@ class Net:
         self.data[index] = np.frombuffer(value.tobytes(), np.uint8)
         return index
 
-    def op(self, name, inputs, outputs, custom=None, intermediates=None, **options):
+    def op(self, name, inputs, outputs, /, custom=None, intermediates=None, **options):
         """Adds a builtin, or with `custom` (its options' bytes) a custom operator. Returns `outputs`."""
         operator = make("Operator", inputs=list(inputs), outputs=np.atleast_1d(outputs).tolist())
         operator.intermediates = intermediates
         if custom is not None:
             operator.customOptions = np.frombuffer(custom, np.uint8)
-        elif table := OPTIONS_TABLES.get(name):
-            union = _camel(table.union)
-            codes = getattr(fb, union[0].upper() + union[1:])
-            setattr(operator, f"{union}Type", getattr(codes, table.name))
-            setattr(operator, union, make(table.name, **options))
+        elif name in _TABLES:
+            table = _TABLES[name]
+            second = hasattr(fb.BuiltinOptions2, table)
+            union, codes = (
+                ("builtinOptions2", fb.BuiltinOptions2) if second else ("builtinOptions", fb.BuiltinOptions)
+            )
+            setattr(operator, f"{union}Type", getattr(codes, table))
+            setattr(operator, union, make(table, **options))
         self.operators.append((name, operator))
         return outputs
 
@@ -93,6 +104,7 @@ def model(*nets, signatures=None):
                 make("OperatorCode", builtin_code=code, deprecated_builtin_code=min(code, 127))
             )
             made.operatorCodes[-1].customCode = name if custom else None
+            made.operatorCodes[-1].version = 2 if name == "BROADCAST_TO" else 1  # It has no version 1.
         operators = [operator for _, operator in net.operators]
         ends = {"inputs": list(net.inputs), "outputs": list(net.outputs)}
         made.subgraphs.append(
@@ -120,3 +132,22 @@ def pack(made):
 
 def write(*nets, signatures=None):
     return pack(model(*nets, signatures=signatures))
+
+
+def sparse(matrix, block=()):
+    """The arguments of `Net.constant` for compressed sparse rows, of single values or of blocks."""
+    rows, columns = block or (1, 1)
+    blocks = matrix.reshape(len(matrix) // rows, rows, -1, columns).swapaxes(1, 2)
+    kept = blocks.any(axis=(2, 3))
+    arrays = {"array_segments": np.cumsum([0, *kept.sum(axis=1)]), "array_indices": kept.nonzero()[1]}
+    compressed = {name: make("Int32Vector", values=values.tolist()) for name, values in arrays.items()}
+    compressed |= {f"{name}_type": fb.SparseIndexVector.Int32Vector for name in arrays}
+    dimensions = [make("DimensionMetadata", dense_size=size) for size in (len(blocks), *block)]
+    dimensions.insert(1, make("DimensionMetadata", format=fb.DimensionType.SPARSE_CSR, **compressed))
+    sparsity = make(
+        "SparsityParameters",
+        traversal_order=list(range(len(dimensions))),
+        block_map=list(range(len(block))),
+        dim_metadata=dimensions,
+    )
+    return {"value": blocks[kept], "shape": matrix.shape, "sparsity": sparsity}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
-from nnapy.ops.boxes import given
 from nnapy.ops.checks import (
     Kind,
     axis_index,
@@ -17,6 +16,7 @@ from nnapy.ops.checks import (
     check_rank,
 )
 from nnapy.ops.function import Elementwise, Function
+from nnapy.ops.sizes import given
 
 
 class MatrixDiag(Function):

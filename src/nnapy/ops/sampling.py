@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, Inputs, Op, Operand, Shape
-from nnapy.ops.boxes import given, stored_in
+from nnapy.ops.boxes import stored_in
 from nnapy.ops.checks import Kind, check_at_least, check_inputs, check_rank, sole_input
+from nnapy.ops.sizes import given
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -79,11 +80,11 @@ class Multinomial(Op):
         logits, position = (operand.data for operand in given(inputs))
         logits = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
         totals = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
-        # TensorFlow sets this much of the stream aside for each row.
-        start, reserved = position.item(), len(logits) * -(-self.samples // 4) * 4 * 512
-        draws = np.empty(outputs[0].dims, outputs[0].dtype)
-        for row, total in zip(draws, totals, strict=True):
-            high, low = _philox(self.seeds, start, self.samples)[: 2 * self.samples].reshape(-1, 2).T
-            row[:] = total.searchsorted(((high & 0xFFFFF) << 32 | low) / (1 << 52) * total[-1], side="right")
-            start += reserved
-        return stored_in(outputs, draws, np.array(start))
+        start, draws = position.item(), np.empty(outputs[0].dims, outputs[0].dtype)
+        high, low = _philox(self.seeds, start, draws.size)[: 2 * draws.size].reshape(-1, 2).T
+        uniform = (((high & 0xFFFFF) << 32 | low) / (1 << 52)).reshape(draws.shape)
+        for row, total, fractions in zip(draws, totals, uniform, strict=True):
+            row[:] = total.searchsorted(fractions * total[-1], side="right")
+        # TensorFlow sets this much of the stream aside for each call.
+        reserved = len(logits) * -(-self.samples // 4) * 4 * 512
+        return stored_in(outputs, draws, np.array(start + reserved))

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.boxes import given
 from nnapy.ops.checks import Kind, check_alike, check_at_least, check_equal, check_inputs, check_rank
 from nnapy.ops.function import Function
+from nnapy.ops.sizes import given
 
 _TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
 
@@ -18,7 +18,7 @@ def _combined(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array
     if segments.size and segments.max() >= count:
         raise BadData(f"segment {segments.max()} is not among the {count} segments")
     bounds = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    identity = {np.maximum: bounds.min, np.minimum: bounds.max}.get(combine, combine.identity)
+    identity = {"maximum": bounds.min, "minimum": bounds.max}.get(combine.__name__, combine.identity)
     totals = np.full((count, *x.shape[segments.ndim :]), identity, x.dtype)
     combine.at(totals, segments[segments >= 0], x[segments >= 0])
     return totals

@@ -58,7 +58,8 @@ _STRUCTURE = {
     "Operator": """opcode_index:I inputs:[i] outputs:[i] builtin_options_type:B builtin_options:union
         custom_options:bytes - - intermediates:[i] large_custom_options_offset:Q
         large_custom_options_size:Q builtin_options2_type:B builtin_options2:union""",
-    "QuantizationParameters": "- - scale:[f] zero_point:[q] details_type:B details:union quantized_dimension:i",
+    "QuantizationParameters": """- - scale:[f] zero_point:[q] details_type:B details:union
+        quantized_dimension:i""",
     "BlockwiseQuantization": "scales:i zero_points:i block_size:i",
     "SparsityParameters": "traversal_order:[i] block_map:[i] dim_metadata:[DimensionMetadata]",
     "DimensionMetadata": """format:b dense_size:i array_segments_type:B array_segments:union
@@ -105,7 +106,8 @@ _OPTIONS = (
     ("ConcatenationOptions", 10, "CONCATENATION", f"axis:i {_ACT}"),
     ("AddOptions", 11, "ADD", _ACT),
     ("L2NormOptions", 12, "L2_NORMALIZATION", _ACT),
-    ("LocalResponseNormalizationOptions", 13, "LOCAL_RESPONSE_NORMALIZATION", "radius:i bias:f alpha:f beta:f"),
+    ("LocalResponseNormalizationOptions", 13, "LOCAL_RESPONSE_NORMALIZATION",
+        "radius:i bias:f alpha:f beta:f"),
     ("LSTMOptions", 14, "LSTM", f"{_CELL} kernel_type:b"),
     ("ResizeBilinearOptions", 15, "RESIZE_BILINEAR", f"- - {_CORNERS}"),
     ("ReshapeOptions", 17, "RESHAPE", "new_shape:[i]"),
@@ -126,7 +128,8 @@ _OPTIONS = (
     ("UnpackOptions", 64, "UNPACK", "num:i axis:i"),
     ("BidirectionalSequenceLSTMOptions", 69, "BIDIRECTIONAL_SEQUENCE_LSTM",
         f"{_CELL} merge_outputs:? time_major:?=1"),
-    ("BidirectionalSequenceRNNOptions", 70, "BIDIRECTIONAL_SEQUENCE_RNN", f"time_major:? {_ACT} merge_outputs:?"),
+    ("BidirectionalSequenceRNNOptions", 70, "BIDIRECTIONAL_SEQUENCE_RNN",
+        f"time_major:? {_ACT} merge_outputs:?"),
     ("UnidirectionalSequenceLSTMOptions", 71, "UNIDIRECTIONAL_SEQUENCE_LSTM",
         f"{_CELL} time_major:? - diagonal_recurrent_tensors:?"),
     ("ResizeNearestNeighborOptions", 74, "RESIZE_NEAREST_NEIGHBOR", _CORNERS),

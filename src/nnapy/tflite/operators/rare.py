@@ -58,7 +58,8 @@ def _random(record: type[Op], data: int, result: Result, tensors: Decoders) -> R
     """The position in the stream of random numbers is a variable."""
 
     def translate(site: Site) -> None:
-        seeds = (site.options["seed"], site.options["seed2"])
+        # LiteRT keeps only 32 bits of each seed.
+        seeds = tuple(np.array([site.options["seed"], site.options["seed2"]]).astype(np.int32).tolist())
         if not any(seeds):
             seeds = (secrets.randbits(63), secrets.randbits(63))
         state, key = (

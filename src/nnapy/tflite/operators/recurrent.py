@@ -2,11 +2,10 @@
 
 from typing import Any
 
+from nnapy.graph import BadData, Op
 from nnapy.ops.recurrent_lstm import BidirectionalSequenceLstm, Lstm, SequenceLstm
 from nnapy.ops.recurrent_rnn import BidirectionalSequenceRnn, Rnn, SequenceRnn
 from nnapy.ops.recurrent_svdf import Svdf
-
-from nnapy.graph import BadData, Op
 from nnapy.tflite import storage
 from nnapy.tflite.operators.decoding import activation, choice
 from nnapy.tflite.operators.layers import sign_old_weights
@@ -53,7 +52,10 @@ def _lstm_attributes(site: Site) -> dict[str, Any]:
     *gates, hidden = intermediates
     if all(gate.scales for gate in gates[1:]):  # Only layer normalization needs them.
         attributes["gate_scales"] = tuple(gate.scales[0] if gate.scales else 0.0 for gate in gates)
-    return attributes | {"hidden": storage.quantization(hidden._replace(type="INT8"))}
+    quantization = storage.quantization(hidden._replace(type="INT8"))
+    if quantization is None:
+        raise BadData(f"the last intermediate tensor, {hidden.name!r}, must be quantized")
+    return attributes | {"hidden_scale": quantization.scale, "hidden_zero_point": quantization.zero_point}
 
 
 RULES = {

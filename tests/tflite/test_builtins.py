@@ -1,0 +1,58 @@
+"""Each builtin, alone in a small file, against LiteRT."""
+
+import numpy as np
+import pytest
+from tflite_cases import CASES, State, build
+from tflite_oracle import assert_matches_litert
+from tflite_writer import Net, write
+
+from nnapy.tflite.operators import builtin_rule
+from nnapy.tflite.schema import BUILTINS
+
+# These need more than one node or subgraph, or a special tensor: other modules compare them with LiteRT.
+TESTED_ELSEWHERE = {
+    "IF", "WHILE", "STABLEHLO_COMPOSITE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE",
+    "DENSIFY", "QUANTIZE",
+}  # fmt: skip
+WITH_PARAMETERS = {
+    case.name: case
+    for case in CASES
+    if any(isinstance(spec, np.ndarray | np.generic) for spec in case.inputs)
+}
+
+
+def compare(case, form, **choices):
+    net, inputs = build(case, form, **choices)
+    stateful = "seed" in case.options or any(isinstance(spec, State) for spec in case.inputs)
+    # With int8 weights LiteRT also rounds the float activations to 8 bits, and we do not.
+    tolerance = 0.04 if form == "dynamic" else 2e-5
+    calls = [inputs] * (3 if stateful else 1)
+    assert_matches_litert(write(net), *calls, steps=case.steps, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("case", "form"),
+    [pytest.param(case, form, id=f"{case.name}-{form}") for case in CASES for form in case.forms],
+)
+def test_builtin_matches_litert(case, form):
+    compare(case, form)
+
+
+@pytest.mark.parametrize("case", WITH_PARAMETERS.values(), ids=WITH_PARAMETERS)
+def test_parameters_may_arrive_at_run_time(case):
+    compare(case, case.forms[0], feed_parameters=True)
+
+
+@pytest.mark.parametrize("source", ["float32", "int8", "uint8", "int16"])
+@pytest.mark.parametrize("target", ["int8", "int16"])
+def test_quantize(source, target):
+    net = Net()
+    x = net.input([64], source, None if source == "float32" else 0.3)
+    net.outputs = [net.op("QUANTIZE", [x], net.tensor([64], target, 0.11, 3 if target == "int8" else 0))]
+    assert_matches_litert(write(net), [np.linspace(0, 100, 64).astype(source)], steps=1)
+
+
+def test_every_supported_builtin_is_compared():
+    supported = {name for name in BUILTINS if builtin_rule(name)}
+    assert supported == {case.name for case in CASES} | TESTED_ELSEWHERE
+    assert len(supported) >= 130
