@@ -1,6 +1,6 @@
 """Matches operands against signatures. A form is a signature with one choice of its optional tails."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -61,8 +61,7 @@ def nnapi_of(record: type[Op]) -> Nnapi | None:
     return vars(record).get("nnapi")
 
 
-@cache
-def forms(record: type[Op]) -> tuple[Form, ...]:
+def _forms(record: type[Op]) -> tuple[Form, ...]:
     nnapi = nnapi_of(record)
     found: list[Form] = []
     for signature in nnapi.signatures if nnapi else ():
@@ -74,6 +73,9 @@ def forms(record: type[Op]) -> tuple[Form, ...]:
             absent -= sum(isinstance(slot, Data) for slot in tail)
             found.append(Form(record, len(found), signature, inputs, level, absent))
     return tuple(found)
+
+
+forms: Callable[[type[Op]], tuple[Form, ...]] = cache(_forms)
 
 
 def spread(slots: Sequence[AnySlot], count: int) -> tuple[AnySlot, ...] | None:
@@ -108,8 +110,7 @@ def bind(match: Match, inputs: Sequence[Candidates], outputs: Sequence[Candidate
     return options[0]
 
 
-@lru_cache(maxsize=1024)
-def match_types(record: type[Op], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Match:
+def _match_types(record: type[Op], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Match:
     """The form of `record` that takes operands of these NNAPI types."""
     mismatches = []
     for form in forms(record):
@@ -130,6 +131,9 @@ def match_types(record: type[Op], inputs: tuple[int, ...], outputs: tuple[int, .
         f"{_counts(form.signature.outputs for form in forms(record))} outputs, "
         f"not {len(inputs)} and {len(outputs)}"
     )
+
+
+match_types: Callable[[type[Op], tuple[int, ...], tuple[int, ...]], Match] = lru_cache(1024)(_match_types)
 
 
 def _require(

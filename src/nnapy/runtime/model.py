@@ -14,7 +14,7 @@ from nnapy.ops.signature_forms import forms
 from nnapy.runtime import model_short
 from nnapy.runtime.model_graph import Added, Lifetime
 from nnapy.runtime.model_indexed import IndexedModel, Tensor
-from nnapy.runtime.model_operands import per_channel
+from nnapy.runtime.model_operands import as_array, per_channel
 from nnapy.runtime.model_short import TypeLike, Wanted
 
 __all__ = ["Model", "Tensor", "method_name"]
@@ -60,7 +60,7 @@ class Model(IndexedModel):
             operand = model_short.constant_operand(code, value, 0.0, zero_point)
             operand = operand._replace(quantization=per_channel(operand, channel_dim, np.asarray(scale)))
         else:
-            code = model_short.tensor_type(np.asarray(value).dtype if type is None else type)
+            code = model_short.tensor_type(as_array(value).dtype if type is None else type)
             operand = model_short.constant_operand(code, value, np.asarray(scale).item(), zero_point)
         return self._append(operand, Lifetime.COPIED)
 
@@ -77,6 +77,8 @@ class Model(IndexedModel):
                 self._index(argument, f"input {position}")
         inputs = model_short.input_operands(op, arguments, wanted)
         outputs = model_short.output_operands(op, inputs, wanted)
+        if wanted.scale is not None and not any(output.quantization for output in outputs):
+            raise BadData("it has no quantized output for output_scale")
         level_of(op, inputs, outputs)
         # Nothing is added until all is checked, so a refused call leaves the model as it was.
         indexes = [

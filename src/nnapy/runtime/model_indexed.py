@@ -1,11 +1,12 @@
 """NNAPI's calls that build a model, operand by operand. Each fails exactly where Android's does."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, BadState, Error, Graph, Operand, OperandType, UnexpectedNull, limits
+from nnapy.graph import Array, BadData, BadState, Error, Graph, Operand, OperandType, limits
+from nnapy.graph.errors import UnexpectedNull
 from nnapy.ops.extension import (
     OEM,
     OEM_OPERATION,
@@ -19,11 +20,10 @@ from nnapy.ops.extension import (
 from nnapy.ops.operand_types import type_name
 from nnapy.ops.registry import NNAPI_RECORDS
 from nnapy.ops.signature_forms import match_types
+from nnapy.runtime.discovery import devices
+from nnapy.runtime.memory import Memory
 from nnapy.runtime.model_graph import Added, Draft, Lifetime
 from nnapy.runtime.model_operands import declare, from_bytes, integer, per_channel, stored_value, type_info
-
-if TYPE_CHECKING:
-    from nnapy.runtime.memory import Memory
 
 MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES = 128
 
@@ -90,7 +90,7 @@ class IndexedModel:
             self._set(index, stored, Lifetime.BORROWED)
 
     def set_operand_value_from_memory(
-        self, index: int, memory: "Memory", offset: int = 0, length: int | None = None
+        self, index: int, memory: Memory, offset: int = 0, length: int | None = None
     ) -> None:
         """Makes the operand a constant that stays in `memory`, which must not change afterwards."""
         _require(memory, "the memory")
@@ -196,9 +196,6 @@ class IndexedModel:
         return self._draft
 
     def _known_extensions(self) -> list[Extension]:
-        # Loading the drivers is slow, and only extensions need them.
-        from nnapy.runtime.devices import devices
-
         return [*self._extensions, *(extension for device in devices() for extension in device.extensions)]
 
     def _append(self, operand: Operand, lifetime: Lifetime = Lifetime.TEMPORARY) -> Tensor:
@@ -254,7 +251,7 @@ class IndexedModel:
         if code not in NNAPI_RECORDS:
             raise BadData("NNAPI has no such operation")
         read, written = ([self._draft.operands[index] for index in side] for side in (inputs, outputs))
-        codes = (tuple(operand.code for operand in side) for side in (read, written))
+        codes = (tuple(operand.code or 0 for operand in side) for side in (read, written))
         match = match_types(NNAPI_RECORDS[code], *codes)
         match.check_rules(read, written)
         return Added(match, inputs, outputs)

@@ -22,6 +22,13 @@ def integer(value: SupportsIndex, what: str) -> int:
         raise BadData(f"{what} must be an integer, not {value!r}") from None
 
 
+def as_array(value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise BadData("a value must be an array, but its rows differ in length") from None
+
+
 def type_info(code: int, extensions: Callable[[], Sequence[Extension]]) -> TypeInfo:
     if code in OPERAND_TYPES:
         return OPERAND_TYPES[code]
@@ -39,6 +46,8 @@ def declare(
     code: int, info: TypeInfo, dimensions: Iterable[int | None], scale: float, zero_point: int, name: str
 ) -> Operand:
     """The graph's form of an NNAPI operand type, in which 0 and no dimensions mean unknown."""
+    if not np.iterable(dimensions):
+        raise BadData(f"the dimensions must be a sequence, not {dimensions!r}")
     shape = tuple(None if size is None else integer(size, "a dimension") or None for size in dimensions)
     if shape:
         _check_dimensions(code, info, shape)
@@ -69,10 +78,7 @@ def stored_value(operand: Operand, value: Any) -> Array:
     if isinstance(value, bytes | bytearray | memoryview):
         view = memoryview(value)
         return from_bytes(operand, np.frombuffer(view if view.c_contiguous else bytes(view), np.uint8))
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise BadData("the value must be an array, but its rows differ in length") from None
+    array = as_array(value)
     if operand.dtype.kind == "V" or operand.code == OperandType.OEM_SCALAR:
         return stored_value(operand, array.tobytes())
     # A flat list may fill any shape; other shapes of the same size are likely a wrong layout.
@@ -128,6 +134,8 @@ def _uniform(code: int, zero_points: range, scale: float, zero_point: int) -> Qu
 
 
 def _positive_scale(scale: float) -> float:
+    if np.ndim(scale) or np.asarray(scale).dtype.kind not in "iuf":
+        raise BadData(f"a scale must be a number, not {scale!r}")
     with np.errstate(over="ignore"):
         rounded = float(np.float32(scale))
     if not rounded > 0:

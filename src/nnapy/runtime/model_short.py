@@ -14,17 +14,25 @@ from nnapy.ops.signature_decode import frozen
 from nnapy.ops.signature_forms import Candidates, Match, Mismatch, allowed, bind, closest, forms, spread
 from nnapy.ops.signature_rules import keeps_quantization
 from nnapy.runtime.model_indexed import IndexedModel, Tensor
-from nnapy.runtime.model_operands import declare, stored_value
+from nnapy.runtime.model_operands import as_array, declare, stored_value
 
 TypeLike = OperandType | DTypeLike
 
 
 class Wanted(NamedTuple):
-    """What the caller said about the outputs."""
+    """What the caller said about the outputs. A scale or zero point may be a list of one for each."""
 
     type: TypeLike | None = None
-    scale: float | None = None
-    zero_point: int = 0
+    scale: Any = None
+    zero_point: Any = 0
+
+    def for_each(self, count: int) -> list["Wanted"]:
+        lists = [
+            list(value) if np.ndim(value) else [value] * count for value in (self.scale, self.zero_point)
+        ]
+        if any(len(values) != count for values in lists):
+            raise BadData(f"output_scale and output_zero_point need one value, or {count}")
+        return [Wanted(self.type, scale, zero_point) for scale, zero_point in zip(*lists, strict=True)]
 
 
 def tensor_type(type: TypeLike) -> int:
@@ -74,15 +82,18 @@ def output_operands(op: Op, inputs: Inputs, wanted: Wanted) -> list[Operand]:
         return [result._replace(shape=shape) for result, shape in zip(results, known, strict=True)]
     match, bound = _match(type(op), [None if o is None else types_of(o) for o in inputs], count, wanted)
     inherited = inputs[0] if keeps_quantization in match.form.signature.scope else None
+    count = len(match.outputs)
     return [
-        _output(slot, bound, shape, wanted, inherited)
-        for slot, shape in zip(match.outputs, shapes or [None] * len(match.outputs), strict=True)
+        _output(slot, bound, shape, own, inherited)
+        for slot, shape, own in zip(
+            match.outputs, shapes or [None] * count, wanted.for_each(count), strict=True
+        )
     ]
 
 
 def constant_operand(code: int, value: Any, scale: float = 0.0, zero_point: int = 0) -> Operand:
     info = OPERAND_TYPES[code]
-    shape = (np.shape(value) or (1,)) if info.is_tensor else ()
+    shape = (as_array(value).shape or (1,)) if info.is_tensor else ()
     if 0 in shape:
         raise BadData("a constant cannot be empty")
     operand = declare(code, info, shape, scale, zero_point, "")
@@ -98,11 +109,11 @@ def _attribute(name: str, value: Any, slots: Sequence[Attribute]) -> Any:
         return value
     if any(slot.type is MODEL for slot in slots):
         raise BadData(f"{name} must be a finished Model, not {value!r}")
-    if isinstance(value, str):
-        if not any(value in slot.choices for slot in slots):
+    if isinstance(value, str) or all(slot.choices for slot in slots):
+        if not any(frozen(value) in slot.choices for slot in slots):
             raise BadData(f"{name} cannot be {value!r}" + _suggestion(slots))
         return value
-    array = np.asarray(value)
+    array = as_array(value)
     whole = all(slot.type in (INT, I32) for slot in slots)
     if array.dtype.kind not in ("biu" if whole else "biuf") and array.size:
         raise BadData(f"{name} must hold {'integers' if whole else 'numbers'}, not {value!r}")
@@ -159,7 +170,7 @@ def _input(slot: Data, bound: OperandType, argument: Any, first: Operand | None)
         scalar = Operand(first.dtype, (), first.quantization)
         return scalar.holding(stored_value(scalar, argument))
     choices = allowed(slot.type, bound) or ()
-    own = choices[0] if len(choices) == 1 else tensor_type(np.asarray(argument).dtype)
+    own = choices[0] if len(choices) == 1 else tensor_type(as_array(argument).dtype)
     code = own if own in choices or not choices else choices[0]
     if OPERAND_TYPES[code].zero_points is not None:
         raise BadData("a quantized constant needs its scale: make it with model.constant(value, scale=...)")
