@@ -75,6 +75,32 @@ def accumulator():
     return write(add, append, start, signatures=signatures)
 
 
+def doubling():
+    """A WHILE loop that doubles its input until the sum of its squares reaches 1000."""
+    main, condition, body = Net(), Net("condition"), Net("body")
+    loop = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    main.outputs = [main.op("WHILE", [main.input([4])], main.tensor([4]), **loop)]
+    x = condition.input([4])
+    squares = condition.op("MUL", [x, x], condition.tensor([4]))
+    total = condition.op("SUM", [squares, condition.constant(np.int32([0]))], condition.tensor([]))
+    limit = condition.constant(np.float32(1000))
+    condition.outputs = [condition.op("LESS", [total, limit], condition.tensor([], "bool"))]
+    x = body.input([4])
+    body.outputs = [body.op("ADD", [x, x], body.tensor([4]))]
+    return write(main, condition, body)
+
+
+def halved_weights():
+    """(x + w) × w + w, where w is a float16 constant that DEQUANTIZE widens."""
+    net = Net()
+    y = net.input([4])
+    weights = net.op("DEQUANTIZE", [net.constant(np.float16([1, 2, 3, 4]))], net.tensor([4]))
+    for name in ("ADD", "MUL", "ADD"):
+        y = net.op(name, [y, weights], net.tensor([4]))
+    net.outputs = [y]
+    return write(net)
+
+
 def run(interpreter, *inputs):
     """The outputs for `inputs`, after resizing to them."""
     indexes = [detail["index"] for detail in interpreter.get_input_details()]
@@ -98,9 +124,9 @@ def count_compilations(monkeypatch):
     """A list that gains the shapes of a graph's inputs whenever one is compiled."""
     compiled, compile_graph = [], Backend.compile
 
-    def counted(self, graph):
+    def counted(self, graph, **overrides):
         compiled.append([graph.operands[index].shape for index in graph.inputs])
-        return compile_graph(self, graph)
+        return compile_graph(self, graph, **overrides)
 
     monkeypatch.setattr(Backend, "compile", counted)
     return compiled

@@ -162,7 +162,7 @@ def test_options_reach_the_driver(kind, adder, tmp_path):
 
 
 def test_bad_options():
-    with pytest.raises(ValueError, match="no-such-device"):
+    with pytest.raises(nnapy.UnavailableDevice, match="no-such-device"):
         NnApiDelegate(accelerator_name="no-such-device")
     for options in ({"execution_preference": 7}, {"max_delegated_partitions": -1}, {"loop_timeout": -1}):
         with pytest.raises(BadData):
@@ -191,8 +191,11 @@ def test_the_reference_is_used_only_on_request(use_nnapi_cpu):
         (models.positives(), [(6,), (6,), (40,), (1,)]),
         (models.recurrent(), [(1, 3)] * 4),
         (models.triple(()), [()]),
+        (models.doubling(), [(4,), (4,), (9,)]),
+        (models.halved_weights(), [(4,), (2, 4)]),
+        (models.accumulator(), [(1,), (1,)]),
     ],
-    ids=["resized", "data-dependent", "stateful", "scalar"],
+    ids=["resized", "data-dependent", "stateful", "scalar", "loop", "float16 weights", "resource"],
 )
 @pytest.mark.parametrize("device", ["adder", REFERENCE])
 def test_litert_gives_the_same_answers_with_it(content, shapes, device, resolver, adder):

@@ -130,8 +130,10 @@ def test_resizing():
 
 
 def test_a_shape_that_cannot_run_and_recovery():
-    calls = [lambda it, n=n: models.run(it, models.noise((2, n))) for n in (5, 7, 5)]
-    compare(models.dense(), calls, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+    calls = [lambda it, n=n: models.run(it, PAIR, models.noise(n)) for n in (2, 3, 1)]
+    compare(
+        models.sum_and_difference(), calls, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+    )
 
 
 def test_scalars():

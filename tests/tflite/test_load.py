@@ -50,6 +50,7 @@ def test_results_are_not_overwritten_by_later_calls():
         ((A, B, B), {}, "got 3 by position"),
         ((A,), {"a": A}, r"\['a'\] by name"),
         ((A, np.float64(B)), {}, "'b' must be float32, not float64"),
+        ((A, B[None]), {}, r"'b' has the shape \[1, 2\].*rank"),
         ((A, "text"), {}, "'b' must be float32"),
         ((A, [[1], [1, 2]]), {}, "'b' must be an array of float32"),
         ((A, np.float32([1, 2, 3])), {}, r"'b' has the shape \[3\] where the model declares \[2\]"),

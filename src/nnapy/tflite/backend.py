@@ -19,8 +19,8 @@ class Backend:
         self.loop_timeout = loop_timeout or LOOP_SECONDS
         self.options = options
 
-    def compile(self, graph: Graph) -> Compilation:
-        return Compilation(graph, **self.options)
+    def compile(self, graph: Graph, **overrides: Any) -> Compilation:
+        return Compilation(graph, **self.options | overrides)
 
     def bind(
         self, compilation: Compilation, inputs: Sequence[Array], outputs: Sequence[Array]

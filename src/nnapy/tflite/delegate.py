@@ -155,22 +155,22 @@ class DelegateBackend(Backend):
         super().__init__(**core.options, threads=threads, devices=devices)
         self.core = core
 
-    def compile(self, graph: Graph) -> Compilation:
-        core = self.core
-        with core.recording():
-            if core.accelerator is None:
-                return super().compile(graph)
-            claims = core.claims(graph)
-            if all(claims):
-                return Compilation(graph, **self.options | {"devices": [core.accelerator]})
-            runs = groupby(range(len(claims)), claims.__getitem__)
-            claimed = core.largest([list(run) for is_claimed, run in runs if is_claimed])
-            # An installed accelerator must not win back what the limit on partitions took from it.
-            others = self.options["devices"] or [
-                d for d in default_devices() if d is not core.accelerator or is_cpu(d)
-            ]
-            pinned = dict.fromkeys(claimed, core.accelerator)
-            return Compilation(graph, **self.options | {"devices": others, "pinned": pinned})
+    def compile(self, graph: Graph, **overrides: Any) -> Compilation:
+        with self.core.recording():
+            return super().compile(graph, **self._placement(graph), **overrides)
+
+    def _placement(self, graph: Graph) -> dict[str, Any]:
+        core, accelerator = self.core, self.core.accelerator
+        if accelerator is None:
+            return {}
+        claims = core.claims(graph)
+        if all(claims):
+            return {"devices": [accelerator]}
+        runs = groupby(range(len(claims)), claims.__getitem__)
+        claimed = core.largest([list(run) for is_claimed, run in runs if is_claimed])
+        # An installed accelerator must not win back what the limit on partitions took from it.
+        others = [device for device in default_devices() if device is not accelerator or is_cpu(device)]
+        return {"devices": self.options["devices"] or others, "pinned": dict.fromkeys(claimed, accelerator)}
 
     def bind(
         self, compilation: Compilation, inputs: Sequence[Array], outputs: Sequence[Array]

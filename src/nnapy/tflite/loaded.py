@@ -9,6 +9,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Graph, Operand, Shape
 from nnapy.hal import Driver
 from nnapy.runtime import Compilation
+from nnapy.runtime.compilation import Devices
 from nnapy.tflite.backend import Backend
 from nnapy.tflite.description import ModelFile, Signature, Subgraph
 from nnapy.tflite.program import ProcessLock, Program
@@ -21,12 +22,14 @@ def load(
     model: Origin,
     *,
     threads: int = 1,
-    devices: Sequence[Driver | str] | None = None,
+    devices: Devices | None = None,
     signature: str | None = None,
     allow_fp16: bool = False,
     **options: Any,
 ) -> "LoadedModel":
     """The .tflite model at a path or in bytes, ready to call. `options` are those of `Compilation`."""
+    if isinstance(devices, Driver | str):
+        devices = [devices]
     backend = Backend(allow_fp16, threads=threads, devices=devices, **options)
     return LoadedModel(_Shared(Source(model), backend), signature)
 
@@ -105,18 +108,22 @@ class LoadedModel:
             index: _converted(value, name, self.inputs[name])
             for (name, index), value in zip(self._inputs.items(), values, strict=True)
         }
-        for index, array in arrays.items():
-            session.resize(index, array.shape)
         try:
+            for name, index in self._inputs.items():
+                # A file declares no axes where the rank is unknown.
+                if self.inputs[name].rank not in (0, arrays[index].ndim):
+                    raise BadData("its rank cannot change")
+                session.resize(index, arrays[index].shape)
             session.allocate()
         except BadData as error:
             given = (
-                f"{name!r} has the shape {list(arrays[index].shape)} where the model declares "
+                f"input {name!r} has the shape {list(arrays[index].shape)} where the model declares "
                 f"{list(self.inputs[name].dims)}"
                 for name, index in self._inputs.items()
                 if arrays[index].shape != self.inputs[name].shape
             )
-            raise error.within(f"input {', '.join(given)}") from None
+            context = ", ".join(given)
+            raise (error.within(context) if context else error) from None
         for index, array in arrays.items():
             session.fill(index, array)
 
@@ -148,7 +155,8 @@ class LoadedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         """The file's bytes and the options. Neither code nor variables travel."""
         backend = self._shared.backend
-        options = backend.options | {"allow_fp16": backend.allow_fp16, "loop_timeout": backend.loop_timeout}
+        options = dict(backend.options)
+        options.update(allow_fp16=backend.allow_fp16, loop_timeout=backend.loop_timeout)
         if options["devices"] is not None:
             options["devices"] = [getattr(device, "name", device) for device in options["devices"]]
         return partial(load, signature=self.signature, **options), (self._shared.source.content(),)

@@ -5,7 +5,6 @@ Nothing here refers back to its owner, so dropping an interpreter frees its buff
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -103,66 +102,63 @@ class Session:
         """Compiles for the present shapes, and makes `run` ready. An input of unchanged shape is kept."""
         if self.is_ready:
             return
-        program, state, input_indexes = self.program, self.state, self.program.subgraph.inputs
+        program, input_indexes = self.program, self.program.subgraph.inputs
         shapes = [self.input_shapes[index] for index in input_indexes]
-        variable_shapes = [state.value(variable).shape for variable in program.variables]
+        variable_shapes = [self.state.value(variable).shape for variable in program.variables]
         graph = program.compiled(shapes + variable_shapes).graph
-
-        def memory(index: int, operand: Operand) -> Array:
-            kept = self.slots.get(index)
-            return kept[0] if kept else aligned_zeros([operand])[1][0]
-
-        given = {index: memory(index, graph.operands[index]) for index in input_indexes}
-        inputs = [given[index] for index in input_indexes]
-        results = [graph.operands[index] for index in graph.outputs]
-        ends, variables = results[: len(program.outputs)], results[len(program.outputs) :]
-        sized = {i: end for i, end in zip(program.outputs, ends, strict=True) if end.is_static}
-        arrays: dict[int, Array] = {}
-        run: Callable[[], object] = partial(_run_unbound, program, state, inputs, arrays)
-        if all(end.is_static for end in ends) and [v.shape for v in variables] == variable_shapes:
-            outputs = aligned_zeros(ends)[1]
-            arrays.update(zip(program.outputs, outputs, strict=True))
-            if variables:
-                run = _bind_stateful(program, state, inputs, outputs, variables, run)
-            else:
-                run = program.bind(inputs, outputs)
-        else:
-            arrays.update(zip(sized, aligned_zeros(list(sized.values()))[1], strict=True))
-        arrays.update(given)
+        given = {
+            index: self.arrays[index] if index in self.slots else aligned_zeros([graph.operands[index]])[1][0]
+            for index in input_indexes
+        }
+        binding = _Binding(program, self.state, graph, given)
+        self.run = binding.fastest_run(variable_shapes)
+        self.graph, self.arrays = graph, binding.arrays
         self.slots = {index: (array, array.dtype, array.shape) for index, array in given.items()}
-        self.graph, self.arrays, self.run = graph, arrays, run
-        self.reset_variable_tensors()
 
 
-def _run_unbound(program: Program, state: State, inputs: list[Array], arrays: dict[int, Array]) -> None:
-    """A run whose results' shapes are only known afterwards."""
-    results = program.run(inputs + [state.value(variable) for variable in program.variables])
-    for index, result in zip(program.outputs, results, strict=False):
-        if index in arrays and arrays[index].shape == result.shape:
-            arrays[index][...] = result
-        else:
-            arrays[index] = result
-    state.replace(program.variables, results[len(program.outputs) :])
+class _Binding:
+    """The memory of one allocation, and the ways to run on it."""
 
+    def __init__(self, program: Program, state: State, graph: Graph, given: dict[int, Array]) -> None:
+        self.program, self.state = program, state
+        results = [graph.operands[index] for index in graph.outputs]
+        self.ends, self.variables = results[: len(program.outputs)], results[len(program.outputs) :]
+        sized = [(index, end) for index, end in zip(program.outputs, self.ends, strict=True) if end.is_static]
+        self.inputs = [given[index] for index in program.subgraph.inputs]
+        self.outputs = aligned_zeros([end for _, end in sized])[1]
+        self.fixed_arrays = {i: output for (i, _), output in zip(sized, self.outputs, strict=True)} | given
+        self.arrays = dict(self.fixed_arrays)
 
-def _bind_stateful(
-    program: Program,
-    state: State,
-    inputs: list[Array],
-    outputs: list[Array],
-    variables: list[Operand],
-    run_unbound: Callable[[], object],
-) -> Callable[[], None]:
-    """All of the variables advance by one copy, so a failed run or a fork never sees half a step."""
-    present, present_views = aligned_zeros(variables)
-    following, following_views = aligned_zeros(variables)
-    compute = program.bind(inputs + present_views, outputs + following_views)
+    def fastest_run(self, variable_shapes: list[Shape]) -> Callable[[], object]:
+        if len(self.outputs) < len(self.ends) or [v.shape for v in self.variables] != variable_shapes:
+            return self.run_unbound
+        return self.bind_stateful() if self.variables else self.program.bind(self.inputs, self.outputs)
 
-    def run() -> None:
-        if state.home is present or state.gather(program.variables, present_views, present):
+    def run_unbound(self) -> None:
+        """A run whose results' shapes are only known afterwards."""
+        program, state, arrays = self.program, self.state, self.arrays
+        results = program.run(self.inputs + [state.value(variable) for variable in program.variables])
+        for index, result in zip(program.outputs, results, strict=False):
+            if index in arrays and arrays[index].shape == result.shape:
+                arrays[index][...] = result
+            else:
+                arrays[index] = result
+        state.replace(program.variables, results[len(program.outputs) :])
+
+    def bind_stateful(self) -> Callable[[], None]:
+        """All of the variables advance by one copy, so a failed run or a fork never sees half a step."""
+        state = self.state
+        present, present_views = aligned_zeros(self.variables)
+        following, following_views = aligned_zeros(self.variables)
+        compute = self.program.bind(self.inputs + present_views, self.outputs + following_views)
+
+        def run() -> None:
+            if state.home is not present:
+                if not state.gather(self.program.variables, present_views, present):
+                    self.run_unbound()  # another signature gave a variable a new shape
+                    return
+                self.arrays.update(self.fixed_arrays)
             compute()
             present[:] = following
-        else:  # another signature gave a variable a new shape
-            run_unbound()
 
-    return run
+        return run

@@ -83,8 +83,11 @@ class Tensors:
         session.resize(index, shape)
 
     def allocate(self, subgraph: int) -> None:
+        """As in LiteRT, it zeroes the variable tensors unless there was nothing to allocate."""
         try:
-            self.session(subgraph).allocate()
+            if not (session := self.session(subgraph)).is_ready:
+                session.allocate()
+                session.reset_variable_tensors()
         except Error as error:
             raise as_runtime_error(error) from None
 
