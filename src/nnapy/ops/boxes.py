@@ -9,7 +9,6 @@ from nnapy.graph import Array, BadData, Operand, Quantization
 from nnapy.ops.attributes import Layout, layout_shape
 from nnapy.ops.signature import F16, F32, I32, Q8, Q8_SIGNED, Q16, Data, SlotType
 from nnapy.ops.sizes import Elements, Item
-from nnapy.ops.sizes import given as given
 
 # Beside 8-bit tensors, NNAPI's coordinates are 16-bit, in eighths of a pixel.
 EIGHTHS = Quantization.uniform(0.125)
@@ -22,7 +21,7 @@ BOXES = Data("boxes", COORDINATES_OF_T)
 BATCHES = Data("batches", I32)
 
 # Candidates are compared a block at a time: few at first, since few are usually needed.
-FIRST_BLOCK, LARGEST_BLOCK = 32, 256
+FIRST_BLOCK, LARGEST_BLOCK = 64, 256
 
 
 def image_axes(layout: Layout, batch: Item, height: Item, width: Item, depth: Item) -> tuple[Item, ...]:
@@ -60,7 +59,8 @@ def check_batches(batches: Array, count: int) -> None:
 
 def overlaps(first: Array, second: Array) -> Array:
     """The intersection over union of each box of `first` with each of `second`; NaN if both are empty."""
-    a, b = first.T[:, :, None], second.T[:, None, :]
+    # Copied so that NumPy's inner loops run along contiguous coordinates.
+    a, b = first.T.copy()[:, :, None], second.T.copy()[:, None, :]
     shared = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
     np.maximum(shared, 0, out=shared)
     intersection = shared[0] * shared[1]

@@ -6,7 +6,7 @@ the stored scores, and decodes only the boxes that it reaches.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from nnapy.ops.sizes import Elements, Sizes, check_positive, fixed_count, given
 # The anchors are dealt into this many piles to estimate the highest scores.
 PILES = 128
 # The first shortlist holds at least this many anchors for each detection that is wanted.
-SHORTLIST = 3
+SHORTLIST = 6
 
 ENCODED = Elements(
     "floating-point, or 8-bit with one positive scale",
@@ -76,7 +76,10 @@ class Postprocess(Op):
 
 
 class Search(NamedTuple):
-    """The search for one image's detections. Classes are counted from `first_class`."""
+    """The search for one image's detections. Classes are counted from `first_class`.
+
+    Equal scores rank by anchor, or with regular suppression by class and then by anchor.
+    """
 
     op: Postprocess
     scores: Operand
@@ -86,7 +89,6 @@ class Search(NamedTuple):
     # The lowest score that counts, and the greatest overlap that is tolerated.
     least_score: float
     most_overlap: float
-    later_class_wins_ties: bool
 
     def run(self) -> Detections:
         stored = self.scores.data[self.batch]
@@ -102,12 +104,12 @@ class Search(NamedTuple):
     def _cutoffs(self, stored: Array) -> Iterator[float]:
         """Falling stored scores, down to the lowest that counts. Each admits a prefix of the ranking."""
         least = _least_stored(self.scores.dtype, self.scores.quantization, self.least_score)
-        wanted = SHORTLIST * self.op.max_detections
-        if len(stored) >= 2 * PILES and wanted < PILES:
+        wanted = min(SHORTLIST * self.op.max_detections, PILES)
+        if len(stored) >= 2 * PILES:
             # Reducing whole piles runs along long rows, which is far faster than a maximum per anchor.
             piles = stored[: len(stored) // PILES * PILES].reshape(-1, PILES, stored.shape[1]).max(axis=0)
             tops = np.sort(piles[:, self.first_class :].max(axis=1))
-            yield from (top for top in (tops[-wanted], tops[0]) if top > least)
+            yield from (top for top in dict.fromkeys((tops[-wanted], tops[0])) if top > least)
         yield least
 
     def _by_anchor(self, stored: Array, hits: Array, cutoff: float) -> Detections:
@@ -130,7 +132,7 @@ class Search(NamedTuple):
         hits = hits[hits % stored.shape[1] >= self.first_class]
         anchors, classes = np.divmod(hits, stored.shape[1])
         scores = floats(self.scores, stored.take(hits))
-        order = np.lexsort((-classes if self.later_class_wins_ties else classes, -scores))
+        order = np.lexsort((classes, -scores))
         kept, boxes = suppress(
             self.boxes_of,
             anchors[order],
@@ -146,7 +148,7 @@ class Search(NamedTuple):
 def _least_stored(dtype: DType, quantization: Quantization | None, score: float) -> float:
     """The lowest stored value that stands for at least `score`."""
     if quantization is None:
-        return np.float32(score)
+        return cast(float, np.float32(score))
     levels = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     below = floats(Operand(dtype, None, quantization), levels) < score
     return int(levels[0]) + int(below.sum())
@@ -198,7 +200,7 @@ class DetectionPostprocessing(Postprocess):
         least_score, most_overlap = -just_below(-self.score_threshold), just_below(self.iou_threshold)
         for batch in range(len(counts)):
             boxes_of = partial(self.decode, encodings, anchors, batch)
-            found = Search(self, scores, batch, boxes_of, 1, least_score, most_overlap, False).run()
+            found = Search(self, scores, batch, boxes_of, 1, least_score, most_overlap).run()
             count = counts[batch] = found.scores.size
             best_scores[batch, :count] = found.scores.ravel()
             boxes[batch, :count] = found.boxes.repeat(found.scores.shape[1], axis=0)
@@ -235,9 +237,7 @@ class TfliteDetectionPostprocess(Postprocess):
         encodings, scores, anchors = given(inputs)
         first_class = scores.data.shape[2] - self.num_classes
         boxes_of = partial(self.decode, encodings, anchors, 0)
-        found = Search(
-            self, scores, 0, boxes_of, first_class, self.score_threshold, self.iou_threshold, True
-        ).run()
+        found = Search(self, scores, 0, boxes_of, first_class, self.score_threshold, self.iou_threshold).run()
         capacity = self.max_detections * self.max_classes_per_detection
         slots = (-1, 1 if self.regular_nms else self.max_classes_per_detection)
         boxes = np.zeros((1, capacity, 4), np.float32)

@@ -158,7 +158,7 @@ class BoxWithNmsLimit(Op):
 
     def _decay(self, overlap: Array) -> Array:
         if self.kernel == "gaussian":
-            return np.exp(-overlap * overlap / self.sigma)
+            return np.asarray(np.exp(-overlap * overlap / self.sigma))
         return np.where(overlap < self.iou_threshold, 1, 1 - overlap if self.kernel == "linear" else 0)
 
 
@@ -202,9 +202,8 @@ class GenerateProposals(Op):
         scores, deltas, anchors, image_sizes = fixed_count(inputs, 4)
         sizes = Sizes()
         sizes.match("scores", scores, *image_axes(self.layout, "batch", "height", "width", "anchors"))
-        sizes.match(
-            "deltas", deltas, *image_axes(self.layout, "batch", "height", "width", 4 * sizes["anchors"])
-        )
+        sizes["deltas"] = 4 * sizes["anchors"]
+        sizes.match("deltas", deltas, *image_axes(self.layout, "batch", "height", "width", "deltas"))
         sizes.match("anchors", anchors, "anchors", 4, kind=COORDINATES)
         sizes.match("image sizes", image_sizes, "batch", 2, kind=COORDINATES)
         sizes.at_least(1, "batch")

@@ -55,6 +55,7 @@ class RegionPool(Op):
         outside = ~((regions >= 0) & (regions <= (width, height) * 2)).all(axis=1)
         if outside.any():
             raise BadData(f"the box {floats(boxes)[outside][0].tolist()} must lie within the image")
+        limits.TENSOR_BYTES.check(self.size[0] * features[0, 0].nbytes, "the pooling of a box")
         result = np.empty(outputs[0].dims, np.float32)
         grids = to_nhwc(result, self.layout)
         for grid, batch, (x1, y1, x2, y2) in zip(grids, batches.data, regions, strict=True):

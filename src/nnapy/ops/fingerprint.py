@@ -78,8 +78,8 @@ def _rotate(x: Array, bits: int) -> Array:
 
 
 def _mix(x: Array) -> Array:
-    return x ^ (x >> 47)
+    return np.asarray(x ^ (x >> 47))
 
 
 def _fold(u: Array, v: Array, multiplier: Array | int) -> Array:
-    return _mix((v ^ _mix((u ^ v) * multiplier)) * multiplier) * multiplier
+    return np.asarray(_mix((v ^ _mix((u ^ v) * multiplier)) * multiplier) * multiplier)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from nnapy.graph import Array, BadData, Quantization
 from nnapy.ops.indexing import Gather
@@ -42,9 +42,9 @@ def integers(symbol: Symbol) -> Symbol:
     return symbol.cast(np.int32)
 
 
-def saturate(x: Symbol, dtype: DTypeLike = np.int16) -> Symbol:
+def saturate(x: Symbol, dtype: type[np.integer] = np.int16) -> Symbol:
     """`x` as int32, within the range of `dtype`."""
-    bounds = np.iinfo(np.dtype(dtype))
+    bounds = np.iinfo(dtype)
     return integers(x.clip(bounds.min, bounds.max))
 
 
@@ -60,14 +60,14 @@ def rescale(x: Symbol, scales: ArrayLike) -> Symbol:
     if not ((scales >= 0) & (scales < 2**30)).all():
         raise BadData(f"the ratio of the operands' scales must be from 0 to 2^30, not {scales.max()}")
     fractions, exponents = np.frexp(np.where(scales < 2.0**-32, 0, scales))
-    multipliers = np.floor(fractions * 2**31 + 0.5).astype(np.int64)
+    multipliers: Array = np.floor(fractions * 2**31 + 0.5).astype(np.int64)
     exponents = exponents.astype(np.int64)
     first, second = 31 - np.maximum(exponents, 0), np.maximum(-exponents, 0)
     wide = x.cast(np.int64)
     # The two roundings in one shift. The sign's share moves the second one's ties away from zero.
-    nudges = (1 << (first - 1)) + ((1 << second) >> 1 << first)
+    nudges: Array = (1 << (first - 1)) + ((1 << second) >> 1 << first)
     signs = (integers(x) >> 31).cast(np.int64) * np.where(second > 0, 1 << first, 0)
-    return (wide * multipliers + nudges + signs) >> (first + second)
+    return (wide * multipliers + nudges + signs) >> np.asarray(first + second)
 
 
 def shift_right(x: Symbol, bits: int) -> Symbol:
@@ -105,11 +105,12 @@ def _tanh_table(integer_bits: int) -> Array:
 
 
 def _times(a: Array, b: Array | int) -> Array:
-    return (a * b + (1 << 14)) >> 15
+    product: Array = a * b + (1 << 14)
+    return product >> 15
 
 
 def _over(x: Array, bits: int) -> Array:
-    return (x + (1 << (bits - 1)) - (x < 0)) >> bits
+    return np.asarray((x + (1 << (bits - 1)) - (x < 0)) >> bits)
 
 
 def _exp_of_negated(integer_bits: int) -> Array:
@@ -121,7 +122,7 @@ def _exp_of_negated(integer_bits: int) -> Array:
     square = _times(x, x)
     higher = _times(_over(_times(square, square), 2) + _times(square, x), round(2**15 / 3))
     centre = round(2**15 * math.exp(-1 / 8))
-    result = np.minimum(centre + _times(x + _over(higher + square, 1), centre), ONE)
+    result: Array = np.minimum(centre + _times(x + _over(higher + square, 1), centre), ONE)
     for exponent in range(-2, integer_bits):
         has_bit = (rest - negated) & (1 << (fraction_bits + exponent))
         result = np.where(has_bit, _times(result, round(2**15 * math.exp(-(2.0**exponent)))), result)

@@ -86,7 +86,7 @@ class LshProjection(Op):
         seeds, x, *weights = (operand.data for operand in given(inputs))
         rows = np.ascontiguousarray(x).reshape(len(x), math.prod(x.shape[1:])).view(np.uint8)
         keys = np.pad(rows, ((0, 0), (4, 0)))
-        bits = np.empty(seeds.shape, np.int64)
+        bits: Array = np.empty(seeds.shape, np.int64)
         for index, seed in np.ndenumerate(seeds):
             keys[:, :4] = np.array([seed], "<f4").view(np.uint8)
             hashes = fingerprint64(keys).view(np.int64).astype(np.float64)

@@ -53,17 +53,27 @@ def activate(x: Symbol, activation: Activation) -> Symbol:
 
 
 def dense(x: Symbol, weights: Sequence[Symbol], biases: Sequence[Symbol] = ()) -> Symbol:
-    """One float32 product with all of `weights`, stacked. Dynamic-range weights stay 8-bit."""
-    parameters = [part.operand.quantization for part in weights if part.operand.dtype == np.int8]
-    whole = [each for each in parameters if each and each.axis is None and each.zero_point == 0]
-    if len(whole) == len(weights):
-        scales = np.repeat([each.scale for each in whole], [part.shape[0] for part in weights])
-        by_row = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis=0)
-        matrix = concatenate([part.cast(np.int8) for part in weights], axis=0).cast(np.int8, by_row)
-    else:
-        matrix = concatenate([part.real() for part in weights], axis=0)
+    """One float32 product with all of `weights`, stacked."""
+    matrix = _stacked_int8(weights) or concatenate([part.real() for part in weights], axis=0)
     bias = concatenate([part.real() for part in biases], axis=0) if biases else None
     return apply(FullyConnected(), [x.real(), matrix, bias], np.float32)
+
+
+def _stacked_int8(weights: Sequence[Symbol]) -> Symbol | None:
+    """Constant dynamic-range weights as one matrix that is still 8-bit, with a scale for each row."""
+    scales: list[float] = []
+    for part in (symbol.operand for symbol in weights):
+        whole = part.quantization
+        if (
+            part.value is None
+            or part.dtype != np.int8
+            or whole is None
+            or whole != Quantization.uniform(whole.scale)
+        ):
+            return None
+        scales += [whole.scale] * part.dims[0]
+    stacked = np.concatenate([symbol.operand.data for symbol in weights])
+    return Symbol(Operand.constant(stacked, Quantization(tuple(scales), (0,) * len(scales), axis=0)))
 
 
 class Layer:

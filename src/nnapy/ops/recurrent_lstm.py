@@ -45,7 +45,7 @@ def _weight_slots(matrix: SlotType = T, vector: SlotType = T, bias: SlotType = T
 STATES = (Data("output_state"), Data("cell_state"))
 INTEGER_STATES = (STATES[0], Data("cell_state", sig.Q16_SYMM))
 CLIPS = (Attribute("cell_clip", sig.FLOAT_OF_T), Attribute("projection_clip", sig.FLOAT_OF_T))
-LAYER_SLOTS = (X, *_weight_slots(), *STATES, ACTIVATION, *CLIPS)
+LAYER_SLOTS: list[sig.Slot] = [X, *_weight_slots(), *STATES, ACTIVATION, *CLIPS]
 NORM_SLOTS = _gate_slots("norm_weights")
 
 

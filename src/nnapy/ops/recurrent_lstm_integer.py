@@ -16,7 +16,7 @@ from nnapy.ops.reduction import ReduceMax, ReduceSum
 from nnapy.ops.sizes import INT32, Sizes, check_positive, quantized
 from nnapy.ops.tracing import Symbol, apply, concatenate, constant
 
-ROWS = {"axes": (1,), "keep_dims": True}
+ROW_SUM, ROW_MAX = ReduceSum(axes=(1,), keep_dims=True), ReduceMax(axes=(1,), keep_dims=True)
 INT8, UINT8, INT16 = quantized("int8"), quantized("uint8"), quantized("int16")
 
 
@@ -101,15 +101,15 @@ class IntegerLstmLayer(FixedPointLstmLayer):
 
     def normalize(self, gate: str, total: Symbol) -> Symbol:
         wide, count = total.cast(np.int64), total.shape[1]
-        mean = (wide.apply(ReduceSum(**ROWS)) * 1024).apply(Div(rounding="trunc"), count)
-        variance = ((wide * wide).apply(ReduceSum(**ROWS)) * ((1 << 20) // count) - mean * mean) >> 20
+        mean = (wide.apply(ROW_SUM) * 1024).apply(Div(rounding="trunc"), count)
+        variance = ((wide * wide).apply(ROW_SUM) * ((1 << 20) // count) - mean * mean) >> 20
         standard = _over_root(wide * 1024 - mean, variance.apply(Maximum(), 1))
         weighted = shift_right(standard * integers(self.norms[gate]) + integers(self.biases[gate]), 10)
         return saturate(rescale(weighted, scale_of(self.norms[gate]) / fixed.GATE_SCALE))
 
     def next_cell(self, cell: Symbol, forget: Symbol, admit: Symbol | None, candidate: Symbol) -> Symbol:
         admitted = shift_right((admit or fixed.ONE - forget) * candidate, 30 - self.cell_bits)
-        bound = int(min(np.float32(self.cell_clip) / scale_of(required(self.cell_state)), fixed.ONE))
+        bound = int(np.minimum(np.float32(self.cell_clip) / scale_of(required(self.cell_state)), fixed.ONE))
         return clipped(saturate(shift_right(forget * cell, 15) + admitted), bound)
 
     def next_output(self, cell: Symbol, gate: Symbol) -> Symbol:
@@ -124,7 +124,7 @@ class IntegerLstmLayer(FixedPointLstmLayer):
             total = total + integers(self.projection_bias)
         state = required(self.output_state)
         ratio = scale_of(self.projection) * self.hidden.scale / scale_of(state)
-        bound = int(min(np.float32(self.projection_clip) / scale_of(state), 127))
+        bound = int(np.minimum(np.float32(self.projection_clip) / scale_of(state), 127))
         return self.as_output(clipped(saturate(rescale(total, ratio) + zero_point_of(state), np.int8), bound))
 
 
@@ -136,7 +136,7 @@ def _over_root(x: Symbol, variance: Symbol) -> Symbol:
     bits = np.arange(14)
     thresholds = constant(np.where(bits, 32 << 2 * bits, 0), np.int64)
     reached = apply(GreaterEqual(), [variance, thresholds], np.bool_).cast(np.float32)
-    unit = (reached * 2.0**bits).apply(ReduceMax(**ROWS))
+    unit = (reached * 2.0**bits).apply(ROW_MAX)
     fine = (x.cast(np.float32) * (variance.cast(np.float32).apply(Rsqrt()) * unit) + 0.5).apply(Floor())
     return integers(fine.apply(Sign()) * (fine.apply(Abs()).apply(Div(), unit) + 0.5).apply(Floor()))
 

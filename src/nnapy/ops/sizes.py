@@ -57,7 +57,7 @@ class Sizes(dict[str, int]):
             length != (self.setdefault(axis, length) if isinstance(axis, str) else axis)
             for axis, length in zip(axes, operand.dims, strict=True)
         ):
-            wanted = ", ".join(f"{axis}={self[axis]}" if axis in self else str(axis) for axis in axes)
+            wanted = ", ".join(f"{axis}={self[axis]}" if axis in self else axis for axis in map(str, axes))
             raise BadData(f"the {role} must have the shape [{wanted}], not {list(operand.dims)}")
         return operand
 
