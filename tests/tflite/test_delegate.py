@@ -141,6 +141,17 @@ def test_timeouts(kind, option):
 
 
 @both_hosts
+def test_timeouts_hold_when_only_a_part_is_delegated(kind, adder):
+    delegate = NnApiDelegate(accelerator_name="adder", compilation_timeout=600, execution_timeout=600)
+    assert models.run(hosted(kind, chain(1), delegate), np.float32([1, 2, 3, 4]))[0].tolist() == [
+        2,
+        8,
+        18,
+        32,
+    ]
+
+
+@both_hosts
 @pytest.mark.parametrize(("limit", "sizes"), [(3, [2, 3, 4]), (1, [4]), (0, [1, 2, 3, 4])])
 def test_the_largest_partitions_are_delegated(kind, limit, sizes, adder):
     content, x = chain(2, 1, 4, 3), models.noise(4)

@@ -201,6 +201,16 @@ class DelegateBackend(Backend):
             )
 
 
+def backend_for(delegates: Sequence[NnApiDelegate], threads: int, devices: Sequence[str] | None) -> Backend:
+    """The backend of an Interpreter of ours that was given `delegates`."""
+    for delegate in delegates:
+        if not isinstance(delegate, NnApiDelegate):
+            raise BadData(f"only an NnApiDelegate can be used here, not {type(delegate).__name__}")
+    if len(delegates) > 1:
+        raise BadData(f"one NnApiDelegate can be used at a time, not {len(delegates)}")
+    return DelegateBackend(delegates[0]._core, threads, devices)
+
+
 class DelegateNotLoaded(BadData, OSError):
     """Programs that fall back from a missing delegate catch a ValueError or an OSError."""
 

@@ -5,18 +5,20 @@ import weakref
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error
 from nnapy.runtime.discovery import REFERENCE
 from nnapy.tflite.backend import Backend
-from nnapy.tflite.delegate import DelegateBackend, NnApiDelegate
 from nnapy.tflite.details import Details, operator_details
 from nnapy.tflite.signature_runner import SignatureRunner
 from nnapy.tflite.source import Source
 from nnapy.tflite.tensors import Tensors, as_runtime_error
+
+if TYPE_CHECKING:
+    from nnapy.tflite.delegate import NnApiDelegate
 
 
 class OpResolverType(Enum):
@@ -38,7 +40,7 @@ class Interpreter:
         self,
         model_path: str | os.PathLike[str] | None = None,
         model_content: bytes | None = None,
-        experimental_delegates: Sequence[NnApiDelegate] | None = None,
+        experimental_delegates: Sequence["NnApiDelegate"] | None = None,
         num_threads: int | None = None,
         experimental_op_resolver_type: Enum = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
@@ -184,7 +186,7 @@ class Interpreter:
         return operator_details(self._main.program.subgraph)
 
 
-def _backend(delegates: Sequence[NnApiDelegate], threads: int | None, resolver: Enum) -> Backend:
+def _backend(delegates: Sequence["NnApiDelegate"], threads: int | None, resolver: Enum) -> Backend:
     # By name, so that LiteRT's own enumeration serves too.
     if getattr(resolver, "name", None) not in OpResolverType.__members__:
         raise BadData(f"Unrecognized passed in op resolver type: {resolver}")
@@ -192,12 +194,9 @@ def _backend(delegates: Sequence[NnApiDelegate], threads: int | None, resolver: 
         raise BadData("type of num_threads should be int")
     if threads is not None and threads < 1:
         raise BadData("num_threads should >= 1")
-    for delegate in delegates:
-        if not isinstance(delegate, NnApiDelegate):
-            raise BadData(f"only an NnApiDelegate can be used here, not {type(delegate).__name__}")
-    if len(delegates) > 1:
-        raise BadData(f"one NnApiDelegate can be used at a time, not {len(delegates)}")
     defaults = [REFERENCE] if resolver.name == "BUILTIN_REF" else None
-    if delegates:
-        return DelegateBackend(delegates[0]._core, threads or 1, defaults)
-    return Backend(devices=defaults, threads=threads or 1)
+    if not delegates:
+        return Backend(devices=defaults, threads=threads or 1)
+    from nnapy.tflite.delegate import backend_for  # most programs start without it
+
+    return backend_for(delegates, threads or 1, defaults)
