@@ -23,7 +23,7 @@ def least_level(
 ) -> FeatureLevel | str:
     """The first feature level that has `operation`, given `extensions`, or else why none has."""
     try:
-        return LEVELS[_level_in(graph, operation, extensions)]
+        return LEVELS[_level_in(graph, operation, extensions, set())]
     except BadData as error:
         return f"NNAPI does not cover this {operation.op.name}: {error}"
 
@@ -53,7 +53,8 @@ def level_of(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> int:
     return min(levels)
 
 
-def _level_in(graph: Graph, operation: Operation, extensions: Sequence[Extension]) -> int:
+def _level_in(graph: Graph, operation: Operation, extensions: Sequence[Extension], seen: set[int]) -> int:
+    """`seen` holds the ids of the subgraphs already counted, which can be shared many times over."""
     op, inputs, outputs = operation.op, graph.inputs_of(operation), graph.outputs_of(operation)
     operands = [operand for operand in (*inputs, *outputs) if operand is not None]
     levels = [_operand_level(operand, extensions) for operand in operands]
@@ -63,7 +64,10 @@ def _level_in(graph: Graph, operation: Operation, extensions: Sequence[Extension
         levels.append(1 if op.extension == OEM else _EXTENSIONS_LEVEL)
     else:
         levels.append(level_of(op, inputs, outputs))
-    levels += (_level_in(body, inner, extensions) for body in op.subgraphs() for inner in body.operations)
+    for body in op.subgraphs():
+        if id(body) not in seen:
+            seen.add(id(body))
+            levels += (_level_in(body, inner, extensions, seen) for inner in body.operations)
     return max(levels, default=1)
 
 
@@ -133,7 +137,7 @@ def _check_attributes(form: Form, op: Op) -> None:
             fits = slots[name].optional if value is None else slots[name].accepts(value)
         else:
             usual = form.signature.fixed.get(name, getattr(form.record, name, None))
-            fits = name in form.signature.free or value == usual
+            fits = name in (*form.signature.free, form.signature.counts_outputs) or value == usual
         if not fits:
             # A form with a slot for the attribute is the nearer miss.
             raise Mismatch(f"it cannot express {name}={value!r}", _PAST_THE_TYPES - (name not in slots) - 1)

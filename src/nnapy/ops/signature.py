@@ -105,6 +105,8 @@ class Signature(NamedTuple):
     fixed: Mapping[str, Any] = {}
     # Attributes without a slot whose values make no difference here.
     free: Sequence[str] = ()
+    # An attribute without a slot that is the number of outputs.
+    counts_outputs: str = ""
 
 
 class Nnapi:

@@ -28,10 +28,12 @@ class Rejected(Op):
         raise BadData(self.reason)
 
 
-def decode(record: type[Op], form_number: int, *values: Array | None) -> Op:
+def decode(record: type[Op], form_number: int, output_count: int, *values: Array | None) -> Op:
     """The instance of `record` that the values of a form's attribute slots describe."""
     form, remaining = forms(record)[form_number], iter(values)
     attributes = dict(form.signature.fixed)
+    if form.signature.counts_outputs:
+        attributes[form.signature.counts_outputs] = output_count
     for slot in form.attributes:
         own = list(islice(remaining, slot.width))
         if slot.name:

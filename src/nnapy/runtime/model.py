@@ -112,8 +112,9 @@ def _signature(record: type[Op]) -> inspect.Signature:
         kind = parameter.VAR_POSITIONAL if slot.many else parameter.POSITIONAL_OR_KEYWORD
         parameters.append(parameter(slot.name, kind, default=empty if position < required else None))
     settable = {slot.name for form in forms(record) for slot in form.attributes}
+    counted = {form.signature.counts_outputs for form in forms(record)}
     keywords = {
-        field: getattr(record, field, empty)
+        field: None if field in counted else getattr(record, field, empty)
         for field in record.fields
         if field in settable or not hasattr(record, field)
     } | {f"output_{field}": default for field, default in Wanted()._asdict().items()}
@@ -137,6 +138,9 @@ def _method(record: type[Op]) -> Callable[..., Any]:
             call.apply_defaults()
             wanted = Wanted(*(call.kwargs[f"output_{field}"] for field in Wanted._fields))
             op = model_short.instantiate(record, {k: v for k, v in keywords.items() if k in record.fields})
+            for value in keywords.values():
+                if isinstance(value, IndexedModel):
+                    self._nest(value)
             results = self._apply(op, call.args[1:], wanted)
         except BadData as error:
             raise error.within(f"operation {position} ({record.name})") from None

@@ -182,7 +182,7 @@ class Draft:
                 data.append(index)
         form = match.form
         data += [None] * form.absent
-        make = partial(decode, form.record, form.number)
+        make = partial(decode, form.record, form.number, len(match.outputs))
         if any(index is not None and self.operands[index].value is None for index in parameters):
             return Deferred(record=form.record, make=make, count=len(parameters)), data + parameters
         return make(*(None if index is None else self.operands[index].value for index in parameters)), data

@@ -46,6 +46,8 @@ class IndexedModel:
         self._graph: Graph | None = None
         self._order: tuple[int, ...] = ()
         self._failure: str | None = None
+        # Of the models that it refers to.
+        self._nesting = 0
 
     def add_operand(
         self,
@@ -108,6 +110,7 @@ class IndexedModel:
         reference = np.empty((), object)
         reference[()] = model.graph
         self._operand(index)
+        self._nest(model)
         self._set(index, reference, Lifetime.MODEL)
 
     def set_operand_symm_per_channel_quant_params(
@@ -204,6 +207,10 @@ class IndexedModel:
         self._draft.operands.append(operand)
         self._draft.lifetimes.append(lifetime)
         return tensor
+
+    def _nest(self, inner: "IndexedModel") -> None:
+        limits.NESTING.check(inner._nesting + 1)
+        self._nesting = max(self._nesting, inner._nesting + 1)
 
     def _add(self, added: Added) -> None:
         limits.OPERATIONS.check(len(self._draft.operations) + 1)

@@ -51,9 +51,12 @@ def tensor_type(type: TypeLike) -> int:
 def instantiate(record: type[Op], attributes: Mapping[str, Any]) -> Op:
     """The record with NNAPI's behaviour. One number stands for all the parts of a pair or a padding."""
     values = {name: value for form in forms(record) for name, value in form.signature.fixed.items()}
-    for name, value in attributes.items():
-        slots = [slot for form in forms(record) for slot in form.attributes if slot.name == name]
-        values[name] = _attribute(name, value, slots)
+    values |= {name: _attribute(record, name, value) for name, value in attributes.items()}
+    counted = forms(record)[0].signature.counts_outputs
+    if counted and values.get(counted) is None:
+        # A loop returns by default all that its body does.
+        *_, body = record(**values | {counted: 0}).subgraphs()
+        values[counted] = len(body.outputs)
     return record(**values)
 
 
@@ -100,15 +103,18 @@ def constant_operand(code: int, value: Any, scale: float = 0.0, zero_point: int 
     return operand.holding(stored_value(operand, value).copy())
 
 
-def _attribute(name: str, value: Any, slots: Sequence[Attribute]) -> Any:
+def _attribute(record: type[Op], name: str, value: Any) -> Any:
+    slots = [slot for form in forms(record) for slot in form.attributes if slot.name == name]
     if isinstance(value, IndexedModel):
         return value.graph
     if isinstance(value, Tensor):
         raise BadData(f"{name} must be a value: use add_operation to pass an operand for it")
-    if value is None or not slots:
-        return value
     if any(slot.type is MODEL for slot in slots):
         raise BadData(f"{name} must be a finished Model, not {value!r}")
+    if value is None and not all(slot.optional for slot in slots) and getattr(record, name, 0) is not None:
+        raise BadData(f"{name} cannot be None")
+    if value is None or not slots:
+        return value
     if isinstance(value, str) or all(slot.choices for slot in slots):
         if not any(frozen(value) in slot.choices for slot in slots):
             raise BadData(f"{name} cannot be {value!r}" + _suggestion(slots))
