@@ -250,6 +250,7 @@ case("BATCH_MATMUL", X, Real((1, 4, 5)), forms="float32 int8 int16", adj_y=True)
 case("BATCH_MATMUL", X, Weights((3, 6)), forms="float32 int8 dynamic", adj_x=True)
 case("AVERAGE_POOL_2D", IMAGE, out="kept", forms=ALL, **WINDOW)
 moves("MAX_POOL_2D", IMAGE, forms=ALL, padding=VALID, **WINDOW)
+moves("MAX_POOL_2D", whole(1, 5, 4, 2, low=0, dtype="uint8"), out="uint8", forms=FLOAT, **WINDOW)
 case("L2_POOL_2D", IMAGE, forms=FLOAT, **WINDOW)
 for name in ("MEAN", "SUM"):
     case(name, IMAGE, i32(1, 2), forms=ALL, keep_dims=True)

@@ -17,12 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import tflite_programs as programs
+from ai_edge_litert import schema_py_generated as fb
 from tflite_cases import CASES, build
-from tflite_writer import Net, sparse, write
+from tflite_writer import Net, make, pack, sparse, write
 
 from nnapy.graph import Error
 from nnapy.tflite import Interpreter
-from nnapy.tflite.reader import read
+from nnapy.tflite.schema import BUILTINS, TENSOR_TYPES
 
 MEMORY_BYTES = 3 << 30
 SECONDS = 60
@@ -55,8 +56,61 @@ def originals():
 
 
 def mutated(content, rng):
-    if rng.random() < 0.05:
+    kind = rng.random()
+    if kind < 0.05:
         return content[: rng.integers(len(content))]
+    return with_other_bytes(content, rng) if kind < 0.5 else with_other_fields(content, rng)
+
+
+def with_other_fields(content, rng):
+    """A well-formed flatbuffer that says something else, so that the checks behind the reader are reached."""
+
+    def pick(items):
+        return items[rng.integers(len(items))]
+
+    def altered(values, choices):
+        values = list(() if values is None else values)
+        position = rng.integers(len(values) + 1)
+        values[position : position + pick([0, 1, 1, 1])] = [pick(choices)] * pick([0, 1, 1, 1])
+        return values
+
+    made = fb.ModelT.InitFromPackedBuf(content)
+    for _ in range(pick([1, 1, 2, 3])):
+        subgraph = pick(made.subgraphs)
+        tensor, operator = pick(subgraph.tensors), pick(subgraph.operators)
+        options, buffer = operator.builtinOptions, made.buffers[tensor.buffer]
+        match rng.integers(8):
+            case 0 | 1:
+                tensor.shape = altered(tensor.shape, NUMBERS[NUMBERS >= 0].tolist())
+            case 2:
+                old, new = tensor.type, pick(range(len(TENSOR_TYPES)))
+                for other in pick([[tensor], subgraph.tensors]):
+                    other.type = new if other.type == old else other.type
+            case 3:
+                scales = [pick([0, 1e-45, 1e-9, 0.5, 3e38])] * pick([1, 1, 2, 3, 5])
+                tensor.quantization = make(
+                    "QuantizationParameters", scale=scales, quantized_dimension=pick(range(4))
+                )
+            case 4:
+                side = pick(["inputs", "inputs", "outputs"])
+                setattr(operator, side, altered(getattr(operator, side), range(-1, len(subgraph.tensors))))
+            case 5 if options is not None:
+                field = pick(list(vars(options)))
+                if isinstance(getattr(options, field), int | float):
+                    setattr(options, field, pick(NUMBERS).item())
+            case 6:
+                code = made.operatorCodes[operator.opcodeIndex]
+                code.deprecatedBuiltinCode, code.builtinCode = 0, pick(range(len(BUILTINS)))
+            case _ if buffer.data is not None:
+                buffer.data = np.resize(buffer.data, 4 * -(-len(buffer.data) // 4))
+                buffer.data.view(np.int32)[rng.integers(len(buffer.data) // 4)] = pick(NUMBERS)
+    try:
+        return pack(made)
+    except TypeError:  # The number does not fit the option's type.
+        return with_other_bytes(content, rng)
+
+
+def with_other_bytes(content, rng):
     data = np.frombuffer(content, np.uint8).copy()
     words = data.view(np.int32)
     # Small words are indexes, lengths, codes and parameters: changing them gets past the reader.
@@ -77,7 +131,6 @@ def mutated(content, rng):
 
 
 def exercise(content, inputs):
-    read(content)
     interpreter = Interpreter(model_content=content)
     interpreter.allocate_tensors()
     if any(math.prod(map(int, detail["shape"])) > LARGEST_RUN for detail in interpreter.get_tensor_details()):

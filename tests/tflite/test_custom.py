@@ -55,7 +55,7 @@ def around_custom(dtype="float32", scale=None):
 
 @pytest.mark.parametrize("shapes", [None, lambda shape: [(2 * shape[0],)]])
 def test_a_python_function_runs_as_an_operator(shapes):
-    with pytest.raises(ValueError, match="'Mine'.*register_custom_op"):
+    with pytest.raises(ValueError, match=r"'Mine'.*register_custom_op"):
         ours(around_custom())
     register_custom_op("Mine", lambda x, options: x.repeat(options[0]), shapes, options=True)
     assert_agree(ours(around_custom())(X), [np.float32([2, 2, 4, 4, 6, 6])])

@@ -84,8 +84,8 @@ def test_a_bad_field_is_named(part, field, value, cause):
     (subgraph,) = made.subgraphs
     x, weights, y = subgraph.tensors
     parts = {
-        "model": made, "subgraph": subgraph, "operator": subgraph.operators[0], "input": x, "weights": weights,
-        "output": y, "options": subgraph.operators[0].builtinOptions, "quantization": x.quantization,
+        "model": made, "subgraph": subgraph, "operator": subgraph.operators[0], "input": x, "output": y,
+        "weights": weights, "options": subgraph.operators[0].builtinOptions, "quantization": x.quantization,
     }  # fmt: skip
     setattr(parts[part], field, value)
     with pytest.raises(ValueError, match=cause):
@@ -145,6 +145,13 @@ def calling(*callees):
 def test_calls_are_bounded(nets, cause):
     with pytest.raises(ValueError, match=cause):
         load(write(*nets))
+
+
+def test_a_call_without_options_calls_subgraph_0():
+    net = calling(1)
+    net.operators[0][1].builtinOptions2 = None
+    with pytest.raises(ValueError, match="cycle: 0 → 0"):
+        load(write(net, Net()))
 
 
 def test_a_small_file_cannot_describe_a_vast_model():

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnapy.graph import Array, DType
+from nnapy.tflite.schema import OPTIONS
 
 # The types that NumPy names differently or lacks. A narrow number is held in the next wider type.
 _HELD_AS = {
     "STRING": "bytes", "RESOURCE": "object", "VARIANT": "object", "INT4": "int8", "INT2": "int8",
     "UINT4": "uint8", "BFLOAT16": "float32", "FLOAT8_E4M3FN": "float32", "FLOAT8_E5M2": "float32",
 }  # fmt: skip
+_CALLERS = ("IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE")
 
 
 class Dimension(NamedTuple):
@@ -68,9 +70,17 @@ class Node(NamedTuple):
     intermediates: tuple[int, ...] = ()
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The options, with the defaults of those that are missing."""
+        fields = OPTIONS.get(self.name, ()) if self.custom_options is None else ()
+        return {field.name: field.default for field in fields} | dict(self.options)
+
+    @property
     def callees(self) -> list[int]:
         """The subgraphs that this node runs."""
-        return [index for option, index in self.options.items() if option.endswith("_subgraph_index")]
+        if self.name not in _CALLERS:
+            return []
+        return [index for option, index in self.settings.items() if option.endswith("_subgraph_index")]
 
 
 class Subgraph(NamedTuple):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from nnapy.graph import Op
+from nnapy.graph import Op, Quantization
 from nnapy.ops import convolution, linear, normalization, pooling, reduction, resize
+from nnapy.ops.conversion import Cast
 from nnapy.tflite.operators.decoding import (
     activation,
     choice,
@@ -49,6 +50,10 @@ def _fully_connected(site: Site) -> Op:
 
 def _pooling(record: type[Op]) -> Rule:
     def translate(site: Site) -> Op:
+        x = site.operand(site.inputs[0])
+        if x.dtype.kind in "iu" and x.quantization is None:  # Plain integers are steps of 1.
+            steps = x._replace(quantization=Quantization.uniform(1))
+            site.inputs, site.outputs = [site.apply(Cast(), site.inputs, steps)], [site.temporary(steps)]
         window = (site.options["filter_height"], site.options["filter_width"])
         return record(window=window, **window_options(site))
 

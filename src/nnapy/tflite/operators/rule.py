@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from nnapy.graph import Array, BadData, Op, Operand, Operation
 from nnapy.ops.deferred import resolved
-from nnapy.tflite import schema
 from nnapy.tflite.description import Node
 from nnapy.tflite.scope import Scope
 
@@ -17,7 +16,6 @@ Result = Literal["moved", "same", "like", "bool", "integer", "float", "complex",
 ANY_NUMBER = 1 << 31
 
 _KINDS = {"bool": "b", "integer": "iu", "float": "f", "complex": "c"}
-_DEFAULTS = {name: {field.name: field.default for field in fields} for name, fields in schema.OPTIONS.items()}
 
 
 class Site:
@@ -25,7 +23,7 @@ class Site:
 
     def __init__(self, scope: Scope, node: Node) -> None:
         self.scope, self.node = scope, node
-        self.options: dict[str, Any] = {**_DEFAULTS.get(node.name, {}), **node.options}
+        self.options = node.settings
         self.inputs: list[int | None] = []
         self.outputs: list[int] = []
 
