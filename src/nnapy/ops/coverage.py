@@ -98,7 +98,7 @@ def _laid_out(form: Form, inputs: Inputs, output_count: int) -> tuple[Match, lis
     data = list(inputs) + [None] * (len(form.data) - len(inputs))
     while len(data) > len(form.data) and data[-1] is None:
         data.pop()
-    input_slots = spread(form.inputs, len(data) + sum(slot.width for slot in form.attributes))
+    input_slots = spread(form.inputs, len(data) + form.parameter_count)
     output_slots = spread(form.signature.outputs, output_count)
     if input_slots is None or output_slots is None:
         raise Mismatch(f"it does not take {len(data)} input tensors and {output_count} outputs", -1)

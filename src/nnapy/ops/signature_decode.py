@@ -6,7 +6,7 @@ from typing import Any
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.signature import Attribute
-from nnapy.ops.signature_forms import forms
+from nnapy.ops.signature_forms import Form, forms
 
 
 class Rejected(Op):
@@ -30,20 +30,38 @@ class Rejected(Op):
 
 def decode(record: type[Op], form_number: int, output_count: int, *values: Array | None) -> Op:
     """The instance of `record` that the values of a form's attribute slots describe."""
-    form, remaining = forms(record)[form_number], iter(values)
+    form = forms(record)[form_number]
     attributes = dict(form.signature.fixed)
     if form.signature.counts_outputs:
         attributes[form.signature.counts_outputs] = output_count
-    for slot in form.attributes:
-        own = list(islice(remaining, slot.width))
-        if slot.name:
-            attributes[slot.name] = _attribute(slot, own)
-    return record(**attributes)
+    return record(**attributes | _attributes(form.attributes, values))
+
+
+def shortest_form(form: Form, parameters: Inputs) -> Form:
+    """`form` without the tails that only spell out the defaults, so that an earlier level covers it."""
+    for shorter in reversed(forms(form.record)[: form.number]):
+        if shorter.signature is not form.signature or shorter.absent != form.absent:
+            break
+        tail = parameters[shorter.parameter_count : form.parameter_count]
+        values = [operand.value for operand in tail if operand and operand.value is not None]
+        if len(values) < len(tail):
+            break
+        attributes = _attributes(form.attributes[len(shorter.attributes) :], values)
+        if any(value != getattr(form.record, name) for name, value in attributes.items()):
+            break
+        form = shorter
+    return form
 
 
 def frozen(value: Any) -> Any:
     """`value` with its lists, at any depth, made tuples."""
     return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
+
+
+def _attributes(slots: Sequence[Attribute], values: Sequence[Array | None]) -> dict[str, Any]:
+    remaining = iter(values)
+    grouped = [(slot, list(islice(remaining, slot.width))) for slot in slots]
+    return {slot.name: _attribute(slot, own) for slot, own in grouped if slot.name}
 
 
 def _attribute(slot: Attribute, values: Sequence[Array | None]) -> Any:

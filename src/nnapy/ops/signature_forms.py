@@ -32,6 +32,10 @@ class Form(NamedTuple):
     def attributes(self) -> list[Attribute]:
         return [slot for slot in self.inputs if isinstance(slot, Attribute)]
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(slot.width for slot in self.attributes)
+
 
 class Match(NamedTuple):
     """A form, with the slot at each position."""

@@ -13,7 +13,7 @@ from nnapy.graph import BadData, Graph, GraphBuilder, Op, Operand, OperandType
 from nnapy.ops.conversion import Cast
 from nnapy.ops.deferred import Deferred
 from nnapy.ops.signature import Data
-from nnapy.ops.signature_decode import Rejected, decode
+from nnapy.ops.signature_decode import Rejected, decode, shortest_form
 from nnapy.ops.signature_forms import Match
 
 
@@ -180,12 +180,14 @@ class Draft:
                 data.append(_retyped(builder, index, builder.operands[data[0]]))
             else:
                 data.append(index)
-        form = match.form
-        data += [None] * form.absent
-        make = partial(decode, form.record, form.number, len(match.outputs))
-        if any(index is not None and self.operands[index].value is None for index in parameters):
-            return Deferred(record=form.record, make=make, count=len(parameters)), data + parameters
-        return make(*(None if index is None else self.operands[index].value for index in parameters)), data
+        data += [None] * match.form.absent
+        record, outputs = match.form.record, len(match.outputs)
+        given = [None if index is None else self.operands[index] for index in parameters]
+        if all(operand is None or operand.value is not None for operand in given):
+            return decode(record, match.form.number, outputs, *(o.value if o else None for o in given)), data
+        form = shortest_form(match.form, given)
+        make, count = partial(decode, record, form.number, outputs), form.parameter_count
+        return Deferred(record=record, make=make, count=count), data + parameters[:count]
 
 
 def _retyped(builder: GraphBuilder, index: int, like: Operand) -> int:

@@ -162,7 +162,7 @@ def _executions(case: Case, compilation: Compilation, mode: Mode) -> Iterator[Se
         readers = bind(case, compilation, execution)
         for _ in range(2 if reusable else 1):
             mode.compute(execution, compilation)
-            yield [Result(tuple(execution.output_shape(i)), read()) for i, read in enumerate(readers)]
+            yield [Result(execution.output_shape(i), read()) for i, read in enumerate(readers)]
 
 
 def _check_preferences(case: Case, compilation: Compilation) -> None:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nnapy.graph import Array, Error, OperandType
+from nnapy.graph import Array, Error, OperandType, PartialShape
 from nnapy.ops.operand_types import OPERAND_TYPES
 from nnapy.testing.conformance_cases import Case, CaseOperand
 
@@ -16,7 +16,7 @@ _HALF = (5 * 2**-10, 5 * 2**-10)
 class Result(NamedTuple):
     """One output of one computation. `data` may be longer than the result."""
 
-    dimensions: tuple[int, ...]
+    dimensions: PartialShape
     data: bytes
 
 
@@ -58,8 +58,7 @@ def judge(case: Case, attempt: Callable[[], Iterable[Sequence[Result]]]) -> Outc
 def check_results(case: Case, results: Sequence[Result]) -> None:
     for position, (expected, result) in enumerate(zip(case.outputs, results, strict=True)):
         if not expected.ignored and result.dimensions != expected.dimensions:
-            found, wanted = list(result.dimensions), list(expected.dimensions)
-            raise Violation(f"output {position} has the dimensions {found}, not {wanted}")
+            raise Violation(f"output {position} has the shape {result.dimensions}, not {expected.dimensions}")
         actual = expected._replace(data=result.data[: len(expected.data)])
         if case.multinomial_tolerance > 0:
             _check_samples(case, actual)
