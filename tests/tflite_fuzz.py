@@ -18,7 +18,8 @@ from pathlib import Path
 import numpy as np
 import tflite_programs as programs
 from ai_edge_litert import schema_py_generated as fb
-from tflite_cases import CASES, build
+from tflite_cases import CASES
+from tflite_forms import build
 from tflite_writer import Net, make, pack, sparse, write
 
 from nnapy.graph import Error

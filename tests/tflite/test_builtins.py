@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from tflite_cases import CASES, State, build
+from tflite_cases import CASES
+from tflite_forms import State, build
 from tflite_oracle import assert_matches_litert
 from tflite_writer import Net, write
 

@@ -16,8 +16,8 @@ _NEED_NO_KERNEL = ("SHAPE", "RANK", "RANGE", "IF", "WHILE")
 _PAGE = """\
 # TFLite operators
 
-Of the {total} builtin operators, {compiled} are compiled, {reference} are reference only and {refused} are refused.
-`python -m nnapy.testing.tflite_table` writes this page.
+Of the {total} builtin operators, {compiled} are compiled, {reference} are reference only and
+{refused} are refused. `python -m nnapy.testing.tflite_table` writes this page.
 
 | Status | Meaning |
 | --- | --- |
