@@ -1,7 +1,6 @@
 """A fence: a descriptor that `poll` reports readable once it is signalled."""
 
 import fcntl
-import math
 import os
 import select
 import struct
@@ -15,7 +14,14 @@ from nnapy.graph.errors import MissedDeadlineTransient, ResourceExhaustedTransie
 # SYNC_IOC_FILE_INFO and struct sync_file_info, from linux/sync_file.h. The status is the one field kept.
 _SYNC_FILE_INFO = 0xC0383E04
 _SYNC_FILE_STATUS = struct.Struct("32xi20x")
-_LONGEST_POLL_MS = 2**31 - 1
+# What poll and the locks of `threading` accept. A wait that is longer still is as good as endless.
+_LONGEST_WAIT_SECONDS = 2_000_000
+
+
+def seconds_until(deadline: int | None) -> float | None:
+    """The timeout for a wait that ends at `deadline`, on the clock of `time.monotonic_ns`."""
+    left = None if deadline is None else max(deadline - time.monotonic_ns(), 0) / 1e9
+    return None if left is None or left > _LONGEST_WAIT_SECONDS else left
 
 
 class Fence:
@@ -43,12 +49,7 @@ class Fence:
 
     def ready(self, deadline: int | None = 0) -> bool:
         """Whether it has ended, well or badly, by `deadline`. None waits for ever, and 0 not at all."""
-        while True:
-            left = math.inf if deadline is None else max(deadline - time.monotonic_ns(), 0) / 1e6
-            if self._poll(min(left, _LONGEST_POLL_MS)):
-                return True
-            if left == 0:
-                return False
+        return bool(self._poll(seconds_until(deadline)))
 
     def failed(self) -> bool:
         """Whether a fence that is ready tells of a failure."""
@@ -60,10 +61,10 @@ class Fence:
             return self._eventfd_count() > 1
         return bool(_SYNC_FILE_STATUS.unpack(info)[0] < 0)
 
-    def _poll(self, milliseconds: float) -> int:
+    def _poll(self, seconds: float | None) -> int:
         poller = select.poll()
         poller.register(self._fd, select.POLLIN)
-        return sum(events for _, events in poller.poll(milliseconds))
+        return sum(events for _, events in poller.poll(seconds and seconds * 1e3))
 
     def _eventfd_count(self) -> int:
         """Only /proc tells the count without consuming it. 0 for other kinds of descriptor."""

@@ -62,7 +62,7 @@ def binding_of(
         if not is_input and not storage.flags.writeable:
             raise BadData("its buffer is read-only")
         # Memory that chose its own extent has nothing to check.
-        if operand.is_static and (memory is None or length):
+        if operand.is_static and (memory is None or offset or length):
             _check_length(operand, storage.nbytes, padding)
     return Binding(operand, storage, memory)
 

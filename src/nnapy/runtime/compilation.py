@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, BadState, Graph, Operand, Preference, Priority, Shape
+from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
 from nnapy.hal import Driver, Kernel, PrepareOptions
-from nnapy.hal.prepared import takes
 from nnapy.ops.control import TimeLimits
 from nnapy.runtime import discovery, settings
 from nnapy.runtime.partitioner import compile_program, failing_program
-from nnapy.runtime.placement import Placer, simplified
+from nnapy.runtime.placement import Placer, check_limits, simplified
 from nnapy.runtime.plan import Partition, Plan
 from nnapy.runtime.program import Program
-from nnapy.runtime.steps import Call, DeviceStep, Step, Values
+from nnapy.runtime.steps import Call, DeviceStep, Step, Values, check_count, check_values
 
 if TYPE_CHECKING:
     from nnapy.runtime.model import Model
@@ -152,7 +151,7 @@ class Compilation:
         self, inputs: Values, outputs: Sequence[Array], *, loop_timeout: float | None = None
     ) -> Callable[[], None]:
         """The cheapest call that reads and writes these very arrays. One thread may use it at a time."""
-        _check_count(outputs, self.outputs, "outputs")
+        check_count(outputs, self.outputs, "output")
         for position, (given, value) in enumerate(zip(inputs, self._checked(inputs), strict=False)):
             if value is not given:
                 raise BadData(f"input {position} must be a C-contiguous array to be bound")
@@ -173,7 +172,7 @@ class Compilation:
 
     def output_shapes(self, input_shapes: Sequence[Sequence[int] | None]) -> list[Shape | None]:
         """The shape of each output for inputs of these shapes, or None where it depends on the data."""
-        _check_count(input_shapes, self.inputs, "inputs")
+        check_count(input_shapes, self.inputs, "input")
         shapes = [None if shape is None else tuple(map(int, shape)) for shape in input_shapes]
         operands = self.program.operands_for(shapes)
         return [operands[index].dims if operands[index].is_static else None for index in self.graph.outputs]
@@ -215,10 +214,10 @@ class Compilation:
         return max(driver.padding for driver in self._users(self.graph.outputs, index, "output"))
 
     def require_one_device(self, feature: str) -> Driver:
-        named = self._named or set(self._pins.values())
+        named = self._named or list({driver.name: driver for driver in self._pins.values()}.values())
         if len(named) != 1:
             raise BadData(f"{feature} needs a compilation for exactly one named device, not {len(named)}")
-        return next(iter(named))
+        return named[0]
 
     def with_attribute(
         self, attributes: Mapping[tuple[str, int], bytes], extension: str, code: int, value: bytes
@@ -241,18 +240,15 @@ class Compilation:
         return [s.driver for s in steps if operand in s.inputs or operand in s.outputs] or [Driver]
 
     def _checked(self, inputs: Values) -> Values:
-        _check_count(inputs, self.inputs, "inputs")
         values = [None if value is None else np.asarray(value, order="C") for value in inputs]
-        for position, operand in enumerate(self.inputs):
-            value = values[position]
-            if value is not None and not takes(operand, value):
-                raise BadData(f"input {position} is {operand}, and cannot take {Operand.constant(value)}")
+        check_values(values, self.inputs, "input")
         return values
 
 
 def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
     """For each operation of the graph: None if a compilation for `devices` can run it, or else why not."""
     graph, placer = _graph_of(model), Placer(_drivers(devices), Preference.FAST_SINGLE_ANSWER)
+    check_limits(graph)
     try:
         offered = simplified(graph)
     except BadData:
@@ -278,8 +274,3 @@ def _drivers(devices: Devices) -> list[Driver]:
     if len(set(names)) < len(names):
         raise BadData(f"each device may be named only once: {', '.join(names)}")
     return drivers
-
-
-def _check_count(given: Sequence[object], operands: Sequence[Operand], noun: str) -> None:
-    if len(given) != len(operands):
-        raise BadData(f"the model has {len(operands)} {noun}, not {len(given)}")

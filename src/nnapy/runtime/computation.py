@@ -38,6 +38,8 @@ class Computation:
         self._is_stateless = all(
             each.memory is None or type(each.memory) is Memory for each in (*inputs, *outputs)
         )
+        self._may_bind = self._is_stateless
+        self._bound: Bound | None = None
         # How long the last run waited for its dependencies.
         self.waited_ns = 0
 
@@ -67,8 +69,11 @@ class Computation:
 
     def bound(self, call: Call) -> Bound | None:
         """The fast way to repeat a run that succeeded, if no shape can change."""
-        if not self._is_stateless:
-            return None
+        if self._may_bind:
+            self._may_bind, self._bound = False, self._bind(call)
+        return self._bound
+
+    def _bind(self, call: Call) -> Bound | None:
         inputs = self._request.read()
         operands = self._program.operands_for([None if value is None else value.shape for value in inputs])
         results = [operands[index] for index in self._program.graph.outputs]
@@ -80,7 +85,11 @@ class Computation:
             else np.empty(operand.dims, operand.dtype)
             for operand, (_, storage, _) in zip(results, self.outputs, strict=True)
         ]
-        return self._program.bind(inputs, outputs, call)
+        try:
+            return self._program.bind(inputs, outputs, call)
+        except Error:
+            # The run itself succeeded, and can be repeated as it was.
+            return None
 
     def shortage(self, shapes: Sequence[OutputShape]) -> Error:
         position = [shape.sufficient for shape in shapes].index(False)
@@ -110,11 +119,13 @@ class Computation:
         if self._direct is None:
             return self._run_on_host(self._program, call)
         try:
-            return self._direct.send(self._request, call)
+            reply = self._direct.send(self._request, call)
         except Exception as error:
             # A failed dependency is not the driver's failure, and a fallback may not start early.
             wait_for_all(call.dependencies or (), call.limits.deadline)
             return self._run_on_host(self._direct.replacement(error), call.for_fallback())
+        wait_for_all(call.dependencies or (), call.limits.deadline)
+        return reply
 
     def _run_on_host(self, runnable: Runnable, call: Call) -> Reply:
         try:

@@ -10,6 +10,7 @@ from typing import Any
 from nnapy.graph import BadData, Error, OpFailed
 from nnapy.graph.errors import DeadObject, ResourceExhaustedTransient
 from nnapy.hal import Fence
+from nnapy.hal.fence import seconds_until
 from nnapy.hal.status import describe
 from nnapy.runtime import settings
 
@@ -109,9 +110,8 @@ class Work(Event):
     def ended_by(self, deadline: int | None) -> bool:
         if os.getpid() != self._process:
             return True
-        left = None if deadline is None else max(deadline - time.monotonic_ns(), 0) / 1e9
         # Once the job is over, so nearly is the thread, and no waiter should find it still there.
-        self._thread.join(None if left is None or self._ended else min(left, threading.TIMEOUT_MAX))
+        self._thread.join(None if self._ended else seconds_until(deadline))
         return self._ended
 
     def _raise_failure(self) -> None:

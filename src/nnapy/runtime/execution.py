@@ -17,7 +17,7 @@ from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.computation import Computation, Gate, all_bound
 from nnapy.runtime.event import Event, Work
 from nnapy.runtime.memory import Use
-from nnapy.runtime.steps import Call, reraise
+from nnapy.runtime.steps import Bound, Call
 
 
 class Duration(IntEnum):
@@ -56,9 +56,9 @@ class Execution:
         self._computation: Computation | None = None
         # Of the last computation, unless it failed with anything but too small an output.
         self._reply: Reply | None = None
-        # The bound form of a reusable execution, once it has succeeded, and what handles its failures.
+        self._bound: Bound | None = None
+        # The call of `_bound`, while the last computation stands as a success that it would only repeat.
         self._repeat: Callable[[], object] | None = None
-        self._recover: Callable[[Exception], None] = reraise
         if measure_timing:
             self.set_measure_timing(True)
         if timeout is not None:
@@ -265,15 +265,16 @@ class Execution:
                 raise computation.shortage(reply.shapes)
             is_plain = not (self._timeout or call.measure_timing or call.attributes)
             if self._reusable and is_plain and gate is None and not call.asynchronous:
-                self._repeat, self._recover = computation.bound(self._call) or (None, reraise)
+                self._bound = computation.bound(self._call)
+                self._repeat = self._bound.call if self._bound else None
         finally:
             self._computing.release()
 
     def _after_failed_repeat(self, error: BaseException) -> None:
         try:
-            if not isinstance(error, Exception):
+            if self._bound is None or not isinstance(error, Exception):
                 raise error
-            self._recover(error)
+            self._bound.recover(error)
         except BaseException:
             self._reply = self._repeat = None
             raise

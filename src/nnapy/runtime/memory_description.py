@@ -72,16 +72,17 @@ class MemoryDescription:
 
     def _device_buffer(self, operand: Operand) -> Buffer | None:
         """A buffer from the driver that runs all of every role's model, if there is one."""
-        drivers, roles = set(), []
+        drivers, roles = {}, []
         for use, frequency in self._frequencies.items():
             if (step := use.compilation.program.sole) is None:
                 return None
-            drivers.add(step.driver)
+            drivers[id(step.driver)] = step.driver
             roles.append(Role(step.prepared, use.noun == "input", use.position, frequency))
         if len(drivers) > 1:
             return None
+        (driver,) = drivers.values()
         try:
-            buffer = (driver := drivers.pop()).allocate(operand, roles)
+            buffer = driver.allocate(operand, roles)
             if buffer is not None and not isinstance(buffer, Buffer):
                 raise OpFailed(f"it allocated a {type(buffer).__name__}, not a Buffer")
         except Exception as error:

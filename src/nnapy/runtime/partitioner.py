@@ -14,6 +14,7 @@ from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
 from nnapy.runtime.placement import Layout, Pins, Placer, simplified
 from nnapy.runtime.plan import FallbackLog, Partition, Plan
 from nnapy.runtime.program import OMITTED, Failure, Program
+from nnapy.runtime.replies import translated
 from nnapy.runtime.steps import ControlStep, DeviceStep, Spare, Step
 from nnapy.runtime.support import extensions_in
 
@@ -27,22 +28,22 @@ def compile_program(
     log: FallbackLog | None = None,
 ) -> Program:
     """With `fallback`, a device that fails to prepare its part moves the whole graph to the CPU."""
-    log, simple = log or FallbackLog(), simplified(graph)
+    log, pins, simple = log or FallbackLog(), pins or {}, simplified(graph)
     while True:
-        builder = _Builder(Placer(devices, options.preference, pins), options, fallback, log)
+        builder = _Builder(Placer(devices, options.preference, pins.values()), options, fallback, log)
         try:
-            return builder.program(graph, builder.placer.layout(simple))
+            return builder.program(graph, builder.placer.layout(simple, pins))
         except Error as error:
             culprit = builder.preparing
             if culprit is None or isinstance(error, BadData) or not builder.has_spare(culprit, simple):
                 raise
             log.add(error, "compiling the whole model for the CPU")
-            devices, pins, options = _spare_devices(culprit), None, options._replace(deadline=None)
+            devices, pins, options = _spare_devices(culprit), {}, options._replace(deadline=None)
 
 
 def failing_program(graph: Graph) -> Program | None:
     """A program whose every run fails, if the graph's shapes or parameters contradict each other."""
-    from nnapy.ops.signature_decode import Rejected
+    from nnapy.ops.signature_decode import Rejected  # Only a Model makes these, and it has loaded this.
 
     try:
         rejected = [op for op, _, _ in simplified(graph).operations if isinstance(op, Rejected)]
@@ -86,10 +87,9 @@ class _Builder:
                 bodies = [self._subprogram(subgraph) for subgraph in op.subgraphs()]
                 subplans[written] = tuple(body.plan for body in bodies)
                 reads = [OMITTED if index is None else index for index in inputs]
-                steps.append(ControlStep(cast(Control, op), reads, written, bodies))
+                steps.append(ControlStep(cast(Control, op), reads, written, graph, bodies))
         partitions = [step.partition for step in steps if isinstance(step, DeviceStep)]
-        names = [driver.name for driver in self.placer.devices]
-        plan = Plan(declared, layout, names, partitions, subplans, self._log)
+        plan = Plan(declared, layout, self.placer.names, partitions, subplans, self._log)
         foreign = next((part.device for part in partitions if not is_cpu(part.device)), None)
         spare = self._spare(foreign, graph, "the whole model") if foreign and len(steps) > 1 else None
         return Program(graph, steps, plan, spare)
@@ -150,7 +150,7 @@ def _prepared(driver: Driver, graph: Graph, options: PrepareOptions) -> Prepared
     if options.deadline is not None and time.monotonic_ns() > options.deadline:
         raise MissedDeadlinePersistent(f"the deadline passed before {driver.name} could prepare the model")
     if options.cache_token is not None:
-        from nnapy.cache import graph_key
+        from nnapy.cache import graph_key  # Seldom needed here, and slow to import.
 
         context = (
             options.cache_token.hex(),
@@ -164,7 +164,7 @@ def _prepared(driver: Driver, graph: Graph, options: PrepareOptions) -> Prepared
         if type(driver).start_prepare is Driver.start_prepare:
             prepared: object = driver.prepare(graph, options)
         else:
-            from nnapy.runtime.replies import called_back
+            from nnapy.runtime.callbacks import called_back  # Brings in queue and threading.
 
             prepared = called_back(functools.partial(driver.start_prepare, graph, options), options.deadline)
         if isinstance(prepared, Exception):
@@ -172,7 +172,5 @@ def _prepared(driver: Driver, graph: Graph, options: PrepareOptions) -> Prepared
         if not isinstance(prepared, PreparedModel):
             raise OpFailed(f"it prepared a {type(prepared).__name__}, not a PreparedModel")
     except Exception as error:
-        from nnapy.runtime.replies import translated
-
         raise translated(error, driver) from error
     return prepared

@@ -9,7 +9,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.graph import BadData, Graph, Operation, Preference, limits
@@ -18,7 +18,7 @@ from nnapy.ops.control import Control
 from nnapy.ops.evaluate import specialize
 from nnapy.runtime import costs
 from nnapy.runtime.discovery import REFERENCE
-from nnapy.runtime.support import refusals_of
+from nnapy.runtime.support import nesting_levels, refusals_of
 
 # The name of what folds constants and steps through IF and WHILE, which a choice of None stands for.
 RUNTIME = "runtime"
@@ -43,27 +43,34 @@ class Layout(NamedTuple):
     cost: float
 
 
+def check_limits(graph: Graph) -> None:
+    for operations in nesting_levels(graph.operations):
+        limits.OPERATIONS.check(len(operations))
+
+
 def simplified(graph: Graph) -> Graph:
-    limits.OPERATIONS.check(len(graph.operations))
+    check_limits(graph)
     return specialize(graph.pruned()).pruned()
 
 
 class Placer:
     """Lays out a graph and its subgraphs on `devices`. The last candidate is the runtime itself."""
 
-    def __init__(self, devices: Sequence[Driver], preference: Preference, pins: Pins | None = None) -> None:
-        self._pins = pins or {}
-        self._free = set(devices)
+    def __init__(
+        self, devices: Sequence[Driver], preference: Preference, pinned: Iterable[Driver] = ()
+    ) -> None:
+        self._free = {driver.name for driver in devices}
         # The first of equals is chosen, and the reference wins ties.
-        everyone = dict.fromkeys([*devices, *self._pins.values()])
-        self.devices = sorted(everyone, key=lambda driver: driver.name != REFERENCE)
+        everyone = {driver.name: driver for driver in (*devices, *pinned)}
+        self.devices = sorted(everyone.values(), key=lambda driver: driver.name != REFERENCE)
+        self.names = [*(driver.name for driver in self.devices), RUNTIME]
         self._by_power = preference == Preference.LOW_POWER
         self._sublayouts: dict[int, Layout | str] = {}
         self._seconds: dict[int, float] = {}
 
-    def layout(self, graph: Graph, depth: int = 0) -> Layout:
+    def layout(self, graph: Graph, pins: Pins | None = None) -> Layout:
         """Of a simplified graph. Raises BadData if an operation has nowhere to run."""
-        choices = self.choices(graph, depth)
+        choices = self.choices(graph, pins)
         for choice in choices:
             if min(choice.costs) == math.inf:
                 raise BadData(unsupported(graph, choice))
@@ -74,43 +81,42 @@ class Placer:
         placed = [choice._replace(device=candidates[n]) for choice, n in zip(choices, columns, strict=True)]
         return Layout(graph, placed, cost)
 
-    def choices(self, graph: Graph, depth: int = 0) -> list[Choice]:
-        limits.NESTING.check(depth)
-        interpreted = [self._interpreted(operation, depth) for operation in graph.operations]
+    def choices(self, graph: Graph, pins: Pins | None = None) -> list[Choice]:
         answers = [refusals_of(driver, graph) for driver in self.devices]
         choices = []
         for position, operation in enumerate(graph.operations):
-            pin = None if depth else self._pins.get(operation.outputs)
+            pin = pins.get(operation.outputs) if pins else None
             seconds = self._reference_seconds(graph, operation)
-            offers: dict[str, float | str] = {
-                driver.name: answer[position]
+            offers: list[float | str] = [
+                answer[position]
                 or self._barred(driver, pin)
                 or seconds * self._ratio(driver, graph, operation)
                 for driver, answer in zip(self.devices, answers, strict=True)
+            ]
+            offers.append(math.inf if pin else self._interpreted(operation))
+            prices = [math.inf if isinstance(offer, str) else offer for offer in offers]
+            refusals = {
+                name: offer for name, offer in zip(self.names, offers, strict=True) if isinstance(offer, str)
             }
-            offers[RUNTIME] = math.inf if pin else interpreted[position]
-            prices = [math.inf if isinstance(offer, str) else offer for offer in offers.values()]
-            refusals = {name: offer for name, offer in offers.items() if isinstance(offer, str)}
             choices.append(Choice(operation, prices, refusals))
         return choices
 
-    def sublayout(self, graph: Graph, depth: int = 1) -> Layout | str:
+    def sublayout(self, graph: Graph) -> Layout | str:
         """The layout of a subgraph, or why it has none. Shared subgraphs are laid out once."""
         if id(graph) not in self._sublayouts:
-            limits.NESTING.check(depth)
             try:
-                self._sublayouts[id(graph)] = self.layout(simplified(graph), depth)
+                self._sublayouts[id(graph)] = self.layout(simplified(graph))
             except BadData as error:
                 self._sublayouts[id(graph)] = f"in a subgraph, {error}"
         return self._sublayouts[id(graph)]
 
-    def _interpreted(self, operation: Operation, depth: int) -> float | str:
+    def _interpreted(self, operation: Operation) -> float | str:
         """The cost if the runtime runs the operation's subgraphs in turn, each on its own devices."""
         if not isinstance(operation.op, Control):
             return math.inf
         total = 0.0
         for subgraph in operation.op.subgraphs():
-            layout = self.sublayout(subgraph, depth + 1)
+            layout = self.sublayout(subgraph)
             if isinstance(layout, str):
                 return layout
             total += layout.cost
@@ -118,8 +124,8 @@ class Placer:
 
     def _barred(self, driver: Driver, pin: Driver | None) -> str | None:
         if pin is not None:
-            return None if driver is pin else f"the operation is pinned to {pin.name}"
-        return None if driver in self._free else "it runs only the operations pinned to it"
+            return None if driver.name == pin.name else f"the operation is pinned to {pin.name}"
+        return None if driver.name in self._free else "it runs only the operations pinned to it"
 
     def _ratio(self, driver: Driver, graph: Graph, operation: Operation) -> float:
         # The first input of IF is its condition, which says nothing of the work.

@@ -1,6 +1,5 @@
 """Where each operation of a compilation runs, and why."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -69,6 +68,7 @@ class Plan:
         log: FallbackLog,
     ) -> None:
         self._graph, self._layout, self._candidates, self._subplans = graph, layout, candidates, subplans
+        self._placements: tuple[Placement, ...] | None = None
         # In the order in which they run. Those of subgraphs are in their own plans.
         self.partitions = tuple(partitions)
         # What has gone wrong so far, in compiling or in running, and what was done about it.
@@ -79,8 +79,14 @@ class Plan:
         """The estimate that the partitioner minimised, in rough seconds."""
         return self._layout.cost
 
-    @functools.cached_property
+    @property
     def placements(self) -> tuple[Placement, ...]:
+        """One for each operation of the compiled graph."""
+        if self._placements is None:
+            self._placements = self._all_placements()
+        return self._placements
+
+    def _all_placements(self) -> tuple[Placement, ...]:
         choices = {choice.operation.outputs: choice for choice in self._layout.choices}
         return tuple(
             self._placement(index, operation, choices.get(operation.outputs))
@@ -99,7 +105,7 @@ class Plan:
         return Placement(*known, choice.device.name, self._reason(choice, choice.device), choice.refusals)
 
     def _reason(self, choice: Choice, device: Driver) -> str:
-        offers = dict(zip(self._candidates, choice.costs, strict=False))
+        offers = dict(zip(self._candidates, choice.costs, strict=True))
         own = offers.pop(device.name)
         best, rival = min(((cost, name) for name, cost in offers.items()), default=(math.inf, ""))
         if best == math.inf:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Error, Operand, OpFailed, limits
+from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, limits
 from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
 from nnapy.hal.memory import tensor_in
-from nnapy.hal.prepared import checked_outputs
+from nnapy.hal.prepared import checked_outputs, takes
 from nnapy.hal.request import Attributes
 from nnapy.ops.control import Control, TimeLimits, limited
 from nnapy.runtime.discovery import is_cpu
 from nnapy.runtime.plan import FallbackLog, Partition
+from nnapy.runtime.replies import checked_reply, translated
 
 Values = Sequence[Array | None]
 # The room that an output of unknown size gets at first.
@@ -118,35 +119,33 @@ class DeviceStep(Step):
 
     def send(self, request: Request, call: Call) -> Reply:
         """The driver's checked reply. Hand whatever this raises to `replacement`."""
-        from nnapy.runtime.replies import called_back, checked_reply
-
         request = Request(*request[:3], call.limits, call.measure_timing, call.attributes)
-        prepared, deadline = self.prepared, call.limits.deadline
-        if call.dependencies is not None:
-            reply = called_back(
-                functools.partial(prepared.start_fenced, request, call.dependencies), deadline
-            )
-        elif call.asynchronous:
-            reply = called_back(functools.partial(prepared.start, request), deadline)
-        elif call.bursts is None:
-            reply = prepared.execute(request)
-        else:
-            # A burst that raises may be broken, so it is put back only afterwards.
-            burst = call.bursts.pop(self, None) or prepared.burst()
-            reply = checked_reply(burst.execute(request), request, self.driver)
-            call.bursts[self] = burst
-            return reply
-        return checked_reply(reply, request, self.driver)
+        if call.asynchronous or call.dependencies is not None:
+            return checked_reply(self._launched(request, call), request, self.driver, self._results)
+        if call.bursts is None:
+            return checked_reply(self.prepared.execute(request), request, self.driver, self._results)
+        # A burst that fails may be broken, so it is put back only afterwards.
+        burst = call.bursts.pop(self, None) or self.prepared.burst()
+        reply = checked_reply(burst.execute(request), request, self.driver, self._results)
+        call.bursts[self] = burst
+        return reply
 
     def replacement(self, cause: Exception) -> Runnable:
         """What to run now that the driver has raised `cause`. Raises the user's error if nothing."""
-        from nnapy.runtime.replies import translated
-
         error = translated(cause, self.driver)
         # Our own devices agree on what is bad data, and the next one is only slower.
         if self._spare is None or (is_cpu(self.driver) and isinstance(error, BadData | TimeoutError)):
             raise error
         return self._spare.after(error)
+
+    def _launched(self, request: Request, call: Call) -> object:
+        from nnapy.runtime.callbacks import called_back  # Brings in queue and threading.
+
+        if call.dependencies is None:
+            launch = functools.partial(self.prepared.start, request)
+        else:
+            launch = functools.partial(self.prepared.start_fenced, request, call.dependencies)
+        return called_back(launch, call.limits.deadline)
 
     def _tensors(self, inputs: Values) -> list[tuple[Operand, Array] | None]:
         return [
@@ -174,22 +173,53 @@ class DeviceStep(Step):
 
 
 class ControlStep(Step):
-    """Steps through an IF or WHILE, whose subgraphs are programs of their own."""
+    """Steps through an IF or WHILE, whose subgraphs are programs of their own.
+
+    A loop can change a shape, and a device trusts the shapes of its graph, so each is checked.
+    """
 
     def __init__(
-        self, op: Control, inputs: Sequence[int], outputs: Sequence[int], bodies: Sequence[Runnable]
-    ):
-        self._op, self.inputs, self.outputs, self._bodies = op, inputs, outputs, bodies
+        self,
+        op: Control,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        graph: Graph,
+        bodies: Sequence[Runnable],
+    ) -> None:
+        self._op, self.inputs, self.outputs = op, inputs, outputs
+        self._results = [graph.operands[index] for index in outputs]
+        parameters = [[subgraph.operands[index] for index in subgraph.inputs] for subgraph in op.subgraphs()]
+        self._bodies = list(zip(bodies, parameters, strict=True))
 
     def run(self, inputs: Values, call: Call) -> list[Array]:
-        runners = [functools.partial(body.run, call=call) for body in self._bodies]
+        def run_body(body: Runnable, parameters: Sequence[Operand], values: Values) -> list[Array]:
+            check_values(values, parameters, "subgraph input")
+            return body.run(values, call)
+
         try:
             with limited(call.limits):
-                values = self._op.interpret(inputs, runners)
+                values = self._op.interpret(
+                    inputs, [functools.partial(run_body, *each) for each in self._bodies]
+                )
+            check_values(values, self._results, "output")
         except Error as error:
             raise error.within(self._op.name) from error.__cause__
         # A loop of no rounds gives back its inputs.
         return [np.array(value) for value in values]
+
+
+def check_count(given: Sequence[object], operands: Sequence[Operand], noun: str) -> None:
+    if len(given) != len(operands):
+        raise BadData(f"the number of {noun}s must be {len(operands)}, not {len(given)}")
+
+
+def check_values(values: Values, operands: Sequence[Operand], noun: str) -> None:
+    check_count(values, operands, noun)
+    for position, value in enumerate(values):
+        if value is not None and not takes(operands[position], value):
+            raise BadData(
+                f"{noun} {position} is {operands[position]}, and cannot take {Operand.constant(value)}"
+            )
 
 
 def store(values: Sequence[Array], outputs: Sequence[Array]) -> None:

@@ -1,9 +1,9 @@
 """Which operations a device runs: what it may be offered, and what it then says."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from nnapy.graph import FeatureLevel, Graph, Operation, OpFailed
+from nnapy.graph import FeatureLevel, Graph, Operation, OpFailed, limits
 from nnapy.hal import Driver, ExtensionOp
 from nnapy.hal.status import describe
 
@@ -26,17 +26,25 @@ def refusals_of(driver: Driver, graph: Graph) -> list[str | None]:
     return reasons
 
 
-def extensions_in(operations: Sequence[Operation], seen: set[int] | None = None) -> set[str]:
+def nesting_levels(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:
+    """These operations, then those of their subgraphs, and so on. A level has a shared subgraph once."""
+    depth = 0
+    while operations:
+        limits.NESTING.check(depth)
+        yield operations
+        subgraphs = {id(subgraph): subgraph for op, _, _ in operations for subgraph in op.subgraphs()}
+        operations = [operation for subgraph in subgraphs.values() for operation in subgraph.operations]
+        depth += 1
+
+
+def extensions_in(operations: Sequence[Operation]) -> set[str]:
     """The names of the extensions that these operations and their subgraphs use."""
-    names, seen = set(), set() if seen is None else seen
-    for op, _, _ in operations:
-        if isinstance(op, ExtensionOp):
-            names.add(op.extension)
-        for subgraph in op.subgraphs():
-            if id(subgraph) not in seen:
-                seen.add(id(subgraph))
-                names |= extensions_in(subgraph.operations, seen)
-    return names
+    return {
+        op.extension
+        for level in nesting_levels(operations)
+        for op, _, _ in level
+        if isinstance(op, ExtensionOp)
+    }
 
 
 def _withheld(driver: Driver, graph: Graph) -> list[str | None]:
