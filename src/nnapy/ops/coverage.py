@@ -87,7 +87,7 @@ def _level_as(form: Form, op: Op, inputs: Inputs, outputs: Sequence[Operand]) ->
     levels = [form.level, form.signature.types[bound], match.check_rules(by_position, outputs)]
     levels += (_slot_level(slot, bound, codes) for slot, codes in zip(slots, given, strict=True))
     if not isinstance(op, Deferred):
-        _check_attributes(form, op)
+        check_attributes(form, op)
         for check in form.signature.scope:
             check(op, inputs, outputs)
     return max(levels)
@@ -130,7 +130,8 @@ def _slot_level(slot: Slot, bound: OperandType, given: Candidates) -> int:
     return min((OPERAND_TYPES[code].level for code in fitting), default=1)
 
 
-def _check_attributes(form: Form, op: Op) -> None:
+def check_attributes(form: Form, op: Op) -> None:
+    """Raises Mismatch unless `form` can express every attribute of `op`."""
     slots = {slot.name: slot for slot in form.attributes}
     for name, value in op.attributes.items():
         if name in slots:

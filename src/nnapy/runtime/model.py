@@ -1,8 +1,8 @@
 """`Model`: NNAPI's index-based calls, and a short form with one method for each record."""
 
-import inspect
 import keyword
 from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter, Signature, cleandoc
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nnapy.graph import BadData, Op, OperandType
 from nnapy.ops.coverage import level_of
 from nnapy.ops.registry import NNAPI_RECORDS
+from nnapy.ops.signature import Data
 from nnapy.ops.signature_forms import forms
 from nnapy.runtime import model_short
 from nnapy.runtime.model_graph import Added, Lifetime
@@ -71,7 +72,13 @@ class Model(IndexedModel):
         self._mark_arguments([], indexes)
         draft.outputs += indexes
 
-    def _apply(self, op: Op, arguments: Sequence[Any], wanted: Wanted) -> list[Tensor]:
+    def _apply(
+        self, record: type[Op], arguments: Sequence[Any], attributes: dict[str, Any], wanted: Wanted
+    ) -> list[Tensor]:
+        op = model_short.instantiate(record, attributes)
+        for value in attributes.values():
+            if isinstance(value, IndexedModel):
+                self._nest(value)
         for position, argument in enumerate(arguments):
             if isinstance(argument, Tensor):
                 self._index(argument, f"input {position}")
@@ -101,54 +108,65 @@ def method_name(record: type[Op]) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-def _signature(record: type[Op]) -> inspect.Signature:
+def _tensors(record: type[Op]) -> list[Data]:
+    return max((form.data for form in forms(record)), key=len)
+
+
+def _keywords(record: type[Op]) -> dict[str, Any]:
+    """The default of each attribute that NNAPI lets a caller choose, by a slot or by a signature."""
+    signatures = [form.signature for form in forms(record)]
+    slotted = {slot.name for form in forms(record) for slot in form.attributes}
+    keywords = {}
+    for field in record.fields:
+        default = getattr(record, field, Parameter.empty)
+        fixed = [signature.fixed.get(field, default) for signature in signatures]
+        if field == signatures[0].counts_outputs:
+            keywords[field] = None
+        elif field in slotted or len(set(fixed)) > 1:
+            keywords[field] = fixed[0]
+    return keywords
+
+
+def _signature(record: type[Op]) -> Signature:
     """The data tensors by position or name, and then the attributes by name."""
-    parameter, empty = inspect.Parameter, inspect.Parameter.empty
-    data = max((form.data for form in forms(record)), key=len)
-    least = min(len(form.data) for form in forms(record))
-    required = max((i + 1 for i, slot in enumerate(data[:least]) if not slot.optional), default=0)
-    parameters = [parameter("self", parameter.POSITIONAL_ONLY)]
-    for position, slot in enumerate(data):
-        kind = parameter.VAR_POSITIONAL if slot.many else parameter.POSITIONAL_OR_KEYWORD
-        parameters.append(parameter(slot.name, kind, default=empty if position < required else None))
-    settable = {slot.name for form in forms(record) for slot in form.attributes}
-    counted = {form.signature.counts_outputs for form in forms(record)}
-    keywords = {
-        field: None if field in counted else getattr(record, field, empty)
-        for field in record.fields
-        if field in settable or not hasattr(record, field)
-    } | {f"output_{field}": default for field, default in Wanted()._asdict().items()}
-    parameters += (parameter(name, parameter.KEYWORD_ONLY, default=value) for name, value in keywords.items())
-    return inspect.Signature(parameters)
+    tensors = _tensors(record)
+    always = min(len(form.data) for form in forms(record))
+    required = max((i + 1 for i, slot in enumerate(tensors[:always]) if not slot.optional), default=0)
+    parameters = [Parameter("self", Parameter.POSITIONAL_ONLY)]
+    for position, slot in enumerate(tensors):
+        kind = Parameter.VAR_POSITIONAL if slot.many else Parameter.POSITIONAL_OR_KEYWORD
+        default = Parameter.empty if position < required or slot.many else None
+        parameters.append(Parameter(slot.name, kind, default=default))
+    keywords = _keywords(record) | {f"output_{field}": value for field, value in Wanted()._asdict().items()}
+    parameters += (Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in keywords.items())
+    return Signature(parameters)
 
 
 def _method(record: type[Op]) -> Callable[..., Any]:
-    signature = _signature(record)
-    single = all(
-        len(form.signature.outputs) == 1 and not form.signature.outputs[0].many for form in forms(record)
-    )
+    signature, tensors = _signature(record), _tensors(record)
+    outputs = [form.signature.outputs for form in forms(record)]
+    single = all(len(slots) == 1 and not slots[0].many for slots in outputs)
 
     def method(self: Model, *arguments: Any, **keywords: Any) -> Tensor | list[Tensor]:
         position = len(self._open().operations)
+        # An optional tensor can be left out even where a required one follows it.
+        omitted = {slot.name: None for slot in tensors[len(arguments) :] if slot.optional and not slot.many}
         try:
             try:
-                call = signature.bind(self, *arguments, **keywords)
+                call = signature.bind(self, *arguments, **omitted | keywords)
             except TypeError as error:
                 raise BadData(str(error)) from None
             call.apply_defaults()
             wanted = Wanted(*(call.kwargs[f"output_{field}"] for field in Wanted._fields))
-            op = model_short.instantiate(record, {k: v for k, v in keywords.items() if k in record.fields})
-            for value in keywords.values():
-                if isinstance(value, IndexedModel):
-                    self._nest(value)
-            results = self._apply(op, call.args[1:], wanted)
+            attributes = {name: value for name, value in keywords.items() if name in record.fields}
+            results = self._apply(record, call.args[1:], attributes, wanted)
         except BadData as error:
             raise error.within(f"operation {position} ({record.name})") from None
         return results[0] if single else results
 
     method.__name__ = method_name(record)
     method.__qualname__ = f"Model.{method.__name__}"
-    method.__doc__ = f"Adds {record.name}. {inspect.cleandoc(vars(record).get('__doc__') or '')}".strip()
+    method.__doc__ = f"Adds {record.name}. {cleandoc(vars(record).get('__doc__') or '')}".strip()
     vars(method)["__signature__"] = signature
     return method
 

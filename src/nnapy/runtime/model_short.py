@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Quantization, Shape
+from nnapy.ops.coverage import check_attributes
 from nnapy.ops.operand_types import OPERAND_TYPES, types_of
 from nnapy.ops.signature import EXPLICIT_PADDING, I32, INT, MODEL, Attribute, Data
 from nnapy.ops.signature_decode import frozen
@@ -63,7 +64,7 @@ def instantiate(record: type[Op], attributes: Mapping[str, Any]) -> Op:
 def input_operands(op: Op, arguments: Sequence[Any], wanted: Wanted) -> list[Operand | None]:
     """The operand of each tensor, and a constant of the fitting type for each array or number."""
     given: list[Candidates] = [types_of(a.operand) if isinstance(a, Tensor) else None for a in arguments]
-    match, bound = _match(type(op), given, None, wanted)
+    match, bound = _match(op, given, None, wanted)
     operands: list[Operand | None] = []
     for position, (slot, argument) in enumerate(zip(match.inputs, arguments, strict=True)):
         try:
@@ -83,7 +84,7 @@ def output_operands(op: Op, inputs: Inputs, wanted: Wanted) -> list[Operand]:
         results = [body.operands[index]._replace(name="", value=None) for index in body.outputs[:count]]
         known = shapes or [None] * len(results)
         return [result._replace(shape=shape) for result, shape in zip(results, known, strict=True)]
-    match, bound = _match(type(op), [None if o is None else types_of(o) for o in inputs], count, wanted)
+    match, bound = _match(op, [None if o is None else types_of(o) for o in inputs], count, wanted)
     inherited = inputs[0] if keeps_quantization in match.form.signature.scope else None
     count = len(match.outputs)
     return [
@@ -144,11 +145,11 @@ def _laid_out(name: str, array: Array, slot: Attribute) -> Array:
 
 
 def _match(
-    record: type[Op], inputs: Sequence[Candidates], output_count: int | None, wanted: Wanted
+    op: Op, inputs: Sequence[Candidates], output_count: int | None, wanted: Wanted
 ) -> tuple[Match, OperandType]:
     """A form that takes these data tensors, laid out without its attributes, and the value of T."""
     mismatches = [Mismatch(f"it does not take {len(inputs)} input tensors", -1)]
-    for form in forms(record):
+    for form in forms(type(op)):
         slots = spread(form.data, len(inputs))
         outputs = spread(form.signature.outputs, output_count or len(form.signature.outputs))
         if slots is None or outputs is None:
@@ -159,9 +160,12 @@ def _match(
         given = [None if slot.like_first else codes for slot, codes in zip(slots, inputs, strict=True)]
         match = Match(form, slots, outputs)
         try:
-            return match, bind(match, given, results)
+            bound = bind(match, given, results)
+            check_attributes(form, op)
         except Mismatch as mismatch:
             mismatches.append(mismatch)
+        else:
+            return match, bound
     raise closest(mismatches)
 
 
