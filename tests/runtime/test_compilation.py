@@ -176,3 +176,9 @@ def test_a_profile_covers_every_partition():
     drivers = [Accelerator("a", named("FLOOR")), Accelerator("b", named("NEG"))]
     rows = Compilation(chain([Floor(), Neg(), Neg()]), drivers).profile([floats(1, 2)])
     assert [(part.device.name, kernel.operands) for part, kernel, _ in rows] == [("a", (1,)), ("b", (2, 3))]
+
+
+def test_one_pinned_device_allows_timeouts():
+    graph, others = chain([Floor(), Neg()]), [REFERENCE, Accelerator("other")]
+    compilation = Compilation(graph, others, pinned={0: Accelerator()}, timeout=60)
+    assert compilation.run([floats(1.5, 2.5)], timeout=60)[0].tolist() == [-1, -2]

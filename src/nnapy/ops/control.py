@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nnapy.graph import Array, BadData, Graph, Inputs, Op, Operand, Shape
 from nnapy.graph.errors import MissedDeadlineTransient
+from nnapy.ops.control_signatures import IF, WHILE, parameters_of, results_of
 from nnapy.ops.evaluate import evaluate
 
 DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
@@ -71,6 +72,7 @@ class If(Control):
     """Inputs: the condition, then the arguments of either branch."""
 
     name = "IF"
+    nnapi = IF
     then_graph: Graph
     else_graph: Graph
 
@@ -83,7 +85,7 @@ class If(Control):
         _check_condition(inputs[0])
         _check_arguments("then", self.then_graph, inputs[1:])
         _check_arguments("else", self.else_graph, inputs[1:])
-        first, second = _results(self.then_graph), _results(self.else_graph)
+        first, second = results_of(self.then_graph), results_of(self.else_graph)
         _check_types("the else graph's outputs", second, first)
         return [_common_shape(a, b) for a, b in zip(first, second, strict=True)]
 
@@ -98,6 +100,7 @@ class While(Control):
     """
 
     name = "WHILE"
+    nnapi = WHILE
     condition: Graph
     body: Graph
     count: int
@@ -110,8 +113,8 @@ class While(Control):
         _check_arguments("body", self.body, inputs)
         if len(self.condition.outputs) != 1:
             raise BadData(f"the condition graph must have one output, not {len(self.condition.outputs)}")
-        _check_condition(_results(self.condition)[0])
-        carried = _results(self.body)
+        _check_condition(results_of(self.condition)[0])
+        carried = results_of(self.body)
         if not self.count <= len(carried) <= len(inputs):
             raise BadData(f"the body must have {self.count} to {len(inputs)} outputs, not {len(carried)}")
         _check_types("the body graph's outputs", carried, inputs[: len(carried)])
@@ -140,10 +143,6 @@ def _holds(condition: Array | None) -> bool:
     return bool(condition.item())
 
 
-def _results(graph: Graph) -> list[Operand]:
-    return [graph.operands[index] for index in graph.outputs]
-
-
 def _common_shape(first: Operand, second: Operand | None) -> Shape | None:
     return first.dims if second is not None and first.is_static and first.shape == second.shape else None
 
@@ -154,7 +153,7 @@ def _check_condition(operand: Operand) -> None:
 
 
 def _check_arguments(role: str, graph: Graph, arguments: Inputs) -> None:
-    _check_types(f"the {role} graph's inputs", [graph.operands[index] for index in graph.inputs], arguments)
+    _check_types(f"the {role} graph's inputs", parameters_of(graph), arguments)
 
 
 def _check_types(subject: str, operands: Sequence[Operand], expected: Inputs) -> None:

@@ -214,7 +214,8 @@ class Compilation:
         return max(driver.padding for driver in self._users(self.graph.outputs, index, "output"))
 
     def require_one_device(self, feature: str) -> Driver:
-        named = self._named or list({driver.name: driver for driver in self._pins.values()}.values())
+        """The one device that is pinned to, or else the one that is named."""
+        named = list({driver.name: driver for driver in self._pins.values()}.values()) or self._named or []
         if len(named) != 1:
             raise BadData(f"{feature} needs a compilation for exactly one named device, not {len(named)}")
         return named[0]

@@ -7,6 +7,7 @@ from nnapy.hal import Buffer, Role, SharedMemory
 from nnapy.hal.memory import bytes_of, tensor_in
 from nnapy.hal.prepared import checked_outputs
 from nnapy.hal.status import describe
+from nnapy.ops.agreement import check_same_type, combined
 from nnapy.runtime import settings
 from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.memory import Memory, Use
@@ -64,7 +65,7 @@ class MemoryDescription:
         except BadState as error:
             raise BadData(describe(error)) from None
         operand = operands[settings.position_in(operands, use.position, use.noun)]
-        _check_same_type(operand, self._operand or operand)
+        check_same_type(operand, self._operand or operand)
         if not 0 < frequency <= 1:
             raise BadData(f"a role's frequency must be above 0 and at most 1, not {frequency}")
         self._shape = combined(self._shape, operand.shape)
@@ -135,7 +136,7 @@ class OpaqueMemory(Memory):
             raise OpFailed(f"cannot read the device's buffer: {describe(error)}") from error
 
     def receive(self, data: Array, operand: Operand | None) -> None:
-        _check_same_type(operand or self._declared, self._declared)
+        check_same_type(operand or self._declared, self._declared)
         tensor = self._declared._replace(shape=combined(self._declared.shape, operand and operand.shape))
         if not tensor.is_static or tensor.nbytes != data.nbytes:
             raise BadData(f"cannot copy {data.nbytes} bytes to a memory for {tensor}")
@@ -147,20 +148,3 @@ class OpaqueMemory(Memory):
         else:
             self._storage[...] = data
         self._held = tensor
-
-
-def combined(first: PartialShape, second: PartialShape) -> PartialShape:
-    """All that two descriptions of one shape say. Raises BadData if they disagree."""
-    if first is None or second is None:
-        return second if first is None else first
-    pairs = list(zip(first, second, strict=False))
-    if len(first) != len(second) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
-        raise BadData(f"the shapes {list(first)} and {list(second)} disagree")
-    return tuple(b if a is None else a for a, b in pairs)
-
-
-def _check_same_type(first: Operand, second: Operand) -> None:
-    codes = {first.code, second.code} - {None}
-    kinds = {(operand.dtype, operand.quantization, operand.extension_data) for operand in (first, second)}
-    if len(codes) > 1 or len(kinds) > 1:
-        raise BadData(f"one memory cannot hold both {first} and {second}: the type or quantization differs")

@@ -13,6 +13,7 @@ from nnapy.hal.memory import tensor_in
 from nnapy.hal.prepared import checked_outputs, takes
 from nnapy.hal.request import Attributes
 from nnapy.ops.control import Control, TimeLimits, limited
+from nnapy.ops.control_signatures import parameters_of, results_of
 from nnapy.runtime.discovery import is_cpu
 from nnapy.runtime.plan import FallbackLog, Partition
 from nnapy.runtime.replies import checked_reply, translated
@@ -81,8 +82,7 @@ class DeviceStep(Step):
         self.driver, graph, indexes, self.prepared = partition
         self.inputs = [indexes[index] for index in graph.inputs]
         self.outputs = [indexes[index] for index in graph.outputs]
-        self._parameters = [graph.operands[index] for index in graph.inputs]
-        self._results = [graph.operands[index] for index in graph.outputs]
+        self._parameters, self._results = parameters_of(graph), results_of(graph)
         self._has_subgraphs = any(isinstance(operation.op, Control) for operation in graph.operations)
         # What each output needed last time, so that a growing one is not computed twice on every run.
         self._capacities = [o.nbytes if o.is_static else _FIRST_GUESS_BYTES for o in self._results]
@@ -188,8 +188,7 @@ class ControlStep(Step):
     ) -> None:
         self._op, self.inputs, self.outputs = op, inputs, outputs
         self._results = [graph.operands[index] for index in outputs]
-        parameters = [[subgraph.operands[index] for index in subgraph.inputs] for subgraph in op.subgraphs()]
-        self._bodies = list(zip(bodies, parameters, strict=True))
+        self._bodies = list(zip(bodies, map(parameters_of, op.subgraphs()), strict=True))
 
     def run(self, inputs: Values, call: Call) -> list[Array]:
         def run_body(body: Runnable, parameters: Sequence[Operand], values: Values) -> list[Array]:
