@@ -53,7 +53,7 @@ class Data(NamedTuple):
     type: SlotType = T
     # Whether the record computes without it.
     optional: bool = False
-    # Whether it stands for one or more slots. A list has at most one such.
+    # Whether it stands for one or more slots, or any number if it is optional. A list has at most one such.
     many: bool = False
     # Whether it is a scalar that the record receives in the type of its first input.
     like_first: bool = False

@@ -86,7 +86,8 @@ def spread(slots: Sequence[AnySlot], count: int) -> tuple[AnySlot, ...] | None:
     """The slot at each of `count` positions, or None if the slots cannot take that many."""
     spare = count - sum(map(_width, slots))
     laid = tuple(slot for slot in slots for _ in range(_width(slot) + spare * _is_many(slot)))
-    return laid if spare >= 0 and len(laid) == count else None
+    least = -any(isinstance(slot, Data) and slot.many and slot.optional for slot in slots)
+    return laid if spare >= least and len(laid) == count else None
 
 
 def allowed(slot_type: SlotType, bound: OperandType) -> tuple[OperandType, ...] | None:
