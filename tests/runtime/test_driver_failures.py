@@ -238,7 +238,9 @@ def test_a_failed_step_alone_is_run_again_and_logged_once(caplog):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_if_the_step_fails_on_the_cpu_too_the_whole_model_runs_there(way):
+def test_if_the_step_fails_on_the_cpu_too_the_whole_model_runs_there(way, monkeypatch):
+    monkeypatch.setattr("nnapy.runtime.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
+
     class Picky(Floor):
         name = "PICKY"
 

@@ -42,6 +42,8 @@ def _branches_fit(inputs: Inputs, outputs: Sequence[Operand]) -> None:
 
 
 def _loop_fits(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    if len(inputs) < 3:
+        raise BadData("it needs at least one value to loop over")
     if inputs[0] is None or inputs[1] is None:
         return
     condition, body = graph_of(inputs[0]), graph_of(inputs[1])
@@ -58,7 +60,7 @@ def _loop_fits(inputs: Inputs, outputs: Sequence[Operand]) -> None:
     _check_fit("the body model's outputs", carried, parameters[: len(carried)])
 
 
-_VALUES, _OUTPUTS = Data("values", None, many=True), Data("outputs", None, many=True)
+_VALUES, _OUTPUTS = Data("values", None, optional=True, many=True), Data("outputs", None, many=True)
 _BRANCHES = Attribute("then_graph", MODEL), Attribute("else_graph", MODEL)
 _LOOP = Attribute("condition", MODEL), Attribute("body", MODEL)
 

@@ -12,6 +12,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
 from nnapy.hal import Driver, Kernel, PrepareOptions
 from nnapy.ops.control import TimeLimits
+from nnapy.ops.control_signatures import parameters_of, results_of
 from nnapy.runtime import discovery, settings
 from nnapy.runtime.partitioner import compile_program, failing_program
 from nnapy.runtime.placement import Placer, check_limits, simplified
@@ -57,8 +58,8 @@ class Compilation:
         finish: bool = True,
     ) -> None:
         self.graph = _graph_of(model)
-        self.inputs = [self.graph.operands[index] for index in self.graph.inputs]
-        self.outputs = [self.graph.operands[index] for index in self.graph.outputs]
+        self.inputs = parameters_of(self.graph)
+        self.outputs = results_of(self.graph)
         self._named = None if devices is None else _drivers(devices)
         operations = self.graph.operations
         self._pins = {

@@ -130,11 +130,9 @@ class Execution:
         """Runs on this thread."""
         if burst is not None:
             with burst.claimed_for(self.compilation) as opened:
-                return (
-                    self.compute()
-                    if self._repeat
-                    else self._complete(self._begin(), self._call_now(bursts=opened))
-                )
+                if self._repeat is not None:
+                    return self.compute()
+                return self._complete(self._begin(), self._call_now(bursts=opened))
         if self._repeat is not None and self._computing.acquire(False):
             try:
                 # Asked again, because another thread's run may have failed in between.
@@ -193,11 +191,9 @@ class Execution:
         operand, storage, _ = all_bound(self._outputs, "output")[index]
         if self._last_reply().status is not Status.NONE or storage is None:
             raise BadState(f"output {index} was not computed: it is omitted, or a buffer was too small")
-        return (
-            storage.read()
-            if isinstance(storage, Buffer)
-            else tensor_in(storage, operand._replace(shape=shape))
-        )
+        if isinstance(storage, Buffer):
+            return storage.read()
+        return tensor_in(storage, operand._replace(shape=shape))
 
     def duration(self, kind: Duration = Duration.IN_DRIVER) -> float | None:
         """The seconds that the last computation took, or None if the device does not tell."""
@@ -215,13 +211,12 @@ class Execution:
 
     def _bind(self, use: Use, data: Any, shape: ShapeOverride, offset: int, length: int | None) -> None:
         self._check_preparing()
-        is_input = use.noun == "input"
-        bindings = self._inputs if is_input else self._outputs
+        bindings, operands = self._inputs, self.compilation.inputs
+        if use.noun == "output":
+            bindings, operands = self._outputs, self.compilation.outputs
         index = settings.position_in(bindings, use.position, use.noun)
         try:
-            operand = overridden(
-                (self.compilation.inputs if is_input else self.compilation.outputs)[index], shape
-            )
+            operand = overridden(operands[index], shape)
             binding = binding_of(use, operand, data, offset, length, self._padding)
             if bindings[index] is not None:
                 raise BadState("it is already bound")
