@@ -12,13 +12,15 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xxhash
 
 from nnapy.graph import Array, BadData
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 DEFAULT_MEGABYTES = 2048
 # Every store lists the folder, which must stay quick however small the models are.
@@ -45,9 +47,15 @@ class DiskCache:
     $NNAPY_CACHE_MB megabytes; 0 turns the cache off.
     """
 
-    def __init__(self, folder: Path | None = None, max_bytes: int | None = None) -> None:
-        self.folder = Path(folder or os.environ.get("NNAPY_CACHE_DIR") or _user_folder())
+    def __init__(self, folder: str | os.PathLike[str] | None = None, max_bytes: int | None = None) -> None:
+        self._folder = os.fspath(folder or os.environ.get("NNAPY_CACHE_DIR") or _user_folder())
         self.max_bytes = _configured_bytes() if max_bytes is None else max_bytes
+
+    @property
+    def folder(self) -> "Path":
+        from pathlib import Path  # Slow to import, and a warm start does not need it.
+
+        return Path(self._folder)
 
     def load(self, key: bytes) -> memoryview | None:
         """The parts stored under `key`, joined: a read-only mapping that starts on a multiple of 4096."""
@@ -64,7 +72,7 @@ class DiskCache:
         size = _HEADER_BYTES + sum(memoryview(chunk).nbytes for chunk in chunks)
         if size <= self.max_bytes:
             with suppress(OSError):
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.makedirs(self._folder, 0o700, exist_ok=True)
                 with self._opened() as folder:
                     _write(folder, key, chunks)
                     _evict(folder, self.max_bytes)
@@ -88,7 +96,7 @@ class DiskCache:
             return "its size is set to 0"
         try:
             with self._opened():
-                return None if os.access(self.folder, os.W_OK) else "the folder is read-only"
+                return None if os.access(self._folder, os.W_OK) else "the folder is read-only"
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -96,9 +104,9 @@ class DiskCache:
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
-        folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            _require_private(os.fstat(folder), self.folder)
+            _require_private(os.fstat(folder), self._folder)
             yield folder
         finally:
             os.close(folder)

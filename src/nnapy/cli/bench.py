@@ -9,7 +9,7 @@ import typer
 from nnapy.cli.engines import ENGINES, Job
 from nnapy.cli.options import Devices, Json, Shapes, SignatureKey, Threads
 from nnapy.cli.results import check_not_source
-from nnapy.cli.terminal import describe, duration, megabytes, percent, print_json, say, table, warn
+from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
 from nnapy.graph import BadData, Error
 
 _TIMES = {
@@ -99,7 +99,7 @@ def _show(report: dict[str, Any]) -> None:
         [
             name,
             *(duration(figures.get(key)) for key in _TIMES.values()),
-            megabytes(figures["memory_bytes"]),
+            byte_size(figures["memory_bytes"]),
             f"{figures['speed_up']:.2f}x" if "speed_up" in figures else "",
         ]
         for name, figures in engines.items()

@@ -6,7 +6,7 @@ import typer
 
 from nnapy.cache import DiskCache
 from nnapy.cli.options import Json
-from nnapy.cli.terminal import megabytes, print_json, say
+from nnapy.cli.terminal import byte_size, print_json, say
 
 
 def cache(action: Annotated[Literal["show", "clear"], typer.Argument()] = "show", json: Json = False) -> None:
@@ -22,6 +22,6 @@ def cache(action: Annotated[Literal["show", "clear"], typer.Argument()] = "show"
         return
     say(f"Folder:  {disk.folder}")
     say(f"Entries: {len(entries)}")
-    say(f"Size:    {megabytes(size)} of {megabytes(disk.max_bytes)}")
+    say(f"Size:    {byte_size(size)} of {byte_size(disk.max_bytes)}")
     if problem:
         say(f"Nothing is being cached: {problem}")

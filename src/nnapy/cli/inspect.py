@@ -7,7 +7,7 @@ import typer
 
 from nnapy.cli.options import Devices, Json, ModelPath, Shapes, SignatureKey, Threads
 from nnapy.cli.results import check_not_source
-from nnapy.cli.terminal import describe, megabytes, print_json, say, table
+from nnapy.cli.terminal import byte_size, describe, print_json, say, table
 from nnapy.graph import Error
 
 
@@ -41,7 +41,7 @@ def inspect(
     show = print_json if json else _show
     try:
         # With fallback, a device that refuses an operation gives a reason to show, and not an error.
-        net = load(model, threads=threads, devices=device, mode=device and Mode.FALLBACK, signature=signature)
+        net = load(model, threads=threads, devices=device, mode=Mode.FALLBACK, signature=signature)
         values = random_inputs(net, shape)
         report["operations"] = operations_report(compilation_for(net, values))
     except Error as error:
@@ -56,7 +56,7 @@ def inspect(
 def _show(report: dict[str, Any]) -> None:
     from nnapy.cli.report import operation_table, summary_lines, tensor_table
 
-    say(f"{report['model']}: {megabytes(report['bytes'])}")
+    say(f"{report['model']}: {byte_size(report['bytes'])}")
     say()
     table(*tensor_table(report))
     say()

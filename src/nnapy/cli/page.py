@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from nnapy.cli.report import Report, operation_table, summary_lines, tensor_table
-from nnapy.cli.terminal import duration, megabytes, percent, printable
+from nnapy.cli.terminal import byte_size, duration, percent, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
@@ -38,7 +38,7 @@ def render_page(report: Report) -> str:
     header, rows = operation_table(operations)
     body = _tag(
         "body",
-        _tag("h1", name, _tag("small", megabytes(report["bytes"]))),
+        _tag("h1", name, _tag("small", byte_size(report["bytes"]))),
         _table(*tensor_table(report)),
         *(_tag("p", line) for line in summary_lines(report)),
         _tag("h2", "Time per layer"),

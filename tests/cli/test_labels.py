@@ -1,0 +1,62 @@
+"""Label files as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nnapy.cli.labels import find_classifier
+from nnapy.graph import BadData, Operand
+
+NAMES = {0: "café", 1: "tench, Tinca tinca", 2: "猫"}
+PLAIN = "café\ntench, Tinca tinca\n猫\n"
+
+
+def labels_of(content, classes=3):
+    Path("labels.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    outputs = {"boxes": Operand(np.dtype("f4"), (1, 5, 4)), "scores": Operand(np.dtype("f4"), (1, classes))}
+    return find_classifier(outputs, Path("labels.txt"), None).labels
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        PLAIN.strip(),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", " \t\n\n"),
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        *(
+            "".join(f"{number + first}{separator}{name}\r\n" for number, name in reversed(NAMES.items()))
+            for separator in (" ", "  ", "\t", ":", ": ", ",", ";", ". ", ") ", " - ")
+            for first in (0, 1)
+        ),
+    ],
+)
+def test_every_spelling_gives_the_same_labels(content):
+    assert labels_of(content) == NAMES
+
+
+def test_gaps_keep_the_other_labels_in_place():
+    assert labels_of("0 person\n3 car\n", classes=5) == {0: "person", 3: "car"}
+    assert labels_of("person\n\ncar\n") == {0: "person", 2: "car"}
+
+
+@pytest.mark.parametrize(
+    "names", [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["1 euro", "1 cent", "2 euro"]]
+)
+def test_numbers_that_are_not_indexes_stay_in_the_labels(names):
+    assert labels_of("\n".join(names)) == dict(enumerate(names))
+
+
+@pytest.mark.parametrize("content", ["", "a\nb\n", "a\nb\nc\nd\n", "0 a\n7 b\n"])
+def test_labels_that_do_not_fit_are_refused(content):
+    with pytest.raises(BadData, match=r"labels\.txt has \d labels.* 3 classes"):
+        labels_of(content)
+
+
+def test_a_legacy_encoding_is_named_and_not_guessed():
+    with pytest.raises(BadData, match=r"line 2.*UTF-8"):
+        labels_of("a\ncafé\nc".encode("cp1252"))
