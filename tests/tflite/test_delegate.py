@@ -9,7 +9,8 @@ import interpreter_models as models
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from tflite_cases import CASES, build
+from tflite_cases import CASES
+from tflite_forms import build
 from tflite_oracle import OPTIMIZED, XNNPACK, assert_agree
 from tflite_writer import Net, write
 
