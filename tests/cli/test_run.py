@@ -48,11 +48,11 @@ def test_the_cat_is_egyptian(nnapy, shared):
 
 
 def test_labels_and_normalisation_come_from_the_metadata(nnapy, shared):
-    outcome = nnapy(
-        "run", shared / "models/mobilenet_v1_0.25_224_float.tflite", shared / "models/cat_720p.jpg"
+    models = shared / "models"
+    assert (
+        " cat (" in nnapy("run", models / "mobilenet_v1_0.25_128_quant.tflite", models / "cat_720p.jpg").out
     )
-    assert "cat" in outcome.out
-    assert "--mean 127.5 --std 127.5" in outcome.err
+    assert "--mean 0 --std 255" in nnapy("run", models / "selfie_segmentation.tflite", "digit.png").err
 
 
 def test_normalisation_can_be_set(nnapy):
@@ -155,9 +155,8 @@ def test_no_input_is_overwritten(nnapy):
 def test_a_terminal_gets_a_progress_bar_and_hostile_labels_as_text(start, photos):
     Path("digits.txt").write_text("[blink]:cat:\x1b]0;title\x07[/x]\n" * 10)
     controller, terminal = pty.openpty()
-    child = start(
-        "run", "digits.tflite", "photos", "--labels", "digits.txt", stdout=terminal, stderr=terminal
-    )
+    arguments = "run", "digits.tflite", "photos", "--labels", "digits.txt", "--device", "nnapi-reference"
+    child = start(*arguments, stdout=terminal, stderr=terminal)
     os.close(terminal)
     shown = b""
     with open(controller, "rb", buffering=0) as screen, suppress(OSError):

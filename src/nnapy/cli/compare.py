@@ -39,11 +39,16 @@ def compare(
 ) -> None:
     """Find the first layer where two devices disagree."""
     from nnapy.cli.layers import Tolerance, compare_layers, device_side, difference, recorded_side
-    from nnapy.cli.loaded import compilation_for, random_inputs, subgraph_index, with_variables
-    from nnapy.runtime import Compilation, Mode
-    from nnapy.tflite import load
+    from nnapy.cli.loaded import (
+        compilation_for,
+        load_around_refusals,
+        random_inputs,
+        subgraph_index,
+        with_variables,
+    )
+    from nnapy.runtime import Compilation
 
-    net = load(model, threads=threads, devices=[device], mode=Mode.FALLBACK, signature=signature)
+    net = load_around_refusals(model, [device], threads, signature)
     given = _read_sample(net, inputs, mean, std) if inputs else random_inputs(net, shape)
     compilation, values = compilation_for(net, given), with_variables(net, given)
     graph = compilation.graph

@@ -24,12 +24,10 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a model takes and gives, and where each operation runs."""
-    from nnapy.cli.loaded import compilation_for, random_inputs
+    from nnapy.cli.loaded import compilation_for, load_around_refusals, random_inputs
     from nnapy.cli.page import render_page
     from nnapy.cli.profile import profile_kernels
     from nnapy.cli.report import file_report, operations_report
-    from nnapy.runtime import Mode
-    from nnapy.tflite import load
     from nnapy.tflite.source import Source
 
     if html:
@@ -40,8 +38,7 @@ def inspect(
     report = {"model": str(model), **file_report(file, subgraph)}
     show = print_json if json else _show
     try:
-        # With fallback, a device that refuses an operation gives a reason to show, and not an error.
-        net = load(model, threads=threads, devices=device, mode=Mode.FALLBACK, signature=signature)
+        net = load_around_refusals(model, device, threads, signature)
         values = random_inputs(net, shape)
         report["operations"] = operations_report(compilation_for(net, values))
     except Error as error:

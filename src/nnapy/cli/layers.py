@@ -39,8 +39,9 @@ def difference(actual: Array, expected: Array, operand: Operand) -> Difference:
         return Difference(1.0, "differ")
     if expected.dtype.kind == "f":
         finite = np.isfinite(actual) & np.isfinite(expected)
-        if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-            return Difference(float(np.mean(~finite & (actual != expected))), "differ")
+        unlike = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        if unlike.any():
+            return Difference(float(unlike.mean()), "differ")
         actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
         error, scale = np.abs(actual - expected).max(initial=0), np.abs(expected).max(initial=0)
         return Difference(float(error / (scale or 1)), "relative")

@@ -1,13 +1,27 @@
 """What several commands need of a loaded model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, limits
 from nnapy.runtime import Compilation
-from nnapy.tflite import LoadedModel
+from nnapy.runtime.discovery import REFERENCE
+from nnapy.tflite import LoadedModel, load
 from nnapy.tflite.convert import convert
+
+
+def load_around_refusals(
+    model: Path, devices: list[str] | None, threads: int, signature: str | None
+) -> LoadedModel:
+    """The model on `devices`. If they refuse any of it, the reference joins them, so the rest can be seen."""
+    try:
+        return load(model, threads=threads, devices=devices, signature=signature)
+    except BadData:
+        if not devices or REFERENCE in devices:
+            raise
+        return load(model, threads=threads, devices=[*devices, REFERENCE], signature=signature)
 
 
 def subgraph_index(net: LoadedModel) -> int:

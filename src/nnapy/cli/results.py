@@ -42,14 +42,13 @@ def show(result: Result, many: bool) -> None:
             label = f"class {guess.number}" if guess.label is None else f"{guess.label} ({guess.number})"
             say(f"{indent}{guess.score:9.4f}  {label}")
     for name, value in () if result.best else result.outputs.items():
-        first = " ".join(f"{item:.6g}" if isinstance(item, float) else str(item) for item in _first(value))
-        say(
-            f"{indent}{name}: {value.dtype}{list(value.shape)}  {first}{' ...' * (value.size > _SHOWN_VALUES)}"
-        )
+        say(f"{indent}{name}: {value.dtype}{list(value.shape)}  {_first_values(value)}")
 
 
-def _first(value: Array) -> list[Any]:
-    return list(value.flat[:_SHOWN_VALUES].tolist())
+def _first_values(value: Array) -> str:
+    first = value.flat[:_SHOWN_VALUES].tolist()
+    words = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in first]
+    return " ".join(words) + " ..." * (value.size > _SHOWN_VALUES)
 
 
 def json_line(result: Result) -> str:

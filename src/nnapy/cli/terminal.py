@@ -63,8 +63,8 @@ def duration(seconds: float | None) -> str | None:
     return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
 
 
-def megabytes(count: int) -> str:
-    return f"{count / 2**20:,.1f} MB"
+def byte_size(count: int) -> str:
+    return f"{count / 2**20:,.1f} MB" if abs(count) >= 2**20 else f"{count / 2**10:.0f} kB"
 
 
 def percent(share: float | None) -> str | None:
