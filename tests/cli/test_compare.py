@@ -31,8 +31,10 @@ def test_the_first_wrong_layer_is_named(nnapy_with_drivers):
     assert "First out of tolerance: operation 1 (MAX_POOL_2D)" in outcome.out
 
 
-def test_a_model_with_state(nnapy, shared):
-    assert nnapy("compare", shared / "models/keras_lstm_mnist_ptq.tflite").status == 0
+@pytest.mark.parametrize("name", ["keras_lstm_mnist_ptq", "micro_wake_word_okay_nabu"])
+def test_models_with_state(nnapy, shared, name):
+    model = shared / "models" / f"{name}.tflite"
+    assert nnapy("compare", model, "--device", "nnapi-reference", "--against", "litert").status == 0
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,8 @@ def test_a_signature_and_shapes_can_be_chosen(nnapy, shared):
 
 
 def test_hostile_names_stay_text_in_the_terminal(nnapy, hostile):
-    for command in ("inspect", "compare"):
-        shown = nnapy(command, hostile).out
+    for command in (["inspect"], ["compare", "--device", "nnapi-reference"]):
+        shown = nnapy(*command, hostile).out
         assert shown.replace("\n", "").isprintable()
         assert all(name in shown for name in [*HOSTILE[1:3], r"[red]\x1b[2J\u202e\n"])
     assert nnapy("inspect", hostile, "--json").json["outputs"][0]["name"] == HOSTILE[3]
@@ -124,3 +124,16 @@ def test_cache_shows_and_clears(nnapy, tmp_path, monkeypatch):
     (tmp_path / "cache").chmod(0o777)
     assert "other users can write" in nnapy("cache").out
     assert nnapy("run", "digits.tflite", "digit.png", "--json").json["top"][0]["index"] == 7
+
+
+def test_the_operations_of_subgraphs_are_shown(nnapy):
+    main, branches = Net(), [Net("then"), Net("else")]
+    for branch, name in zip(branches, ("ABS", "NEG"), strict=True):
+        branch.outputs = [branch.op(name, [branch.input([2])], branch.tensor([2]))]
+    inputs = main.input([1], "bool"), main.input([2])
+    chosen = main.op("IF", inputs, main.tensor([2]), then_subgraph_index=1, else_subgraph_index=2)
+    main.outputs = [main.op("TANH", [chosen], main.tensor([2]))]
+    Path("if.tflite").write_bytes(write(main, *branches))
+    outcome = nnapy("inspect", "if.tflite", "--html", "page.html")
+    assert outcome.status == 0
+    assert re.search(r"^0\.1\.0 +NEG", outcome.out, re.MULTILINE)

@@ -11,11 +11,12 @@ import typer
 from nnapy.cli.engines import ENGINES, litert_runner
 from nnapy.cli.options import Json, Mean, ModelPath, Shapes, SignatureKey, Std, Threads
 from nnapy.cli.terminal import print_json, say, table
-from nnapy.graph import Array, BadData
+from nnapy.graph import Array, BadData, OpFailed
 
 if TYPE_CHECKING:
     from nnapy.cli.layers import Difference, Layer
     from nnapy.tflite import LoadedModel
+    from nnapy.tflite.description import Subgraph
 
 
 def compare(
@@ -58,7 +59,7 @@ def compare(
                 "LiteRT shows the tensors of a model's first subgraph only: choose another --signature"
             )
         subgraph = net.file.subgraphs[0]
-        known = _litert_tensors(model, given, {index for node in subgraph.nodes for index in node.outputs})
+        known = _litert_tensors(model, subgraph, given)
         expected = [known.get(index) for index in subgraph.outputs]
         trusted = recorded_side(known)
     else:
@@ -93,7 +94,7 @@ def _read_sample(net: "LoadedModel", paths: list[Path], mean: str | None, std: s
     return SampleReader(net, samples, mean, std).read(samples[0])
 
 
-def _litert_tensors(model: Path, inputs: Sequence[Array], indexes: set[int]) -> dict[int, Array]:
+def _litert_tensors(model: Path, subgraph: "Subgraph", inputs: Sequence[Array]) -> dict[int, Array]:
     """What LiteRT's own kernels compute. Its default delegate would keep the layers to itself."""
     litert = ENGINES["litert"].imported()
     with warnings.catch_warnings(action="ignore"):
@@ -102,11 +103,16 @@ def _litert_tensors(model: Path, inputs: Sequence[Array], indexes: set[int]) -> 
             experimental_preserve_all_tensors=True,
             experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         )
-    litert_runner(interpreter, [value.shape for value in inputs])(inputs)
+    try:
+        litert_runner(interpreter, [value.shape for value in inputs])(inputs)
+    except RuntimeError as error:
+        raise OpFailed(f"LiteRT's built-in kernels cannot run the model: {error}") from None
     tensors = {}
-    for index in indexes:
-        with suppress(ValueError):  # Resource handles and empty tensors have no value to give.
-            tensors[index] = interpreter.get_tensor(index)
+    for index in (index for node in subgraph.nodes for index in node.outputs):
+        # Asking LiteRT for the value of a resource handle crashes it.
+        if not subgraph.tensors[index].dtype.hasobject:
+            with suppress(ValueError):  # It gives no value for an empty tensor.
+                tensors[index] = interpreter.get_tensor(index)
     return tensors
 
 

@@ -34,7 +34,7 @@ def render_page(report: Report) -> str:
     counts = Counter(operation["device"] for operation in operations)
     devices = dict.fromkeys([*counts, *(kernel["device"] for kernel in kernels)])
     colours = {device: _COLOURS[number % len(_COLOURS)] for number, device in enumerate(devices)}
-    legend = [_key(colours[device], f"{device}: {count} operations") for device, count in counts.items()]
+    legend = [_key(colours[device], f"{device} ({count})") for device, count in counts.items()]
     header, rows = operation_table(operations)
     body = _tag(
         "body",

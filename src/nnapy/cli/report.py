@@ -136,8 +136,8 @@ def summary_lines(report: Report) -> list[str]:
 
 def operation_table(operations: list[Report]) -> Table:
     rows = list(_operation_rows(operations, ""))
-    refused = "Refused by" * any(row[-1] for row in rows)
-    return ["#", "Operation", "Gives", "Device", "Kernel", "Tensor", refused], rows
+    refused = "Refused by" * any(row[-2] for row in rows)
+    return ["#", "Operation", "Gives", "Device", "Kernel", refused, "Tensor"], rows
 
 
 def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]]:
@@ -150,8 +150,8 @@ def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]
             ", ".join(map(_type_text, outputs[:2])) + ", ..." * (len(outputs) > 2),
             operation["device"],
             ", ".join(f"{kernel['number']}: {kernel['name']}" for kernel in operation.get("kernels", [])),
-            outputs[0]["name"] if outputs else "",
             "; ".join(f"{device}: {reason}" for device, reason in operation["refusals"].items()),
+            outputs[0]["name"] if outputs else "",
         ]
         for position, subgraph in enumerate(operation["subgraphs"]):
             yield from _operation_rows(subgraph, f"{number}.{position}.")
