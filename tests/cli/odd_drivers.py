@@ -17,18 +17,20 @@ class Prepared(PreparedModel):
 
 
 class Wrong(Driver):
-    """Refuses SOFTMAX, and gets the maximum of each pooling window wrong."""
+    """Refuses SOFTMAX and IF, and gets the maximum of each pooling window wrong."""
 
     name = "wrong"
     beyond_nnapi = True
     performance = Performance(0.9, 0.9)
 
     def supports(self, graph):
-        return ["no <exp> unit" if step.op.name == "SOFTMAX" else None for step in graph.operations]
+        reasons = {"SOFTMAX": "no <exp> unit", "IF": "no branches"}
+        return [reasons.get(step.op.name) for step in graph.operations]
 
     def prepare(self, graph, options):
-        mask = 4 * (graph.operations[-1].op.name == "MAX_POOL_2D")
-        return Prepared(lambda inputs: [output ^ mask for output in evaluate(graph, inputs)])
+        if graph.operations[-1].op.name != "MAX_POOL_2D":
+            return Prepared(lambda inputs: evaluate(graph, inputs))
+        return Prepared(lambda inputs: [output ^ 4 for output in evaluate(graph, inputs)])
 
 
 class Stuck(Wrong):

@@ -126,7 +126,7 @@ def test_cache_shows_and_clears(nnapy, tmp_path, monkeypatch):
     assert nnapy("run", "digits.tflite", "digit.png", "--json").json["top"][0]["index"] == 7
 
 
-def test_the_operations_of_subgraphs_are_shown(nnapy):
+def test_the_operations_of_subgraphs_are_shown(nnapy_with_drivers):
     main, branches = Net(), [Net("then"), Net("else")]
     for branch, name in zip(branches, ("ABS", "NEG"), strict=True):
         branch.outputs = [branch.op(name, [branch.input([2])], branch.tensor([2]))]
@@ -134,6 +134,6 @@ def test_the_operations_of_subgraphs_are_shown(nnapy):
     chosen = main.op("IF", inputs, main.tensor([2]), then_subgraph_index=1, else_subgraph_index=2)
     main.outputs = [main.op("TANH", [chosen], main.tensor([2]))]
     Path("if.tflite").write_bytes(write(main, *branches))
-    outcome = nnapy("inspect", "if.tflite", "--html", "page.html")
+    outcome = nnapy_with_drivers("inspect", "if.tflite", "--device", "wrong", "--html", "page.html")
     assert outcome.status == 0
     assert re.search(r"^0\.1\.0 +NEG", outcome.out, re.MULTILINE)
