@@ -121,6 +121,14 @@ def test_control_flow():
     assert run(model, chosen, np.array([3], np.float32)) == [[384]]
 
 
+def test_branches_need_no_inputs():
+    first, second, model = Model(), Model(), Model()
+    first.output(first.neg([1.0]))
+    second.output(second.neg([2.0]))
+    chosen = model.if_(model.input([1], bool), then_graph=first.finish(), else_graph=second.finish())
+    assert run(model, chosen, np.array([False])) == [[-2]]
+
+
 def test_nesting_is_limited_and_shared_branches_are_walked_once():
     def around(inner):
         model = Model()

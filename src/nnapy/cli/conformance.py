@@ -1,7 +1,8 @@
 """`nnapy conformance`."""
 
+import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -25,16 +26,12 @@ def conformance(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say why cases are skipped.")] = False,
 ) -> None:
     """Run Android's conformance cases on one device. A case that it declines is skipped."""
-    from rich.console import Console
-    from rich.progress import track
-
     from nnapy import runtime
     from nnapy.testing.conformance import MODES, case_files, load_cases, run_case
 
     names, files, driver = _modes_named(mode, MODES), case_files(folder), runtime.device(device)
-    console = Console(stderr=True)
     counts: Counter[str] = Counter()
-    for path in track(files, "Running", console=console, transient=True, disable=not console.is_terminal):
+    for path in _with_progress(files):
         runs = ((case, name) for case in load_cases(path) if match in case.name for name in names)
         for case, name in runs:
             if MODES[name].applies(case):
@@ -47,6 +44,19 @@ def conformance(
     say(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if counts["failed"]:
         raise typer.Exit(1)
+
+
+def _with_progress(files: Sequence[Path]) -> Iterator[Path]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    # Lines meant for a pipe or a file must not be diverted to the bar's terminal.
+    diverts = sys.stdout.isatty()
+    with Progress(
+        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=diverts
+    ) as bar:
+        yield from bar.track(files, description="Running")
 
 
 def _modes_named(text: str, names: Collection[str]) -> list[str]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from nnapy.graph import BadData, Inputs, Op, Operand, OperandType
 from nnapy.ops.operand_types import type_name
 from nnapy.ops.signature import Attribute, Data, Nnapi, Signature, Slot, SlotType, T
 
+Codes: TypeAlias = tuple[int, ...]
 # The types that an operand can pass as. None passes as any.
-Candidates: TypeAlias = tuple[int, ...] | None
+Candidates: TypeAlias = Codes | None
 AnySlot = TypeVar("AnySlot", bound=Slot)
 
 
@@ -79,7 +80,8 @@ def _forms(record: type[Op]) -> tuple[Form, ...]:
     return tuple(found)
 
 
-forms: Callable[[type[Op]], tuple[Form, ...]] = cache(_forms)
+# The casts restore the parameters' types, which the caches erase.
+forms = cast(Callable[[type[Op]], tuple[Form, ...]], cache(_forms))
 
 
 def spread(slots: Sequence[AnySlot], count: int) -> tuple[AnySlot, ...] | None:
@@ -115,7 +117,7 @@ def bind(match: Match, inputs: Sequence[Candidates], outputs: Sequence[Candidate
     return options[0]
 
 
-def _match_types(record: type[Op], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Match:
+def _match_types(record: type[Op], inputs: Codes, outputs: Codes) -> Match:
     """The form of `record` that takes operands of these NNAPI types."""
     mismatches = []
     for form in forms(record):
@@ -138,7 +140,7 @@ def _match_types(record: type[Op], inputs: tuple[int, ...], outputs: tuple[int, 
     )
 
 
-match_types: Callable[[type[Op], tuple[int, ...], tuple[int, ...]], Match] = lru_cache(1024)(_match_types)
+match_types = cast(Callable[[type[Op], Codes, Codes], Match], lru_cache(1024)(_match_types))
 
 
 def _require(

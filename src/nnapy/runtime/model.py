@@ -116,7 +116,7 @@ def _keywords(record: type[Op]) -> dict[str, Any]:
     """The default of each attribute that NNAPI lets a caller choose, by a slot or by a signature."""
     signatures = [form.signature for form in forms(record)]
     slotted = {slot.name for form in forms(record) for slot in form.attributes}
-    keywords = {}
+    keywords: dict[str, Any] = {}
     for field in record.fields:
         default = getattr(record, field, Parameter.empty)
         fixed = [signature.fixed.get(field, default) for signature in signatures]
