@@ -25,7 +25,7 @@ WITH_PARAMETERS = {
 def compare(case, form, **choices):
     net, inputs = build(case, form, **choices)
     stateful = "seed" in case.options or any(isinstance(spec, State) for spec in case.inputs)
-    # With int8 weights LiteRT also rounds the float activations to 8 bits, and we do not.
+    # Beside int8 weights, kernels differ in how they round the float activations to 8 bits.
     tolerance = 0.04 if form == "dynamic" else 2e-5
     calls = [inputs] * (3 if stateful else 1)
     assert_matches_litert(write(net), *calls, steps=case.steps, tolerance=tolerance)

@@ -13,6 +13,8 @@ from nnapy.tflite.reader import read
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (2, 64)).astype(np.float32)
 WEIGHTS = RNG.integers(-8, 8, (8, 64), np.int8)
+# Beside integer weights, a device may round the activations to 8 bits.
+ROUNDED = 0.02
 
 
 def dense(weights_of):
@@ -26,8 +28,8 @@ def float_dense():
     return dense(lambda net: net.constant(np.float32(WEIGHTS)))
 
 
-def assert_multiplies(content, weights=WEIGHTS):
-    assert_agree(ours(content)(X), [X @ np.float32(weights).T])
+def assert_multiplies(content, weights=WEIGHTS, tolerance=2e-5):
+    assert_agree(ours(content)(X), [X @ np.float32(weights).T], tolerance=tolerance)
 
 
 def packed(values, bits):
@@ -54,8 +56,8 @@ def test_packed_weights(bits):
     content = write(
         dense(lambda net: net.constant(packed(weights, bits), (8, 64), f"int{bits}", scale=scales))
     )
-    assert_multiplies(content, weights * scales[:, None])
-    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=0.02)
+    assert_multiplies(content, weights * scales[:, None], ROUNDED)
+    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=ROUNDED)
 
 
 def test_blockwise_weights():
@@ -69,7 +71,7 @@ def test_blockwise_weights():
 
     content = write(dense(weights_of))
     assert_multiplies(content, WEIGHTS * np.float32(scales).repeat(32, axis=1))
-    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=0.02)
+    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=ROUNDED)
 
 
 def test_bfloat16_weights():
@@ -80,8 +82,8 @@ def test_bfloat16_weights():
 
 def test_old_dynamic_range_weights_are_signed():
     content = write(dense(lambda net: net.constant(WEIGHTS.view(np.uint8), scale=0.5)))
-    assert_multiplies(content, WEIGHTS / 2)
-    assert_matches_litert(content, [X], tolerance=0.02)
+    assert_multiplies(content, WEIGHTS / 2, ROUNDED)
+    assert_matches_litert(content, [X], tolerance=ROUNDED)
 
 
 @pytest.mark.parametrize("block", [(), (1, 4), (2, 2)])
@@ -138,7 +140,7 @@ def test_stray_quantization_is_harmless():
     stray = write(net)
     net.tensors[bias].quantization.quantizedDimension = 0
     net.tensors[net.outputs[0]].quantization = None
-    assert_agree(ours(stray)(WEIGHTS[:2]), litert(write(net))(WEIGHTS[:2]), tolerance=0.02)
+    assert_agree(ours(stray)(WEIGHTS[:2]), litert(write(net))(WEIGHTS[:2]), tolerance=ROUNDED)
 
 
 def test_moving_data_ignores_a_change_of_scale():

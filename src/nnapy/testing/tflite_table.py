@@ -40,7 +40,7 @@ the loop and calls its compiled subgraphs.
 | int4, int2 and bfloat16 constants | Widened at load. |
 | Blockwise quantized weights | Turned into float32 at load. |
 | Sparse constants, with or without DENSIFY | Made dense at load. |
-| Dynamic range (int8 weights, float activations) | Activations stay float. LiteRT rounds them to 8 bits. |
+| Dynamic range (only the weights are int8) | `nnapy-cpu` may round activations to 8 bits, as LiteRT does. |
 | Variable tensors and resource variables | Kept between runs. One that nothing initializes starts at zero. |
 | Buffers stored after the flatbuffer | Used as stored. |
 | Strings, variants, 8-bit floats, weights in another file | Refused. |
