@@ -1,0 +1,130 @@
+"""Chooses the arithmetic of a sum of products, and turns its sums back into real numbers."""
+
+import numpy as np
+
+from nnapy.compiler.expr import FLOAT32, INT8, INT32, UINT8, Expr, apply, extremes, load, table
+from nnapy.compiler.quantization import quantize
+from nnapy.compiler.steps import Contraction
+from nnapy.compiler.tensor import Lowering, Tensor
+from nnapy.compiler.view import View
+from nnapy.graph import Array, Shape
+
+
+class Factors:
+    """The input and weights of one operation, both as integers or else both as float32."""
+
+    def __init__(
+        self, emit: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int
+    ) -> None:
+        self.emit, self.bias = emit, bias
+        self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, 0, 0
+        # What one unit of an integer sum, or of an integer bias, stands for in each channel.
+        self.units = np.ones(1)
+        for quantization in filter(None, (x.quantization, weights.quantization)):
+            self.units = self.units * quantization.scales
+        self.headroom = _headroom(x, weights, channel_axis)
+        self._float_weights = weights
+        if self.headroom >= 0:
+            if emit.held(x.declared)[0] != x.view.dtype and emit.byte_type is not None:
+                x = emit.store(x.real(), x.shape, x.declared)
+            self.x, self.x_zero, self.weights_zero = x.view, x.zero, weights.zero
+        else:
+            self.x = emit.map(x.real().cast(FLOAT32), x.shape)
+        # Dynamic-range quantization: such weights ask for their input to be quantized as it arrives.
+        self.is_dynamic = (
+            x.quantization is None
+            and weights.quantization is not None
+            and (weights.view.dtype, weights.view.is_constant) == (INT8, True)
+            and not any(weights.quantization.zero_points)
+            and weights.view.size < 2**16 * weights.shape[channel_axis]
+        )
+        if self.is_dynamic:
+            self.x = self.x if self.x.is_whole else emit.copy(self.x)
+        else:
+            self.keep_static()
+
+    def keep_static(self) -> None:
+        """Leaves a float input unquantized, as suits products that cost less than the quantization."""
+        self.is_dynamic = False
+        if self.headroom < 0:
+            self.weights = self.emit.map(self._float_weights.real().cast(FLOAT32), self.weights.shape)
+
+    def contract(self, x: View, weights: View, rows: Shape, channels: Shape = ()) -> tuple[Expr, Shape]:
+        """The real sums, with the bias, of x[*rows, *depth] and weights[*rows, *depth, n], and their shape.
+
+        `channels` is how the operation's output channels lie in the last axes, if not all in n.
+        """
+        shape = (*rows, weights.shape[-1])
+        weights = weights.broadcast((*x.shape, shape[-1]))
+        if self.is_dynamic and x.size:
+            return self._biased(
+                self._contract_dynamically(x, weights, shape, channels), shape, channels
+            ), shape
+        sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
+        return self.real(sums, channels), shape
+
+    def real(self, sums: View, channels: Shape = ()) -> Expr:
+        total, bias = load(sums), self.bias
+        if sums.dtype == FLOAT32:
+            return self._biased(total, sums.shape, channels)
+        units = _by_channel(self.units.astype(FLOAT32), sums.shape, channels)
+        if bias and bias.view.is_constant and bias.view.dtype.kind in "iu":
+            steps = bias.view.array().reshape(-1)
+            if np.abs(steps.astype(float)).max() <= self.headroom:
+                return (total + _by_channel(steps.astype(INT32), sums.shape, channels)).cast(FLOAT32) * units
+        return self._biased(total.cast(FLOAT32) * units, sums.shape, channels)
+
+    def _biased(self, real: Expr, shape: Shape, channels: Shape) -> Expr:
+        if self.bias is None:
+            return real
+        channels = channels or shape[-1:]
+        bias = self.bias.seen_as(self.emit.reshape(self.bias.view, channels))
+        if bias.view.dtype.kind == "f":
+            values = bias.real().cast(FLOAT32)
+        else:
+            values = bias.stored().cast(FLOAT32) * _by_channel(self.units.astype(FLOAT32), channels, channels)
+        return real + load(self.emit.map(values, channels).broadcast(shape))
+
+    def _contract_dynamically(self, x: View, weights: View, shape: Shape, channels: Shape) -> Expr:
+        """Quantizes each item of the batch over its own range, which includes zero, as LiteRT does."""
+        emit, rows = self.emit, len(shape) - 1
+        items = View.of(x.buffer, (x.shape[0], x.buffer.size // x.shape[0]))
+        low, high = (emit.reduce(combine, load(items), items.shape, [1]) for combine in ("min", "max"))
+        least = load(low).min(0)
+        step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
+        dtype = UINT8 if emit.byte_type is None else emit.byte_type
+        zero = apply("rint", extremes(dtype)[0] - least / step)
+        steps, inverses, zeros = (
+            emit.map(e, low.shape) for e in (step.require(step < np.inf), 1 / step, zero)
+        )
+        scaled = load(items) * load(inverses.broadcast(items.shape)) + load(zeros.broadcast(items.shape))
+        quantized = emit.map(quantize(scaled, dtype, *extremes(dtype)), items.shape)
+        sums = emit.accumulate(Contraction(x._replace(buffer=emit.dense(quantized).buffer), weights), shape)
+
+        distinct = weights.select(*(slice(None if stride else 1) for stride in weights.strides[:rows]))
+        totals = distinct.array().sum(tuple(range(rows, x.rank)), dtype=INT32)
+        each_zero, each_step = (load(v.along(1, 0).expand(1, *shape[1:])) for v in (zeros, steps))
+        exact = load(sums) - each_zero.cast(INT32) * table(totals, shape)
+        return exact.cast(FLOAT32) * each_step * _by_channel(self.units.astype(FLOAT32), shape, channels)
+
+
+def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:
+    return table(values.reshape(channels) if channels and values.size > 1 else values, shape)
+
+
+def _headroom(x: Tensor, weights: Tensor, channel_axis: int) -> float:
+    """How far every sum is bound to stay from overflowing int32. Negative where integers will not do."""
+    if not x.quantization or not weights.quantization or len(set(weights.quantization.zero_points)) > 1:
+        return -1
+    largest_x, largest_weight = (
+        max(abs(end - t.zero) for end in extremes(t.view.dtype)) for t in (x, weights)
+    )
+    if max(largest_x, largest_weight) > 2**15 or (x.view.dtype.itemsize > 1 and x.zero):
+        return -1
+    total = largest_weight * weights.view.size / max(weights.shape[channel_axis], 1)
+    if largest_x * total >= 2**30 and weights.view.is_constant:
+        by_channel = np.moveaxis(weights.view.array(), channel_axis, 0).reshape(
+            weights.shape[channel_axis], -1
+        )
+        total = np.abs(by_channel.astype(INT32) - weights.zero).sum(1).max()
+    return float(2**31 - 1 - largest_x * total)

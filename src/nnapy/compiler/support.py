@@ -1,0 +1,105 @@
+"""Which operations the compiler can lower, judged before their shapes are known."""
+
+import math
+
+import numpy as np
+
+from nnapy.compiler.rules import RULES
+from nnapy.graph import Graph, Op, Operand, Operation
+from nnapy.ops import arithmetic, recurrent_lstm, recurrent_rnn, recurrent_svdf, resize, shaping
+from nnapy.ops.composite import Composite
+from nnapy.ops.convolution import TransposeConv2D
+from nnapy.ops.deferred import Deferred
+from nnapy.ops.linear import BatchMatMul
+from nnapy.ops.scan import Scan
+
+# Records that always fold away once shapes are known.
+FOLDED = (shaping.ShapeOf, shaping.Rank, shaping.Range)
+DECOMPOSED = tuple(
+    record
+    for module in (recurrent_lstm, recurrent_rnn, recurrent_svdf)
+    for record in vars(module).values()
+    if isinstance(record, type) and issubclass(record, Composite) and hasattr(record, "name")
+)
+COMPILED: frozenset[type[Op]] = frozenset((*RULES, *FOLDED, *DECOMPOSED, Scan))
+
+# Windows and their padding are laid out in memory, and a transposed convolution has a step per phase.
+LARGEST_WINDOW = 1 << 22
+MOST_PHASES = 1024
+# An attribute that arrives as an input is compiled in. A larger input is taken for data.
+LARGEST_PARAMETER = 64
+
+
+def refusals(graph: Graph) -> list[str | None]:
+    """For each operation, None or the reason why it cannot be lowered."""
+    known = _known_when_specialised(graph)
+    return [_refusal(graph, operation, known) for operation in graph.operations]
+
+
+def parameter_inputs(graph: Graph) -> list[int]:
+    """The positions of the inputs whose values decide attributes, so that code is made for each value."""
+    needed: set[int] = set()
+    for operation in reversed(graph.operations):
+        op = operation.op
+        if op.reads_values and needed.intersection(operation.outputs):
+            needed.update(operation.reads)
+        elif isinstance(op, Deferred):
+            needed.update(index for index in operation.inputs[-op.count :] if index is not None)
+    return [position for position, index in enumerate(graph.inputs) if index in needed]
+
+
+def _known_when_specialised(graph: Graph) -> set[int]:
+    """Constants, shapes, the parameters given directly as inputs, and what follows from them."""
+    known = {index for index, operand in enumerate(graph.operands) if operand.value is not None}
+    for operation in graph.operations:
+        if operation.op.pure and (not operation.op.reads_values or known.issuperset(operation.reads)):
+            known.update(operation.outputs)
+    inputs = ((index, graph.operands[index]) for index in graph.inputs)
+    return known | {
+        index for index, operand in inputs if operand.is_static and operand.size <= LARGEST_PARAMETER
+    }
+
+
+def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
+    op = operation.op
+    record = op.record if isinstance(op, Deferred) else type(op)
+    if record not in COMPILED:
+        return f"{op.name} has no compiled form"
+    if isinstance(op, Deferred):
+        if record is shaping.Range or record.name in ("SLICE", "STRIDED_SLICE"):
+            # These bounds change from run to run, and each change would cost a compilation.
+            known = known.difference(graph.inputs)
+        if not known.issuperset(index for index in operation.inputs[-op.count :] if index is not None):
+            return "its attributes depend on data"
+    inputs, outputs = [graph.operands[index] for index in operation.reads], graph.outputs_of(operation)
+    for operand in (*inputs, *outputs):
+        if operand.dtype.kind not in "biuf" or (operand.quantization and operand.dtype.kind not in "iu"):
+            return f"{operand.dtype} is not compiled"
+        if operand.dtype == np.float64:
+            return "float64 is not compiled"
+    if any(
+        out.quantization and (out.quantization.axis is not None or out.dtype.itemsize > 4) for out in outputs
+    ):
+        return "its output is quantized per channel, or to 64 bits"
+    return _type_refusal(record, inputs) or _size_refusal(op)
+
+
+def _type_refusal(record: type[Op], inputs: list[Operand]) -> str | None:
+    is_plain_integer = any(operand.dtype.kind in "iu" and not operand.quantization for operand in inputs[:1])
+    if is_plain_integer and record in (arithmetic.Pow, BatchMatMul, resize.ResizeBilinear):
+        return f"{record.name} is not compiled for plain integers"
+    if record is arithmetic.FloorMod and not is_plain_integer:
+        return "FLOOR_MOD is compiled only for plain integers"
+    return None
+
+
+def _size_refusal(op: Op) -> str | None:
+    attributes = op.attributes
+    if isinstance(op, TransposeConv2D) and math.prod(op.stride) > MOST_PHASES:
+        return f"the stride {op.stride} is too large to compile"
+    padding = attributes.get("padding", "")
+    margins = [] if isinstance(padding, str) else [abs(before) + abs(after) + 1 for before, after in padding]
+    dilations = [step**2 for step in attributes.get("dilation", ())]
+    if max(math.prod(margins), math.prod(attributes.get("window", ())), *dilations, 0) > LARGEST_WINDOW:
+        return "its window, dilation or padding is too large to compile"
+    return None

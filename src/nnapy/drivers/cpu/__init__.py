@@ -1,0 +1,35 @@
+"""`nnapy-cpu`: compiles a graph to machine code for this processor."""
+
+from collections.abc import Sequence
+
+from nnapy.compiler.support import COMPILED, refusals
+from nnapy.drivers.cpu.model import CpuModel
+from nnapy.drivers.cpu.processor import host
+from nnapy.graph import DeviceType, Graph
+from nnapy.hal import Driver, Overhead, Performance, PreparedModel, PrepareOptions
+
+__all__ = ["COMPILED", "CpuDriver", "peak_multiply_adds"]
+
+
+class CpuDriver(Driver):
+    name = "nnapy-cpu"
+    type = DeviceType.CPU
+    performance = Performance(time=0.05, power=0.05)
+    overhead = Overhead(per_call=1e-6, per_byte=0)
+    beyond_nnapi = True
+
+    def __init__(self) -> None:
+        self.version = host().target
+
+    def supports(self, graph: Graph) -> Sequence[str | None]:
+        return refusals(graph)
+
+    def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
+        return CpuModel(graph, options)
+
+
+def peak_multiply_adds(arithmetic: str) -> float:
+    """How many one core can do in a second, measured now, in "float32", "int16" or "int8"."""
+    from nnapy.drivers.cpu.codegen.peak import measure
+
+    return measure(host().target, arithmetic)

@@ -1,0 +1,58 @@
+"""The layouts that Python and generated code share. Each number is the index of a 64-bit word."""
+
+
+class Block:
+    """What one run needs. A kernel is `void kernel(Block *, Call *)`."""
+
+    STAGES = 0  # each is a count of tasks and then where each task starts, as words from here; 0 ends
+    CODE = 1
+    POOL = 2
+    HELPERS = 3  # how many workers would be of use
+    DEADLINE = 4  # nanoseconds on the monotonic clock, or 0
+    TIMINGS = 5  # null, or nanoseconds for each job, to which the calling thread's calls are added
+    STATUS = 6
+    BASES = 8  # the address of each slot
+
+
+class Slot:
+    ARENA = 0
+    CONSTANTS = 1
+    ARGUMENTS = 2  # the inputs, then the outputs
+
+
+class Status:
+    VOID = 1  # a formula's requirement failed
+    LATE = 2
+
+
+class Call:
+    """A task is a list of these, ended by a length of 0."""
+
+    LENGTH = 0
+    KERNEL = 1  # bytes from the start of the code
+    JOB = 2
+    ROWS = 3  # the first, and one past the last
+    COLUMNS = 5
+    POINTERS = 7  # a slot and an offset in bytes, for each
+
+
+class Pool:
+    SIZE = 0
+    FUTEX_NUMBER = 1
+    WORK = 2  # the function that a worker runs
+    # The C library's functions of these names follow.
+    FUNCTIONS = ("syscall", "sched_yield", "clock_gettime", "pthread_create")
+    FIRST_FUNCTION = 3
+    WORKERS = 16
+
+
+class Worker:
+    """The state shares a cache line with what a task needs. Who owns the worker has a line of its own."""
+
+    STATE = 0
+    BLOCK = 1
+    TASK = 2
+    POOL = 3
+    HIRED = 16
+    THREAD = 17
+    WORDS = 32

@@ -1,0 +1,190 @@
+"""Compiles a graph to an image: kernels, the table of their calls, the constants and the arena's plan."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.compiler.builder import I8
+from nnapy.compiler.expr import UINT8
+from nnapy.compiler.lower import lower
+from nnapy.compiler.planning import Lifetime, aligned, plan
+from nnapy.compiler.steps import Program
+from nnapy.compiler.view import Buffer
+from nnapy.drivers.cpu import abi
+from nnapy.drivers.cpu.codegen.function import Function
+from nnapy.drivers.cpu.codegen.jobs import jobs_of
+from nnapy.drivers.cpu.codegen.lanes import OVERREAD_BYTES
+from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
+from nnapy.drivers.cpu.codegen.runner import runner
+from nnapy.drivers.cpu.codegen.schedule import ALIGNMENT, Call, Place, Slide, Task, Window, all_jobs, schedule
+from nnapy.drivers.cpu.image import Image
+from nnapy.drivers.cpu.kernels.job import Job
+from nnapy.drivers.cpu.processor import Processor
+from nnapy.drivers.cpu.targets import TARGETS, Target
+from nnapy.graph import Array, Graph
+from nnapy.hal import Kernel
+
+
+class Invocation(NamedTuple):
+    kernel: str
+    job: int
+    ranges: tuple[int, ...]
+    pointers: list[Place]
+
+
+Stages = list[list[list[Invocation]]]
+
+
+class Module:
+    """The kernels of one image. Those whose text is the same are one function."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._names: dict[str, str] = {}
+        self._declarations: set[str] = set()
+
+    def add(self, f: Function) -> tuple[str, list[Place]]:
+        body, pointers = f.finish()
+        self._declarations |= f.declarations
+        return self._names.setdefault(body, f"k{len(self._names)}"), pointers
+
+    def text(self) -> str:
+        functions = {f"void @{name}(ptr %block, ptr %call)": body for body, name in self._names.items()}
+        return module_text(self.target, functions, self._declarations)
+
+
+def compile_image(graph: Graph, processor: Processor) -> Image:
+    """`graph` is static."""
+    program, jobs, stages, module = generate(graph, processor)
+    code, entries = machine_code(module.target, module.text())
+    margin = aligned(max((job.overread for job in jobs), default=0) + OVERREAD_BYTES, ALIGNMENT)
+    arguments = [*program.inputs, *program.outputs]
+    places = {view.buffer: (abi.Slot.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view}
+    temporaries, arena_bytes = _planned(stages)
+    places |= {buffer: (abi.Slot.ARENA, margin + offset) for buffer, offset in temporaries.items()}
+    offsets, constants = _constants(stages, margin)
+    places |= {buffer: (abi.Slot.CONSTANTS, offset) for buffer, offset in offsets.items()}
+    return Image(
+        code=code,
+        runner=runner(module.target),
+        table=_table(stages, entries, places).tobytes(),
+        constants=constants,
+        arena_bytes=arena_bytes + 2 * margin,
+        helpers=max(map(len, stages), default=1) - 1,
+        output_shapes=[view.shape for view in program.outputs],
+        kernels=[tuple(_described(job)) for job in jobs],
+    )
+
+
+def generate(graph: Graph, processor: Processor) -> tuple[Program, list[Job], Stages, Module]:
+    """All but the machine code and the addresses."""
+    target = TARGETS[processor.target]
+    program = lower(graph, target.byte_type, target.lookup_cost)
+    items = jobs_of(program.steps, processor)
+    jobs = list(all_jobs(items))
+    is_cold = sum(job.weight_bytes() for job in jobs) > processor.second_cache * 3 // 4
+    scheduled = schedule(items, processor, is_cold)
+    sizes: dict[Job, tuple[set[int], set[int]]] = {job: (set(), set()) for job in jobs}
+    for call in (call for stage in scheduled for task in stage for call in task if isinstance(call, Call)):
+        for seen, (first, stop) in zip(sizes[call.job], (call.rows, call.columns), strict=True):
+            seen.add(stop - first)
+    module, kernels = Module(target), {}
+    for number, job in enumerate(jobs):
+        if sizes[job][0]:
+            job.is_cold = is_cold
+            job.emit(f := Function(target, *sizes[job]))
+            kernels[job] = (number, *module.add(f))
+    return (
+        program,
+        jobs,
+        [[list(_invocations(task, kernels, module)) for task in stage] for stage in scheduled],
+        module,
+    )
+
+
+def _invocations(
+    task: Task, kernels: Mapping[Job, tuple[int, str, list[Place]]], module: Module
+) -> Iterator[Invocation]:
+    for place, call in enumerate(task):
+        if isinstance(call, Slide):
+            owner = next(later.job for later in task[place:] if isinstance(later, Call))
+            pointers: list[Place] = [(call.window, call.source), (call.window, 0)]
+            yield Invocation(_slide_kernel(module), kernels[owner][0], (0, call.nbytes, 0, 0), pointers)
+            continue
+        number, name, pointers = kernels[call.job]
+        homes = ((call.moved.get(buffer, (buffer, 0)), offset) for buffer, offset in pointers)
+        yield Invocation(
+            name,
+            number,
+            (*call.rows, *call.columns),
+            [(home, shift + offset) for (home, shift), offset in homes],
+        )
+
+
+def _slide_kernel(module: Module) -> str:
+    """Copies upwards from the first byte, so the destination may overlap the source from below."""
+    f = Function(module.target, (), ())
+    source, destination = (f.pointer(Buffer(UINT8, 0)) for _ in range(2))
+    with f.loop(0, f.argument(abi.Call.ROWS + 1), ALIGNMENT) as loop:
+        f.store(
+            f.load(I8.times(ALIGNMENT), f.address(source, loop.index)), f.address(destination, loop.index)
+        )
+    return module.add(f)[0]
+
+
+def _planned(stages: Stages) -> tuple[dict[Buffer, int], int]:
+    """Shared temporaries live for whole stages. Each task's windows have a region of their own after them."""
+    regions: dict[int, dict[Buffer, Lifetime]] = defaultdict(dict)
+    clock = 0
+    for number, stage in enumerate(stages):
+        for invocation in (invocation for task in stage for invocation in task):
+            clock += 1
+            for buffer, _ in invocation.pointers:
+                if buffer.is_temporary:
+                    region, time = (buffer.task, clock) if isinstance(buffer, Window) else (-1, number)
+                    life = regions[region].get(buffer, Lifetime(buffer.nbytes, time, time))
+                    regions[region][buffer] = life._replace(last=time)
+    offsets, size = {}, 0
+    for _, lifetimes in sorted(regions.items()):
+        planned, extent = plan(lifetimes, ALIGNMENT)
+        offsets |= {buffer: size + offset for buffer, offset in planned.items()}
+        size += extent
+    return offsets, size
+
+
+def _constants(stages: Stages, margin: int) -> tuple[dict[Buffer, int], list[Array]]:
+    """In the order of first use, which is what prefetching counts on."""
+    used = (buffer for stage in stages for task in stage for call in task for buffer, _ in call.pointers)
+    offsets, parts, size = {}, [np.zeros(margin, UINT8)], margin
+    for buffer in dict.fromkeys(used):
+        if buffer.value is not None:
+            offsets[buffer] = size
+            parts += [buffer.value.view(UINT8), np.zeros(-buffer.nbytes % ALIGNMENT, UINT8)]
+            size += aligned(buffer.nbytes, ALIGNMENT)
+    return offsets, [*parts, parts[0]]
+
+
+def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[Buffer, tuple[int, int]]) -> Array:
+    heads: list[int] = []
+    calls: list[int] = []
+    start = sum(len(stage) + 1 for stage in stages) + 1
+    for stage in stages:
+        heads.append(len(stage))
+        for task in stage:
+            heads.append(start + len(calls))
+            for kernel, job, ranges, pointers in task:
+                calls += [abi.Call.POINTERS + 2 * len(pointers), entries[kernel], job, *ranges]
+                for buffer, offset in pointers:
+                    calls += [places[buffer][0], places[buffer][1] + offset]
+            calls.append(0)
+    return np.array([*heads, 0, *calls], np.int64)
+
+
+def _described(job: Job) -> Kernel:
+    touched = [access.touched(0, job.rows) for access in (job.written(), *job.read())]
+    name = f"{job.name} {'×'.join(map(str, job.shape))}"
+    return Kernel(
+        name, job.step.operands, job.multiply_adds, job.arithmetic, sum(high - low for low, high in touched)
+    )

@@ -1,0 +1,1 @@
+"""A kernel generator for each primitive. None knows which instruction set it writes for."""

@@ -1,0 +1,146 @@
+"""Reductions, with the lanes along the results or, for contiguous rows, along what is reduced."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from nnapy.compiler.builder import Index, Value
+from nnapy.compiler.emitter import identity
+from nnapy.compiler.expr import Expr, accumulator
+from nnapy.compiler.steps import Reduction, Step
+from nnapy.compiler.view import coalesced
+from nnapy.drivers.cpu.codegen import lanes
+from nnapy.drivers.cpu.codegen.bundle import VECTORS, Bundle, grid
+from nnapy.drivers.cpu.codegen.function import Function
+from nnapy.drivers.cpu.codegen.operations import operate
+from nnapy.drivers.cpu.kernels.elementwise import lane_tile
+from nnapy.drivers.cpu.kernels.job import Job, even_tile, with_fewest_axes
+from nnapy.drivers.cpu.processor import Processor
+
+# Loops over the extent are unrolled while their body stays below this many nodes.
+UNROLLED_NODES = 40
+Visit = Callable[[list[Index], list[Value]], list[Value]]
+
+
+def over(f: Function, lengths: Sequence[int], budget: int, totals: list[Value], visit: Visit) -> list[Value]:
+    """Passes `totals` through `visit` at every index of `lengths`. Up to `budget` of the innermost are unrolled."""
+    if math.prod(lengths) <= max(budget, 1):
+        for index in itertools.product(*map(range, lengths)):
+            totals = visit(list(index), totals)
+        return totals
+    with f.loop(0, lengths[0], values=totals) as loop:
+        loop.values = over(
+            f, lengths[1:], budget, loop.values, lambda rest, ts: visit([loop.index, *rest], ts)
+        )
+    return loop.values
+
+
+class Reduce(Job):
+    def __init__(self, step: Step, processor: Processor) -> None:
+        assert isinstance(step.core, Reduction)
+        step, merged = with_fewest_axes(step, step.out.rank, step.core.body.views())
+        assert isinstance(step.core, Reduction)
+        rank, core = step.out.rank, step.core
+        extent = (
+            coalesced(core.body.views(), rank, rank + len(core.extent)) if core.body.views() else core.extent
+        )
+        self.core = core.with_views(lambda view: view.regroup(rank, view.rank, extent))._replace(
+            extent=extent
+        )
+        super().__init__(step._replace(core=self.core), processor)
+        self.name = f"reduce {core.combine}"
+        width = self.target.lanes
+        self.along_rows = self._lane_cost(-1, extent[-1]) < self._lane_cost(rank - 1, self.shape[-1])
+        self.set_grain(merged, (width if self.along_rows else VECTORS * width) if rank == 1 else 1)
+        vectors = step.out.size * math.prod(extent) / width
+        self.cycles = vectors * self.formula_cycles(core.body) + step.out.size * (
+            1 if self.along_rows else 1 / width
+        )
+
+    def _lane_cost(self, axis: int, length: int) -> float:
+        """Roughly, for each element, with the lanes along `axis`."""
+        strides = [abs(view.strides[axis]) for view in self.core.reads()]
+        width = self.target.lanes
+        return sum(min(stride, width) or 0.5 for stride in strides) * max(width / length, 1) + 0.01 * (
+            axis < 0
+        )
+
+    def emit(self, f: Function) -> None:
+        last, width = len(self.shape) - 1, f.target.lanes
+        if self.along_rows:
+            vectors = min(-(-self.core.extent[-1] // width), VECTORS)
+            most = 4 * UNROLLED_NODES // (vectors * len(self.core.body.walk()))
+            tile = {last: even_tile(list(f.extents(self.shape, last)), min(max(most, 1), width))}
+        else:
+            tile = lane_tile(f, self.step.out, self.core.body)
+        with f.tiles(self.shape, dict.fromkeys(range(last + 1), 1) | tile) as origin:
+            bundle, total = Bundle(f, origin, grid(last + 1, tile)), accumulator(self.core.body.dtype)
+            if self.along_rows:
+                bundle.known[total] = self._row_totals(f, origin, tile[last])
+            elif total.is_byte:
+                bundle.known_bytes[total] = self._totals(f, origin, tile)[0]
+            else:
+                bundle.known[total] = self._totals(f, origin, tile)
+            bundle.write(self.step.out, self.step.result)
+
+    def _combine(self, f: Function) -> Callable[[Value, Value], Value]:
+        return partial(operate, f, self.core.combine, self.core.body.dtype)
+
+    def _totals(self, f: Function, origin: list[Index], tile: dict[int, int]) -> list[Value]:
+        body, extent = self.core.body, self.core.extent
+        places = grid(len(origin) + len(extent), tile)
+
+        def values(index: list[Index], formula: Expr = body) -> list[Value]:
+            bundle = Bundle(f, [*origin, *index], places)
+            return [bundle.packed(formula)] if body.is_byte else bundle.vectors(formula)
+
+        def visit(index: list[Index], totals: list[Value]) -> list[Value]:
+            return list(map(self._combine(f), totals, values(index)))
+
+        start = values([0] * len(extent), identity(self.core.combine, body.dtype))
+        return over(f, extent, UNROLLED_NODES // len(body.walk()) // len(start), start, visit)
+
+    def _row_totals(self, f: Function, origin: list[Index], rows: int) -> list[Value]:
+        """One vector, whose first lanes are the totals of `rows` neighbouring rows."""
+        body, (*outer, length), width = self.core.body, self.core.extent, f.target.lanes
+        rank, combine = len(origin) + len(outer) + 1, self._combine(f)
+        (neutral,) = Bundle(f, [], np.zeros((1, 0), int)).vectors(identity(self.core.combine, body.dtype))
+        # Few rows get several totals each, so that no sum waits for the one before.
+        chains = max(min(VECTORS // rows, length // width), 1)
+        stretch = chains * width
+
+        def add(index: list[Index], count: int, totals: list[Value]) -> list[Value]:
+            totals = totals.copy()
+            for row in range(rows):
+                places = grid(rank, {rank - 1: count})
+                places[:, len(origin) - 1] = row
+                bundle = Bundle(f, [*origin, *index], places)
+                for chain, vector in enumerate(bundle.vectors(body)):
+                    if (chain + 1) * width > count:
+                        vector = f.select(bundle.mask(chain), vector, neutral)
+                    totals[row * chains + chain] = combine(totals[row * chains + chain], vector)
+            return totals
+
+        def visit(index: list[Index], totals: list[Value]) -> list[Value]:
+            if length >= stretch:
+                totals = over(
+                    f,
+                    [length // stretch],
+                    2,
+                    totals,
+                    lambda at, ts: add([*index, at[0] * stretch], stretch, ts),
+                )
+            return (
+                add([*index, length - length % stretch], length % stretch, totals)
+                if length % stretch
+                else totals
+            )
+
+        totals = over(f, outer, 1, [neutral] * (rows * chains), visit)
+        each_row = [
+            reduce(combine, totals[first : first + chains]) for first in range(0, len(totals), chains)
+        ]
+        return lanes.folded(each_row, width, combine)

@@ -1,0 +1,121 @@
+"""A graph on the CPU: compiled for each shape of its inputs, through the disk cache."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnapy.cache import DiskCache, graph_key
+from nnapy.compiler.support import parameter_inputs
+from nnapy.drivers.cpu.abi import Block, Status
+from nnapy.drivers.cpu.executable import Executable, Session
+from nnapy.drivers.cpu.image import Image
+from nnapy.drivers.cpu.native import address
+from nnapy.drivers.cpu.processor import host
+from nnapy.graph import Array, BadData, Graph, Shape
+from nnapy.graph.errors import MissedDeadlineTransient
+from nnapy.hal import Kernel, PreparedModel, PrepareOptions
+from nnapy.ops.evaluate import evaluate, specialize
+
+KEPT_SPECIALISATIONS = 32
+# For each input, its shape, and its bytes if it decides an attribute; or None if it is omitted.
+Signature = tuple[tuple[Shape, bytes | None] | None, ...]
+
+
+class CpuModel(PreparedModel):
+    def __init__(self, graph: Graph, options: PrepareOptions) -> None:
+        self.graph = graph
+        self._parameters = set(parameter_inputs(graph))
+        self._output_types = [graph.operands[index].dtype for index in graph.outputs]
+        self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(
+            functools.partial(_load, graph, options)
+        )
+        inputs = [graph.operands[index] for index in graph.inputs]
+        self._static: Executable | None = None
+        if not self._parameters and all(operand.is_static for operand in inputs):
+            self._static = self._specialised(tuple((operand.dims, None) for operand in inputs))
+
+    def _executable(self, inputs: Sequence[Array | None]) -> Executable:
+        return self._specialised(
+            tuple(
+                None
+                if array is None
+                else (array.shape, array.tobytes() if place in self._parameters else None)
+                for place, array in enumerate(inputs)
+            )
+        )
+
+    def run(self, inputs: Sequence[Array | None], deadline: int | None = None) -> Sequence[Array]:
+        return self._run(self._executable(inputs), inputs, deadline)
+
+    def _run(
+        self, loaded: Executable, inputs: Sequence[Array | None], deadline: int | None, timings: int = 0
+    ) -> Sequence[Array]:
+        outputs = list(map(np.empty, loaded.image.output_shapes, self._output_types))
+        try:
+            session = loaded.idle.pop()
+        except IndexError:
+            session = Session(loaded, len(inputs) + len(outputs))
+        session.point_at([*inputs, *outputs])
+        session.block[Block.DEADLINE], session.block[Block.TIMINGS] = deadline or 0, timings
+        status = loaded.pool.run(session.argument)
+        loaded.idle.append(session)
+        if status == Status.LATE:
+            raise MissedDeadlineTransient("the deadline passed between two operations")
+        return self._by_reference(inputs) if status else outputs
+
+    def _by_reference(self, inputs: Sequence[Array | None]) -> list[Array]:
+        """For a void run: the reference either names the bad index, or copes with the extreme value."""
+        return [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
+
+    def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
+        if self._parameters:
+            return super().bind(inputs, outputs)
+        loaded = self._executable(inputs)
+        for array, shape, dtype in zip(outputs, loaded.image.output_shapes, self._output_types, strict=True):
+            if (array.shape, array.dtype) != (shape, dtype):
+                raise BadData(f"an output must be {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}")
+        session = Session(loaded, len(inputs) + len(outputs))
+        session.point_at([*inputs, *outputs])
+        native = loaded.pool.run
+
+        def run() -> None:
+            if native(session.argument):
+                for output, value in zip(outputs, self._by_reference(inputs), strict=True):
+                    output[...] = value
+
+        return run
+
+    def kernels(self) -> Sequence[Kernel]:
+        return [Kernel(*fields) for fields in self._static.image.kernels] if self._static else []
+
+    def profile(self, inputs: Sequence[Array | None]) -> Sequence[float]:
+        if self._static is None:
+            return []
+        nanoseconds = np.zeros(len(self._static.image.kernels), np.int64)
+        self._run(self._static, inputs, None, address(nanoseconds))
+        return list(nanoseconds / 1e9)
+
+
+def _load(graph: Graph, options: PrepareOptions, signature: Signature) -> Executable:
+    given: list[Shape | Array | None] = [
+        entry
+        and (
+            entry[0]
+            if entry[1] is None
+            else np.frombuffer(entry[1], graph.operands[index].dtype).reshape(entry[0])
+        )
+        for index, entry in zip(graph.inputs, signature, strict=True)
+    ]
+    processor, cache = host(options.threads), DiskCache(options.cache_dir)
+    key = graph_key(graph, repr(processor), repr(signature))
+    stored = cache.load(key)
+    if stored is None:
+        from nnapy.drivers.cpu.codegen.assemble import compile_image  # LLVM takes long to import.
+
+        image = compile_image(specialize(graph, given), processor)
+        # Mapping what was just stored lets processes share the weights.
+        stored = cache.load(key) if cache.store(key, image.parts()) else None
+        if stored is None:
+            return Executable(image)
+    return Executable(Image.read(stored))

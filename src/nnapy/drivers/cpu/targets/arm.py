@@ -1,0 +1,40 @@
+"""AArch64's NEON, with and without the dot-product extension."""
+
+from collections.abc import Sequence
+
+from nnapy.compiler.builder import I8, I32, VOID, Builder, Value
+from nnapy.compiler.expr import INT8
+from nnapy.drivers.cpu.targets.base import NativeHalves, split
+
+TRIPLE = "aarch64-unknown-linux-gnu"
+
+
+class Neon(NativeHalves):
+    registers = 32
+    lookup_cost = 4
+
+    def __init__(self, features: Sequence[str] = ()) -> None:
+        super().__init__(TRIPLE, "generic", features)
+        self.byte_type = INT8 if "+dotprod" in features else None
+
+    def dot(self, b: Builder, total: Value, x: Value, weights: Value) -> Value:
+        if x.type.bits == 8:
+            return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, x, weights)
+        return super().dot(b, total, x, weights)
+
+    def rounded(self, b: Builder, x: Value) -> Value:
+        return b.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", I32.times(4), x)
+
+    def bounded(self, b: Builder, op: str, x: Value, bound: Value) -> Value:
+        return b.intrinsic(f"{op}imum", x, bound)
+
+    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+        """Sixty-four entries at a time. An index past them leaves its lane as it was."""
+        found = b.constant(indexes.type, 0)
+        for first in range(0, 256, 64):
+            rows = split(b.load(I8.times(64), b.address(table, first)), 16)
+            found = b.call("llvm.aarch64.neon.tbx4.v16i8", indexes.type, found, *rows, indexes - first)
+        return found
+
+    def relax(self, b: Builder) -> None:
+        b.call("llvm.aarch64.hint", VOID, b.constant(I32, 1), pure=False)

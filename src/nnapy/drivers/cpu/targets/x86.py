@@ -1,0 +1,92 @@
+"""AVX2 and AVX-512, each with and without its dot-product extension."""
+
+from collections.abc import Sequence
+
+from nnapy.compiler.builder import I8, I16, I32, VOID, Builder, Type, Value
+from nnapy.compiler.expr import UINT8
+from nnapy.drivers.cpu.targets.base import NativeHalves, pairs, split
+from nnapy.graph import DType
+
+TRIPLE = "x86_64-unknown-linux-gnu"
+
+
+class Avx2(NativeHalves):
+    lanes = 8
+    word_group = 2
+    tuning = "znver5"
+    # The names of this width's intrinsics.
+    _pattern = "llvm.x86.avx2.{}"
+    _multiply_words, _shuffle_bytes = "pmadd.wd", "pshuf.b"
+
+    def __init__(self, cpu: str, features: Sequence[str] = ()) -> None:
+        super().__init__(TRIPLE, cpu, features)
+        # Without VNNI, bytes are widened to words: vpmaddubsw would saturate.
+        self.byte_type = UINT8 if any("vnni" in feature for feature in features) else None
+
+    def dot(self, b: Builder, total: Value, x: Value, weights: Value) -> Value:
+        if total.type.is_float:
+            return super().dot(b, total, x, weights)
+        if self.byte_type is None:
+            return total + b.call(self._pattern.format(self._multiply_words), total.type, x, weights)
+        name = "vpdpbusd" if x.type.bits == 8 else "vpdpwssd"
+        return b.call(f"llvm.x86.avx512.{name}.{32 * self.lanes}", total.type, total, x, weights)
+
+    def spare_registers(self, element: Type) -> int:
+        return int(not element.is_float and self.byte_type is None)
+
+    def rounded(self, b: Builder, x: Value) -> Value:
+        return b.call("llvm.x86.avx.cvt.ps2dq.256", I32.times(self.lanes), x)
+
+    def pack(self, b: Builder, vectors: Sequence[Value], dtype: DType, interleaved: bool) -> Value:
+        words = [
+            b.call(self._pattern.format("packssdw"), I16.times(2 * self.lanes), *pair)
+            for pair in pairs(vectors)
+        ]
+        packed = b.call(
+            self._pattern.format("packuswb" if dtype == UINT8 else "packsswb"),
+            I8.times(4 * self.lanes),
+            *words,
+        )
+        if interleaved:
+            return packed
+        order = [4 * block + vector for vector in range(4) for block in range(self.lanes // 4)]
+        return b.bitcast(b.shuffle(order, b.bitcast(packed, vectors[0].type)), packed.type)
+
+    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+        """Sixteen entries at a time. The shuffle gives zero for an index whose top bit is set."""
+        found = None
+        for first in range(0, 256, 16):
+            row = b.shuffle([*range(16)] * (self.lanes // 4), b.load(I8.times(16), b.address(table, first)))
+            near = b.intrinsic("uadd.sat", indexes, 0x70)
+            part = b.call(self._pattern.format(self._shuffle_bytes), indexes.type, row, near)
+            found, indexes = found | part if found else part, indexes - 16
+        assert found is not None
+        return found
+
+    def relax(self, b: Builder) -> None:
+        b.call("llvm.x86.sse2.pause", VOID, pure=False)
+
+
+class Avx512(Avx2):
+    lanes = 16
+    registers = 32
+    masks_memory = True
+    _pattern = "llvm.x86.avx512.{}.512"
+    _multiply_words = "pmaddw.d"
+
+    def rounded(self, b: Builder, x: Value) -> Value:
+        type, current_rounding = I32.times(16), b.constant(I32, 4)
+        every_lane = b.constant(type, 0), b.constant(I16, -1)
+        return b.call("llvm.x86.avx512.mask.cvtps2dq.512", type, x, *every_lane, current_rounding)
+
+
+class Avx512Vbmi(Avx512):
+    lookup_cost = 0
+
+    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+        quarters = split(b.load(I8.times(256), table), 64)
+        low, high = (
+            b.call("llvm.x86.avx512.vpermi2var.qi.512", indexes.type, first, indexes, second)
+            for first, second in pairs(quarters)
+        )
+        return b.select(indexes < 0, high, low)
