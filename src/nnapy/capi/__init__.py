@@ -1,0 +1,1 @@
+"""libneuralnetworks.so: the C functions of NNAPI, forwarded to the Python runtime."""
