@@ -55,7 +55,7 @@ def profile_kernels(
     for (partition, kernel, _), *times in zip(kernels, *runs, strict=True):
         device = partition.device.name
         has_limit = device == "nnapy-cpu" and kernel.multiply_adds
-        limit = kernel.multiply_adds / (_peak(kernel.arithmetic) * threads) if has_limit else None
+        limit = kernel.multiply_adds / _peak(kernel.arithmetic, threads) if has_limit else None
         output = compilation.graph.operands[kernel.operands[-1]].name if kernel.operands else ""
         work = kernel.multiply_adds, kernel.arithmetic, kernel.bytes_moved
         timed.append(KernelTime(kernel.name, device, output, *work, limit, times))
@@ -63,10 +63,11 @@ def profile_kernels(
 
 
 @functools.cache
-def _peak(arithmetic: str) -> float:
+def _peak(arithmetic: str, threads: int) -> float:
     from nnapy.drivers.cpu import peak_multiply_adds
+    from nnapy.drivers.cpu.processor import usable_cores
 
-    return peak_multiply_adds(arithmetic)
+    return peak_multiply_adds(arithmetic) * min(threads, usable_cores())
 
 
 def trace_events(model: str, process: int, kernels: Sequence[KernelTime]) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ def _tensor(tensor: Tensor) -> Report:
 
 
 def operations_report(compilation: Compilation) -> list[Report]:
-    """Each operation that is left after folding: where it runs, why, and in which kernels."""
+    """Each operation that is left after folding: where it runs, why, and in which kernels, largest first."""
     graph, plan = compilation.graph, compilation.plan
     kernels = [kernel for partition in plan.partitions for kernel in _kernels(partition)]
     kernels_of: dict[int, list[int]] = {}
@@ -62,7 +62,10 @@ def operations_report(compilation: Compilation) -> list[Report]:
     writers = {index: number for number, step in enumerate(graph.operations) for index in step.outputs}
     reports = []
     for operation, placement in zip(graph.operations, plan.placements, strict=True):
-        numbers = sorted({number for index in operation.outputs for number in kernels_of.get(index, ())})
+        own = {number for index in operation.outputs for number in kernels_of.get(index, ())}
+        numbers = sorted(
+            own, key=lambda n: (kernels[n].multiply_adds, kernels[n].bytes_moved, n), reverse=True
+        )
         reports.append(
             _placement(placement)
             | {
@@ -140,6 +143,13 @@ def operation_table(operations: list[Report]) -> Table:
     return ["#", "Operation", "Gives", "Device", "Kernel", refused, "Tensor"], rows
 
 
+def _kernel_text(kernels: list[Report]) -> str:
+    if not kernels:
+        return ""
+    main, *rest = kernels
+    return f"{main['number']}: {main['name']}" + f" (+{len(rest)})" * bool(rest)
+
+
 def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]]:
     """An operation of a subgraph follows its caller, numbered by it, the subgraph and its own place."""
     for operation in operations:
@@ -149,7 +159,7 @@ def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]
             operation["name"],
             ", ".join(map(_type_text, outputs[:2])) + ", ..." * (len(outputs) > 2),
             operation["device"],
-            ", ".join(f"{kernel['number']}: {kernel['name']}" for kernel in operation.get("kernels", [])),
+            _kernel_text(operation.get("kernels", [])),
             "; ".join(f"{device}: {reason}" for device, reason in operation["refusals"].items()),
             outputs[0]["name"] if outputs else "",
         ]

@@ -59,8 +59,10 @@ def describe(error: Exception) -> str:
 def duration(seconds: float | None) -> str | None:
     if seconds is None:
         return None
-    unit, size = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e-3) if seconds >= 0.9995e-3 else ("µs", 1e-6)
-    return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
+    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if seconds / size < 999.5:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.2f} s"
 
 
 def byte_size(count: int) -> str:
