@@ -17,6 +17,7 @@ import nnapy
 from nnapy.tflite import Interpreter, NnApiDelegate
 
 # Prints the resident megabytes that one model adds to the imports, and that further loads add to that.
+# The first figure includes the modules that are imported on first use.
 MEMORY = """
 import importlib, mmap, sys
 def resident():

@@ -92,11 +92,8 @@ class LoadedModel:
         except IndexError:
             session = Session(self._program, self._shared.state)
         try:
-            for index, value in zip(self._inputs.values(), values, strict=True):
-                if not (isinstance(value, np.ndarray) and session.fill(index, value)):
-                    self._adapt(session, values)
-                    break
-            session.allocate()
+            if not (session.slots and all(map(session.fill, self._inputs.values(), values))):
+                self._adapt(session, values)
             session.run()
             return {name: session.arrays[index].copy() for name, index in self._outputs.items()}
         finally:

@@ -84,9 +84,9 @@ class Session:
             return self.state.value(self.variable_tensors[index])
         return self.arrays.get(index)
 
-    def fill(self, index: int, value: Array) -> bool:
-        """Copies `value` to an input. False if the input is not allocated with that type and shape."""
-        if index not in self.slots:
+    def fill(self, index: int, value: object) -> bool:
+        """Copies `value` to an input. False unless it is an array of the allocated type and shape."""
+        if index not in self.slots or not isinstance(value, np.ndarray):
             return False
         target, dtype, shape = self.slots[index]
         if value.dtype != dtype or value.shape != shape:
