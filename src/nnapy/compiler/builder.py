@@ -67,6 +67,9 @@ class Value:
     def __sub__(self, other: "Value | float") -> "Value":
         return self if isinstance(other, int) and other == 0 else self._arithmetic("sub", other)
 
+    def __rsub__(self, other: float) -> "Value":
+        return self.builder.constant(self.type, other) - self
+
     def __mul__(self, other: "Value | float") -> "Value":
         return self if isinstance(other, int) and other == 1 else self._arithmetic("mul", other)
 

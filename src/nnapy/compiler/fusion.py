@@ -70,7 +70,7 @@ def _seen_through(reader: View, formula: Expr, shape: tuple[int, ...]) -> Expr |
     if located is None:
         return None
     first, steps = located
-    return formula.with_views(lambda v: v.restride(reader.shape, steps @ v.strides, first @ v.strides))
+    return formula.with_views(lambda v: v.restride(reader.shape, steps @ v.strides, int(first @ v.strides)))
 
 
 def _appended(producer: Step, consumer: Step, use: Expr) -> Step | None:

@@ -117,7 +117,7 @@ def _decomposed(
 
 
 def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Tensor]) -> list[Tensor]:
-    """Each state has a row for every step and one more, so that the body reads one row and writes the next."""
+    """Each state has a row for every step and one more: the body reads one row and writes the next."""
     length = inputs[op.carried].shape[0]
     order = slice(None, None, -1 if op.reverse else 1)
     histories = [View.new(state.declared.dtype, (length + 1, *state.shape)) for state in inputs[: op.carried]]

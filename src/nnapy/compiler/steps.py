@@ -20,7 +20,7 @@ class RowwiseCore(Core, Protocol):
 
 
 class Reduction(NamedTuple):
-    """`body`, over the step's shape and then `extent`, combined along `extent`. Windows overlap in its views."""
+    """`body`, over the step's shape and then `extent`, combined along `extent`. Its views may overlap."""
 
     combine: str  # add, mul, min, max, and, or
     body: Expr

@@ -1,5 +1,6 @@
 """Applies the records' rules to a whole graph: shape inference, folding and plain evaluation."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -69,7 +70,8 @@ def _shaped(operand: Operand, shape: Shape) -> Operand:
             raise BadData(f"operand {operand} cannot take the shape {list(shape)}")
         operand = operand._replace(shape=shape)
     limits.RANK.check(len(shape), "a tensor")
-    limits.TENSOR_BYTES.check(operand.nbytes, "a tensor")
+    # An empty tensor counts as if it were not, since NumPy and strides still multiply its other lengths.
+    limits.TENSOR_BYTES.check(math.prod(filter(None, shape)) * operand.dtype.itemsize, "a tensor")
     return operand
 
 

@@ -89,7 +89,7 @@ def _transposed(
     weights: Tensor,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """The outputs that share a position modulo the stride are an ordinary convolution, of some of the taps."""
+    """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
     size, cut = op.geometry(x.shape, weights.shape)
     factors = Factors(emit, x, weights, bias, channel_axis=0)
     factors.keep_static()

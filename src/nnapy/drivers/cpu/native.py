@@ -62,7 +62,7 @@ class ThreadPool:
         self._words[Pool.FUTEX_NUMBER] = _FUTEX_NUMBERS[os.uname().machine]
         self._words[Pool.WORK] = address(self._code) + work
         for word, name in enumerate(Pool.FUNCTIONS, Pool.FIRST_FUNCTION):
-            self._words[word] = ctypes.cast(getattr(_libc, name), ctypes.c_void_p).value
+            self._words[word] = ctypes.cast(getattr(_libc, name), ctypes.c_void_p).value or 0
         self.address = address(self._words)
         # Without argument types, a call converts nothing. It releases the GIL.
         self.run: Callable[[object], int] = ctypes.CFUNCTYPE(ctypes.c_int)(address(self._code) + run)

@@ -23,6 +23,8 @@ REQUIREMENTS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "aarch64": {"neon-dot": ("asimddp",), "neon": (), "aarch64": ()},
 }
+# The first holds a quota and its period. Version 1 has a file for each.
+_QUOTA_FILES = ("max", "cfs_quota_us", "cfs_period_us")
 
 
 class Processor(NamedTuple):
@@ -72,7 +74,7 @@ def quota_cores(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgro
         parts = path.rstrip("/").split("/")
         for depth in range(len(parts)):
             folder = f"{root}/{controllers}{'/'.join(parts[: depth + 1])}/cpu"
-            words = f"{_text(f'{folder}.max')} {_text(f'{folder}.cfs_quota_us')} {_text(f'{folder}.cfs_period_us')}".split()
+            words = " ".join(_text(f"{folder}.{name}") for name in _QUOTA_FILES).split()
             if len(words) == 2 and words[0].isdigit():
                 quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)

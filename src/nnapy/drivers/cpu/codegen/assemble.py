@@ -22,7 +22,8 @@ from nnapy.drivers.cpu.codegen.schedule import ALIGNMENT, Call, Place, Slide, Ta
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.kernels.job import Job
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.drivers.cpu.targets import TARGETS, Target
+from nnapy.drivers.cpu.targets import TARGETS
+from nnapy.drivers.cpu.targets.base import Target
 from nnapy.graph import Array, Graph
 from nnapy.hal import Kernel
 
@@ -146,7 +147,8 @@ def _planned(stages: Stages) -> tuple[dict[Buffer, int], int]:
                     region, time = (buffer.task, clock) if isinstance(buffer, Window) else (-1, number)
                     life = regions[region].get(buffer, Lifetime(buffer.nbytes, time, time))
                     regions[region][buffer] = life._replace(last=time)
-    offsets, size = {}, 0
+    offsets: dict[Buffer, int] = {}
+    size = 0
     for _, lifetimes in sorted(regions.items()):
         planned, extent = plan(lifetimes, ALIGNMENT)
         offsets |= {buffer: size + offset for buffer, offset in planned.items()}

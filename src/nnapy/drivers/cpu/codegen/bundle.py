@@ -1,4 +1,4 @@
-"""Evaluates a formula for up to four vectors of elements at once, which is as many as pack into one of bytes."""
+"""Evaluates a formula for up to four vectors at once, which is as many as pack into one of bytes."""
 
 import math
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from nnapy.compiler.builder import FLOAT, I64, PTR, Builder, Index, Type, Value
 from nnapy.compiler.expr import FLOAT32
 from nnapy.compiler.view import Buffer, View
 from nnapy.drivers.cpu.abi import Block, Call, Status
-from nnapy.drivers.cpu.targets import Target
+from nnapy.drivers.cpu.targets.base import Target
 
 
 class Function(Builder):

@@ -125,7 +125,7 @@ def _by_columns(flow: Flow, place: int, processor: Processor, is_cold: bool) -> 
 def _ending_at(
     flow: Flow, stop: int, tasks: int, processor: Processor, is_cold: bool
 ) -> Iterator[tuple[float, Stage]]:
-    """Every stage that ends at `stop`, with the cost of one typical task of it. Longer ones grow backwards."""
+    """Every stage that ends at `stop`, with the cost of a typical task of it. They grow backwards."""
     cache = processor.second_cache
     demands: dict[Buffer, Rows] = {}
     uses: dict[Buffer, list[Access]] = defaultdict(list)

@@ -77,7 +77,7 @@ def folded(vectors: Sequence[Value], parts: int, combine: Callable[[Value, Value
 
 
 def zipped(first: Value, second: Value, unit: int, block: int) -> list[Value]:
-    """Alternates groups of `unit` lanes from two vectors, within each `block` of lanes: low halves, then high."""
+    """Alternates `unit` lanes of each vector, within each `block` of lanes: low halves, then high."""
     lanes = first.type.lanes
     return [
         first.builder.shuffle(

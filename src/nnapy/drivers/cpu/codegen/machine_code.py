@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import llvmlite.binding as llvm
 
 from nnapy.compiler.planning import aligned
-from nnapy.drivers.cpu.targets import Target
+from nnapy.drivers.cpu.targets.base import Target
 from nnapy.graph import OpFailed
 
 _ALLOCATED, _SYMBOLS, _RELOCATIONS = 0x2, 2, 4
@@ -25,8 +25,8 @@ def module_text(target: Target, functions: Mapping[str, str], declarations: Coll
             f'target triple = "{target.triple}"',
             *sorted(declarations),
             *(f"define hidden {heading} #0 {{\n{body}\n}}" for heading, body in functions.items()),
-            f'attributes #0 = {{ nounwind "no-jump-tables"="true" "no-builtins" "prefer-vector-width"="{bits}" '
-            f'"min-legal-vector-width"="{bits}" "tune-cpu"="{target.tuning}" }}',
+            f'attributes #0 = {{ nounwind "no-jump-tables"="true" "no-builtins" "tune-cpu"="{target.tuning}"',
+            f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
         ]
     )
 

@@ -1,4 +1,4 @@
-"""Spells the stages out as lists of calls. Kernels know nothing of bands or threads: only their pointers move."""
+"""Spells stages out as lists of calls. Kernels know nothing of bands or threads: their pointers move."""
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -97,7 +97,7 @@ def _tasks(flow: Flow, stage: Stage) -> list[Task]:
 
 
 def _needs(flow: Flow, jobs: range, part: int, parts: int, done: Mapping[int, int]) -> dict[int, Rows]:
-    """The rows after `done` that each job must compute, for the jobs whose outputs escape to get their `part`."""
+    """The rows after `done` that each job must compute, for the outputs that escape to get their `part`."""
     demands: dict[Buffer, Rows] = {}
     needs = {}
     for place in reversed(jobs):

@@ -96,7 +96,7 @@ class Convolve(Job):
         return [*accesses(self.step.result.with_views(lambda view: view.select(0))), window]
 
     def _arithmetic(self) -> tuple[Expr, Array, Array]:
-        """The result, the weights [phase, line, group, layer, vector, ...] and the bias [phase, vector, lane]."""
+        """The result, weights [phase, line, group, layer, vector, ...] and bias [phase, vector, lane]."""
         core, is_float = self.core, self.core.x.dtype == FLOAT32
         result, bias = without_bias(self.step.result, FLOAT32 if is_float else INT32, [3])
         weights = core.weights.array().astype(FLOAT32 if is_float else INT32) - core.weights_zero

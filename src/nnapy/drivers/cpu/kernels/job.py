@@ -103,7 +103,7 @@ def with_fewest_axes(step: Step, count: int, others: Sequence[View] = ()) -> tup
 
 
 def even_tile(lengths: Sequence[int], most: int, unit: int = 1) -> int:
-    """A size of tile, up to `most` and a multiple of `unit` if it can be, that covers `lengths` with least overlap."""
+    """The size, up to `most` and in whole `unit`s if possible, that covers `lengths` with least overlap."""
     most = min(most, *lengths)
     sizes = range(unit, most + 1, unit) or [most]
     return min(
@@ -112,7 +112,7 @@ def even_tile(lengths: Sequence[int], most: int, unit: int = 1) -> int:
 
 
 def without_bias(result: Expr, dtype: DType, axes: Sequence[int]) -> tuple[Expr, Array | None]:
-    """Takes out of `result` a constant that is first added to the accumulator and varies only along `axes`."""
+    """Takes out of `result` a constant that is added to the accumulator and varies only along `axes`."""
     total = accumulator(dtype)
     users = [node for node in result.walk() if total in node.args]
     if len(users) != 1 or users[0].op != "add" or not users[0].args[1].is_constant_load:

@@ -26,7 +26,7 @@ Visit = Callable[[list[Index], list[Value]], list[Value]]
 
 
 def over(f: Function, lengths: Sequence[int], budget: int, totals: list[Value], visit: Visit) -> list[Value]:
-    """Passes `totals` through `visit` at every index of `lengths`. Up to `budget` of the innermost are unrolled."""
+    """Passes `totals` through `visit` at every index of `lengths`, unrolling up to `budget` of them."""
     if math.prod(lengths) <= max(budget, 1):
         for index in itertools.product(*map(range, lengths)):
             totals = visit(list(index), totals)
