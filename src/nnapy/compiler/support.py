@@ -14,7 +14,7 @@ from nnapy.ops.linear import BatchMatMul
 from nnapy.ops.scan import Scan
 
 # Records that always fold away once shapes are known.
-FOLDED = (shaping.ShapeOf, shaping.Rank, shaping.Range)
+FOLDED = (shaping.ShapeOf, shaping.Rank)
 DECOMPOSED = tuple(
     record
     for module in (recurrent_lstm, recurrent_rnn, recurrent_svdf)
@@ -84,11 +84,18 @@ def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
     return _type_refusal(record, inputs) or _size_refusal(op)
 
 
+def _is_plain_integer(operand: Operand) -> bool:
+    return operand.dtype.kind in "iu" and not operand.quantization
+
+
 def _type_refusal(record: type[Op], inputs: list[Operand]) -> str | None:
-    is_plain_integer = any(operand.dtype.kind in "iu" and not operand.quantization for operand in inputs[:1])
-    if is_plain_integer and record in (arithmetic.Pow, BatchMatMul, resize.ResizeBilinear):
+    if any(map(_is_plain_integer, inputs[:1])) and record in (
+        arithmetic.Pow,
+        BatchMatMul,
+        resize.ResizeBilinear,
+    ):
         return f"{record.name} is not compiled for plain integers"
-    if record is arithmetic.FloorMod and not is_plain_integer:
+    if record is arithmetic.FloorMod and not all(map(_is_plain_integer, inputs)):
         return "FLOOR_MOD is compiled only for plain integers"
     return None
 

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
+import xxhash
 from numpy.typing import DTypeLike
 
 from nnapy.graph import Array, DType, Shape
@@ -32,6 +34,9 @@ class Buffer:
         return self.value is None and not self.external
 
 
+_constants: WeakValueDictionary[tuple[DType, bytes], Buffer] = WeakValueDictionary()
+
+
 def dense_strides(shape: Sequence[int]) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -55,6 +60,14 @@ class View(NamedTuple):
     @staticmethod
     def constant(array: Array) -> "View":
         return View.of(Buffer(array.dtype, array.size, np.ascontiguousarray(array).reshape(-1)), array.shape)
+
+    def interned(self) -> "View":
+        """This view, of the one buffer that all constants with the same content can share."""
+        value = self.buffer.value
+        if value is None:
+            return self
+        key = (value.dtype, xxhash.xxh3_128_digest(value.data))
+        return self._replace(buffer=_constants.setdefault(key, self.buffer))
 
     @property
     def dtype(self) -> DType:

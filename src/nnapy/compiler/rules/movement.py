@@ -110,7 +110,13 @@ def _mirror(op: padding.MirrorPad, emit: Emitter, x: View) -> View:
     return x
 
 
+def _range(op: shaping.Range, emit: Lowering, out: Operand) -> Tensor:
+    """For one that was too long to fold."""
+    return Tensor.of(View.constant(op.reference([], [out])[0]), out)
+
+
 RULES: Rules = {
+    shaping.Range: _range,
     **dict.fromkeys((shaping.Reshape, shaping.Squeeze, shaping.ExpandDims), _moving(lambda op, emit, x: x)),
     **dict.fromkeys(
         (slicing.Slice, slicing.StridedSlice), _moving(lambda op, emit, x: x.select(*op.index(x.shape)))

@@ -85,7 +85,7 @@ def generate(graph: Graph, processor: Processor) -> tuple[Program, list[Job], St
     program = lower(graph, target.byte_type, target.lookup_cost)
     items = jobs_of(program.steps, processor)
     jobs = list(all_jobs(items))
-    is_cold = sum(job.weight_bytes() for job in jobs) > processor.second_cache * 3 // 4
+    is_cold = sum({job.weights: job.weight_bytes for job in jobs}.values()) > processor.second_cache * 3 // 4
     scheduled = schedule(items, processor, is_cold)
     sizes: dict[Job, tuple[set[int], set[int]]] = {job: (set(), set()) for job in jobs}
     for call in (call for stage in scheduled for task in stage for call in task if isinstance(call, Call)):

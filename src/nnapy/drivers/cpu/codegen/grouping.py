@@ -43,7 +43,7 @@ class Flow:
         self.jobs = jobs
         self.writes = [job.written() for job in jobs]
         self.reads = [[access for access in job.read() if access.buffer.value is None] for job in jobs]
-        self.weight_bytes = [job.weight_bytes() for job in jobs]
+        self.weight_bytes = [job.weight_bytes for job in jobs]
         self.last_read = {access.buffer: place for place, reads in enumerate(self.reads) for access in reads}
         self.last_read |= dict.fromkeys(wanted_later, len(jobs))
         self.first_write = {access.buffer: place for place, access in reversed(list(enumerate(self.writes)))}

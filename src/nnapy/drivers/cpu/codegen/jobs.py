@@ -9,7 +9,7 @@ from nnapy.compiler.expr import accumulator, load
 from nnapy.compiler.fusion import fuse
 from nnapy.compiler.steps import Contraction, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.view import View
-from nnapy.drivers.cpu.kernels import depthwise
+from nnapy.drivers.cpu.kernels import depthwise, winograd
 from nnapy.drivers.cpu.kernels.contraction import Contract
 from nnapy.drivers.cpu.kernels.elementwise import Elementwise
 from nnapy.drivers.cpu.kernels.job import Job
@@ -23,6 +23,7 @@ JOBS: dict[type, type[Job]] = {
     Reduction: Reduce,
     Packed: Contract,
     Depthwise: depthwise.Convolve,
+    winograd.Transform: winograd.TransformTiles,
 }
 # A reduction of at least this many elements to a single row is done in two rounds.
 LONG_REDUCTION = 1 << 15
@@ -50,7 +51,9 @@ def jobs_of(steps: list[Step | Loop], processor: Processor) -> list[Job | Repeat
 
 def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
     core = step.core
-    if isinstance(core, Contraction):
+    if isinstance(core, Contraction) and (side := winograd.best_side(step, core, processor)):
+        winograd.convolve(emit, step, core, side, processor)
+    elif isinstance(core, Contraction):
         pack(emit, step, core, processor)
     elif isinstance(core, Depthwise) and not depthwise.suits(core, processor):
         sums = emit.depthwise_by_reduction(core, step.out.shape)

@@ -47,9 +47,7 @@ class Contract(Job):
         tile = self._tile([self.shape[self.down]])
         self.cycles = tile.cycles * math.prod(self.shape[:rank])
         self.call_cycles = 30 + tile.cycles * tile.rows * (0.5 if self.down == 0 else 0.1)
-
-    def weight_bytes(self) -> int:
-        return self.core.weights.buffer.nbytes * self.core.weights.is_constant
+        self.weights = core.weights.buffer if core.weights.is_constant else None
 
     def read(self) -> list[Access]:
         last_vector = self.target.lanes * self.core.group * self.core.x.dtype.itemsize
@@ -213,4 +211,4 @@ def _repeated(f: Function, pointer: Value, type: Type, count: int) -> Value:
     if bits > 64:
         return f.shuffle([*range(count)] * (type.lanes // count), f.load(type.times(count), pointer))
     scalar = type.times(0) if count == 1 else Type("double" if type.is_float else f"i{bits}")
-    return f.bitcast(f.splat(f.load(scalar, pointer), type.lanes // count), type)
+    return f.bitcast(f.target.broadcast(f, f.load(scalar, pointer), type.lanes // count), type)

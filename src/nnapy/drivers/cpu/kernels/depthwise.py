@@ -62,7 +62,9 @@ class Convolve(Job):
         )
         self.lanes = self.vectors * self.target.lanes
         self.strips = strips_of(step, core, self.lanes)
-        self.result, self.weights, self.bias = self._arithmetic()
+        self.result, weights, self.bias = self._arithmetic()
+        self.taps = View.constant(weights.reshape(*weights.shape[:5], -1))
+        self.weights = self.taps.buffer
         self.columns = len(self.strips.starts)
         self.multiply_adds = step.out.size * self.height * self.width
         self.arithmetic = "int8" if self.uses_dot else "float32"
@@ -72,14 +74,10 @@ class Convolve(Job):
             * core.x.dtype.itemsize
         )
         line = self.columns * (
-            self.weights[0].nbytes / (4 * self.target.lanes) * 0.6
-            + self.vectors * self.formula_cycles(self.result)
+            math.prod(weights.shape[1:5]) * 0.6 + self.vectors * self.formula_cycles(self.result)
         )
         self.cycles = line * self.shape[0] * self.shape[1]
         self.call_cycles = 30 + line * min(core.dilation[0], self.shape[1]) * (self.in_flight / 2 + 0.5)
-
-    def weight_bytes(self) -> int:
-        return self.weights.nbytes
 
     def written(self) -> Access:
         return Access.of(self.step.out.select(0) if self.is_single else self.step.out)
@@ -176,7 +174,6 @@ class _Walk:
         self.mask_table = View.constant(
             bits if f.target.masks_memory else -self.masks.astype(f"i{core.x.dtype.itemsize}")
         )
-        self.weight_table = View.constant(job.weights.reshape(*job.weights.shape[:5], -1))
         self.outside = View.constant(
             np.full(self.tap_stride * (job.width - 1) + 2 * job.lanes, core.x_zero, core.x.dtype)
         )
@@ -192,7 +189,7 @@ class _Walk:
             : f.target.registers // 8
         ]
         busy = job.vectors * (job.in_flight + 2 + len(self.constants)) + len(numbers) + 3 * job.uses_dot
-        for index in list(np.ndindex(job.weights.shape[1:5]))[: max(f.target.registers - busy, 0)]:
+        for index in list(np.ndindex(job.taps.shape[1:5]))[: max(f.target.registers - busy, 0)]:
             self._weight(*index)
         if f.target.masks_memory:
             for tap, part in np.argwhere(~self.masks.all((0, 3))).tolist():
@@ -207,7 +204,7 @@ class _Walk:
         ]
 
     def _weight(self, *index: int) -> Value:
-        table = self.weight_table
+        table = self.job.taps
         return self.f.load(Type.of(table.dtype, table.shape[-1]), self.f.element(table, [self.phase, *index]))
 
     def _mask(self, tap: int, part: int) -> Value:
@@ -241,9 +238,9 @@ class _Walk:
         )
         pointer = f.select(f.compare("ult", row, core.x.shape[1]), inside, f.element(self.outside, []))
         totals = totals.copy()
-        for group in range(job.weights.shape[2]):
+        for group in range(job.taps.shape[2]):
             inputs = self._inputs(pointer, group)
-            for output, layer, vector in np.ndindex(len(totals) // job.vectors, *job.weights.shape[3:5]):
+            for output, layer, vector in np.ndindex(len(totals) // job.vectors, *job.taps.shape[3:5]):
                 if (tap_line := line - output * core.stride[0]) >= 0:
                     place, weight = (
                         output * job.vectors + vector,
@@ -256,10 +253,7 @@ class _Walk:
         """One tap as floats, or four as bytes with the taps of each channel side by side."""
         job, f = self.job, self.f
         if not job.uses_dot:
-            return [
-                cast(f, part, job.core.x.dtype, FLOAT32)
-                for part in split(self._tap(pointer, group), f.target.lanes)
-            ]
+            return split(cast(f, self._tap(pointer, group), job.core.x.dtype, FLOAT32), f.target.lanes)
         taps = [self._tap(pointer, min(tap, job.width - 1)) for tap in range(4 * group, 4 * group + 4)]
         front, back = (lanes.zipped(*pair, 1, 16) for pair in pairs(taps))
         return [vector for pair in zip(front, back, strict=True) for vector in lanes.zipped(*pair, 2, 16)]

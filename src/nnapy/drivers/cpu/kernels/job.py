@@ -55,6 +55,8 @@ class Job(ABC):
     arithmetic = "float32"
     # How many bytes before or after a temporary it may read.
     overread = 0
+    # The constant data that every call reads.
+    weights: Buffer | None = None
     # Whether the weights will have left the caches since the last run.
     is_cold = False
 
@@ -72,9 +74,9 @@ class Job(ABC):
     def read(self) -> list[Access]:
         return [access for formula in self.step.formulas() for access in accesses(formula)]
 
+    @property
     def weight_bytes(self) -> int:
-        """How much constant data every call reads."""
-        return 0
+        return self.weights.nbytes if self.weights else 0
 
     def formula_cycles(self, formula: Expr) -> float:
         """For one vector."""

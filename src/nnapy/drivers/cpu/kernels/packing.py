@@ -159,7 +159,8 @@ def _laid_out(
     widths = [(0, 0), (0, 0), (0, steps * group * parts - inner), (0, vectors * each - channels)]
     padded = emit.pad(emit.reshape(weights, (distinct, outer, inner, channels)), widths, 0)
     split = emit.reshape(padded, (distinct, outer, steps, parts * group, vectors, each))
-    ordered = emit.copy(split.transpose((0, 4, 1, 2, 5, 3)))
+    # The steps of an unrolled loop share their weights, and should in the cache too.
+    ordered = emit.copy(split.transpose((0, 4, 1, 2, 5, 3))).interned()
     starts = np.zeros((distinct, vectors * each, parts), bias.dtype)
     starts[:, :channels, 0] = bias.reshape(distinct, channels)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnapy.compiler.builder import I8, I32, VOID, Builder, Value
+from nnapy.compiler.builder import FLOAT, I8, I32, VOID, Builder, Value
 from nnapy.compiler.expr import INT8
 from nnapy.drivers.cpu.targets.base import NativeHalves, split
 
@@ -21,6 +21,15 @@ class Neon(NativeHalves):
         if x.type.bits == 8:
             return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, x, weights)
         return super().dot(b, total, x, weights)
+
+    def broadcast(self, b: Builder, scalar: Value, lanes: int) -> Value:
+        """Products can take a factor from one lane. The fence keeps LLVM from choosing `ld1r`, which
+        occupies a vector pipe as well as the load unit.
+        """
+        whole = scalar.type.times(128 // scalar.type.bits)
+        first = b.pure(whole, f"insertelement {whole} poison, {scalar}, i32 0")
+        fenced = b.intrinsic("arithmetic.fence", b.bitcast(first, FLOAT.times(4)))
+        return b.shuffle([0] * lanes, b.bitcast(fenced, whole))
 
     def rounded(self, b: Builder, x: Value) -> Value:
         return b.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", I32.times(4), x)

@@ -53,6 +53,10 @@ class Target:
             return b.intrinsic("fmuladd", x, weights, total)
         return total + b.convert("sext", x, I32) * b.convert("sext", weights, I32)
 
+    def broadcast(self, b: Builder, scalar: Value, lanes: int) -> Value:
+        """What was just loaded, in every lane, as a factor for `dot`."""
+        return b.splat(scalar, lanes)
+
     def spare_registers(self, element: Type) -> int:
         """How many `dot` needs for itself."""
         return 1
