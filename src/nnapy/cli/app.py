@@ -4,6 +4,7 @@ import typer
 
 from nnapy.cli.bench import bench
 from nnapy.cli.cache import cache
+from nnapy.cli.capi import capi
 from nnapy.cli.compare import compare
 from nnapy.cli.conformance import conformance
 from nnapy.cli.devices import devices
@@ -19,5 +20,5 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (run, bench, inspect, compare, devices, conformance, cache):
+for command in (run, bench, inspect, compare, devices, conformance, cache, capi):
     app.command()(command)

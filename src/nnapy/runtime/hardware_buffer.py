@@ -32,7 +32,7 @@ class Format(IntEnum):
 
 
 _PIXEL_BYTES = dict(zip(Format, (4, 4, 3, 2, 8, 1), strict=True))
-_READ, _WRITE = 0x0F, 0xF0
+READ_MASK, WRITE_MASK = 0x0F, 0xF0
 CPU_OFTEN = Usage.CPU_READ_OFTEN | Usage.CPU_WRITE_OFTEN
 
 
@@ -67,10 +67,10 @@ class HardwareBuffer:
 
         `usage` is by default all the CPU access that the buffer was made for.
         """
-        usage = self.usage & (_READ | _WRITE) if usage is None else usage
-        if not usage or int(usage) & ~(_READ | _WRITE):
+        usage = self.usage & (READ_MASK | WRITE_MASK) if usage is None else usage
+        if not usage or int(usage) & ~(READ_MASK | WRITE_MASK):
             raise BadData(f"a lock is for reading or writing by the CPU, not for usage {int(usage):#x}")
-        for access, verb in ((_READ, "read"), (_WRITE, "write")):
+        for access, verb in ((READ_MASK, "read"), (WRITE_MASK, "write")):
             if usage & access and not self.usage & access:
                 raise BadData(f"the buffer's usage, {int(self.usage):#x}, does not let the CPU {verb} it")
         if isinstance(fence, Event):
@@ -78,7 +78,7 @@ class HardwareBuffer:
         elif fence is not None and fence >= 0:
             Event.from_fd(fence).wait()
         array = self.memory.array
-        array.flags.writeable = bool(usage & _WRITE)
+        array.flags.writeable = bool(usage & WRITE_MASK)
         self._locks.append(None)
         return array
 

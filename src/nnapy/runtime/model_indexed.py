@@ -199,7 +199,7 @@ class IndexedModel:
         return self._draft
 
     def _known_extensions(self) -> list[Extension]:
-        return [*self._extensions, *(extension for device in devices() for extension in device.extensions)]
+        return [*self._extensions, *installed_extensions()]
 
     def _append(self, operand: Operand, lifetime: Lifetime = Lifetime.TEMPORARY) -> Tensor:
         tensor = Tensor(len(self._draft.operands))
@@ -262,6 +262,10 @@ class IndexedModel:
         match = match_types(NNAPI_RECORDS[code], *codes)
         match.check_rules(read, written)
         return Added(match, inputs, outputs)
+
+
+def installed_extensions() -> list[Extension]:
+    return [extension for device in devices() for extension in device.extensions]
 
 
 def _require(argument: object, what: str) -> None:

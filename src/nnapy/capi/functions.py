@@ -1,0 +1,249 @@
+"""The table of NNAPI's functions. The headers, C entry points and Python callbacks all come from it."""
+
+from operator import attrgetter
+
+from nnapy.capi import adapters
+from nnapy.capi.handles import (
+    BURSTS,
+    COMPILATIONS,
+    DESCRIPTIONS,
+    DEVICES,
+    EVENTS,
+    EXECUTIONS,
+    HARDWARE_BUFFERS,
+    MEMORIES,
+    MODELS,
+)
+from nnapy.capi.parameters import (
+    Field,
+    Function,
+    Parameter,
+    Returns,
+    buffer,
+    creates,
+    freeing,
+    handle,
+    handle_array,
+    indexes,
+    pointer,
+    stores,
+    stores_text,
+    text,
+    value,
+)
+from nnapy.ops.control import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS
+from nnapy.runtime import Burst, Compilation, Event, Execution, Memory, MemoryDescription, Model, devices
+
+DEVICE = handle(DEVICES, "device", const=True)
+DEVICE_LIST = handle_array(DEVICES, "devices", "numDevices", may_be_null=False)
+MODEL, CONST_MODEL = (handle(MODELS, "model", const) for const in (False, True))
+COMPILATION, CONST_COMPILATION = (handle(COMPILATIONS, "compilation", const) for const in (False, True))
+EXECUTION, CONST_EXECUTION = (handle(EXECUTIONS, "execution", const) for const in (False, True))
+DESCRIPTION, CONST_DESCRIPTION = (handle(DESCRIPTIONS, "desc", const) for const in (False, True))
+INDEX, POSITION = value("int32_t", "index"), value("uint32_t", "index")
+OFFSET = value("size_t", "offset")
+REGION = [handle(MEMORIES, "memory", const=True), OFFSET, value("size_t", "length")]
+OPERANDS = [indexes("inputCount", "inputs"), indexes("outputCount", "outputs")]
+ARGUMENT = [EXECUTION, INDEX, value("const ANeuralNetworksOperandType*", "type", adapters.override)]
+ROLE = [DESCRIPTION, CONST_COMPILATION, POSITION, value("float", "frequency")]
+TIMEOUT = value("uint64_t", "nanoseconds", lambda nanoseconds: nanoseconds / 1e9)
+EXTENSION_CODE = [text("extensionName"), value("uint16_t", "codeWithinExtension")]
+DATA = buffer("const void*", "data")
+NEW_COMPILATION = creates(COMPILATIONS, "compilation")
+NEW_MEMORY, NEW_EVENT = creates(MEMORIES, "memory"), creates(EVENTS, "event")
+
+
+def _constant(name: str, summary: str, ctype: str, number: int) -> Function:
+    returns = Returns(ctype, "status ? 0 : result", is_result=True)
+    return Function(name, summary, lambda: number, [], stores(ctype), returns)
+
+
+# Each row: the C name, a line for the header, the call, its parameters, and where its result goes.
+# fmt: off
+_RUNTIME = [
+    _constant("ANeuralNetworks_getRuntimeFeatureLevel",
+              "The library's FeatureLevelCode, or 0 if it cannot run.",
+              "int64_t", adapters.FEATURE_LEVEL),
+    _constant("ANeuralNetworks_getDefaultLoopTimeout", "The nanoseconds that a WHILE may take by default.",
+              "uint64_t", DEFAULT_LOOP_TIMEOUT_NS),
+    _constant("ANeuralNetworks_getMaximumLoopTimeout", "The most nanoseconds that a WHILE can be given.",
+              "uint64_t", MAXIMUM_LOOP_TIMEOUT_NS),
+    Function("ANeuralNetworks_getDeviceCount", "Counts the devices of this machine.",
+             lambda: len(devices()), [], stores("uint32_t", "numDevices")),
+    Function("ANeuralNetworks_getDevice", "Gives a device, which lasts as long as the process.",
+             adapters.device_handle, [POSITION], creates(DEVICES, "device")._replace(convert=int)),
+    Function("ANeuralNetworksDevice_getName", "Gives its name. The string stays the library's.",
+             attrgetter("name"), [DEVICE], stores_text("name")),
+    Function("ANeuralNetworksDevice_getVersion",
+             "Gives its driver's version. The string stays the library's.",
+             attrgetter("version"), [DEVICE], stores_text("version")),
+    Function("ANeuralNetworksDevice_getType", "Gives its DeviceTypeCode.",
+             attrgetter("type"), [DEVICE], stores("int32_t", "type")),
+    Function("ANeuralNetworksDevice_getFeatureLevel", "Gives its FeatureLevelCode.",
+             attrgetter("feature_level"), [DEVICE], stores("int64_t", "featureLevel")),
+    Function("ANeuralNetworksDevice_wait", "Returns once the device is ready for use.",
+             lambda device: device.wait(), [DEVICE]),
+]
+
+_MEMORY = [
+    Function("ANeuralNetworksMemory_createFromFd", "Maps part of a file. The descriptor stays the caller's.",
+             lambda size, protect, fd, offset: Memory.from_fd(fd, size, offset, protect),
+             [value("size_t", "size"), value("int", "protect"), value("int", "fd"), OFFSET], NEW_MEMORY),
+    Function("ANeuralNetworksMemory_createFromAHardwareBuffer", "Shares the bytes of a hardware buffer.",
+             Memory.from_hardware_buffer, [handle(HARDWARE_BUFFERS, "buffer", const=True)], NEW_MEMORY),
+    Function("ANeuralNetworksMemory_createFromDesc", "Allocates opaque memory for the described roles.",
+             Memory.from_description, [CONST_DESCRIPTION], NEW_MEMORY),
+    Function("ANeuralNetworksMemory_copy", "Copies all of one memory to another of the same size.",
+             Memory.copy_to, [handle(MEMORIES, "src", const=True), handle(MEMORIES, "dst", const=True)]),
+    freeing(MEMORIES, "memory", "Frees it, once no model or execution uses it."),
+    Function("ANeuralNetworksMemoryDesc_create", "Starts the description of an opaque memory.",
+             MemoryDescription, [], creates(DESCRIPTIONS, "desc")),
+    Function("ANeuralNetworksMemoryDesc_addInputRole", "Lets the memory be this input of this compilation.",
+             MemoryDescription.add_input_role, ROLE),
+    Function("ANeuralNetworksMemoryDesc_addOutputRole", "Lets the memory be this output of this compilation.",
+             MemoryDescription.add_output_role, ROLE),
+    Function("ANeuralNetworksMemoryDesc_setDimensions", "Adds to what is known of the shape. 0 is unknown.",
+             MemoryDescription.set_shape,
+             [DESCRIPTION, Parameter([Field("uint32_t", "rank"), Field("const uint32_t*", "dimensions")],
+                                     adapters.partial_shape)]),
+    Function("ANeuralNetworksMemoryDesc_finish", "Ends the description, which needs at least one role.",
+             MemoryDescription.finish, [DESCRIPTION]),
+    freeing(DESCRIPTIONS, "desc", "Frees it. Memories made from it stay valid."),
+]
+
+_MODEL = [
+    Function("ANeuralNetworksModel_create", "Starts an empty model.", Model, [], creates(MODELS, "model")),
+    Function("ANeuralNetworksModel_addOperand", "Adds an operand. They are numbered from 0, as added.",
+             lambda model, declaration: model.add_operand(*declaration),
+             [MODEL, pointer("const ANeuralNetworksOperandType*", "type", adapters.operand_type)]),
+    Function("ANeuralNetworksModel_setOperandValue",
+             "Makes an operand constant, or omits it if null. Over 128 bytes are read only at finish.",
+             Model.set_operand_value, [MODEL, INDEX, buffer("const void*", "buffer")]),
+    Function("ANeuralNetworksModel_setOperandValueFromMemory",
+             "Makes an operand a constant that stays in a memory, which must not change.",
+             Model.set_operand_value_from_memory, [MODEL, INDEX, *REGION]),
+    Function("ANeuralNetworksModel_setOperandValueFromModel",
+             "Makes a MODEL operand refer to a finished model.",
+             Model.set_operand_value_from_model, [MODEL, INDEX, handle(MODELS, "value", const=True)]),
+    Function("ANeuralNetworksModel_setOperandSymmPerChannelQuantParams",
+             "Gives an operand its channels' scales.",
+             adapters.set_channel_scales,
+             [MODEL, INDEX, pointer("const ANeuralNetworksSymmPerChannelQuantParams*", "channelQuant")]),
+    Function("ANeuralNetworksModel_addOperation", "Adds an operation, whose type is an OperationCode.",
+             Model.add_operation, [MODEL, value("ANeuralNetworksOperationType", "type"), *OPERANDS]),
+    Function("ANeuralNetworksModel_identifyInputsAndOutputs", "Lists the operands that executions bind.",
+             Model.identify_inputs_and_outputs, [MODEL, *OPERANDS]),
+    Function("ANeuralNetworksModel_relaxComputationFloat32toFloat16", "Allows float16's range and precision.",
+             Model.relax_computation_float32_to_float16, [MODEL, value("bool", "allow")]),
+    Function("ANeuralNetworksModel_finish", "Checks the model, after which it cannot change.",
+             Model.finish, [MODEL]),
+    Function("ANeuralNetworksModel_getSupportedOperationsForDevices",
+             "Tells for each operation, in the order added, whether one of the devices runs it.",
+             adapters.supported_operations, [CONST_MODEL, DEVICE_LIST, pointer("bool*", "supportedOps")]),
+    freeing(MODELS, "model", "Frees it, once no compilation or other model uses it."),
+]
+
+_COMPILATION = [
+    Function("ANeuralNetworksCompilation_create", "Starts a compilation for the best devices, with fallback.",
+             adapters.new_compilation, [MODEL], NEW_COMPILATION),
+    Function("ANeuralNetworksCompilation_createForDevices", "Starts a compilation for these devices alone.",
+             adapters.new_compilation, [MODEL, DEVICE_LIST], NEW_COMPILATION),
+    Function("ANeuralNetworksCompilation_setPreference", "Sets a PreferenceCode.",
+             Compilation.set_preference, [COMPILATION, value("int32_t", "preference")]),
+    Function("ANeuralNetworksCompilation_setPriority", "Sets a PriorityCode.",
+             Compilation.set_priority, [COMPILATION, value("int", "priority")]),
+    Function("ANeuralNetworksCompilation_setTimeout", "Limits the time to compile for one named device.",
+             Compilation.set_timeout, [COMPILATION, TIMEOUT]),
+    Function("ANeuralNetworksCompilation_setCaching",
+             "Sets the cache's folder, and 32 bytes that name the model.",
+             Compilation.set_caching,
+             [COMPILATION, text("cacheDir"), pointer("const uint8_t*", "token", adapters.cache_token)]),
+    Function("ANeuralNetworksCompilation_finish", "Compiles.", Compilation.finish, [COMPILATION]),
+    Function("ANeuralNetworksCompilation_getPreferredMemoryAlignmentForInput",
+             "Gives an input's best alignment.",
+             Compilation.input_alignment, [CONST_COMPILATION, POSITION], stores("uint32_t", "alignment")),
+    Function("ANeuralNetworksCompilation_getPreferredMemoryAlignmentForOutput",
+             "Gives an output's best alignment.",
+             Compilation.output_alignment, [CONST_COMPILATION, POSITION], stores("uint32_t", "alignment")),
+    Function("ANeuralNetworksCompilation_getPreferredMemoryPaddingForInput", "Gives an input's best padding.",
+             Compilation.input_padding, [CONST_COMPILATION, POSITION], stores("uint32_t", "padding")),
+    Function("ANeuralNetworksCompilation_getPreferredMemoryPaddingForOutput",
+             "Gives an output's best padding.",
+             Compilation.output_padding, [CONST_COMPILATION, POSITION], stores("uint32_t", "padding")),
+    freeing(COMPILATIONS, "compilation", "Frees it, once no execution or burst uses it."),
+    Function("ANeuralNetworksBurst_create", "Starts a series of executions of one compilation.",
+             Burst, [COMPILATION], creates(BURSTS, "burst")),
+    freeing(BURSTS, "burst", "Frees it, and what drivers kept for it."),
+]
+
+_EXECUTION = [
+    Function("ANeuralNetworksExecution_create", "Starts an execution of a finished compilation.",
+             Execution, [COMPILATION], creates(EXECUTIONS, "execution")),
+    Function("ANeuralNetworksExecution_setInput",
+             "Binds an input, or omits it if null. A type gives its shape.",
+             adapters.set_input, [*ARGUMENT, buffer("const void*", "buffer")]),
+    Function("ANeuralNetworksExecution_setInputFromMemory", "Binds an input to part of a memory.",
+             adapters.set_input, [*ARGUMENT, *REGION]),
+    Function("ANeuralNetworksExecution_setOutput", "Binds an output, or discards it if null.",
+             adapters.set_output, [*ARGUMENT, buffer("void*", "buffer")]),
+    Function("ANeuralNetworksExecution_setOutputFromMemory", "Binds an output to part of a memory.",
+             adapters.set_output, [*ARGUMENT, *REGION]),
+    Function("ANeuralNetworksExecution_enableInputAndOutputPadding",
+             "Allows buffers longer than their tensors.",
+             Execution.set_padding, [EXECUTION, value("bool", "enable")]),
+    Function("ANeuralNetworksExecution_setReusable", "Lets it compute again, on the same buffers.",
+             Execution.set_reusable, [EXECUTION, value("bool", "reusable")]),
+    Function("ANeuralNetworksExecution_setMeasureTiming", "Times the computation on one named device.",
+             Execution.set_measure_timing, [EXECUTION, value("bool", "measure")]),
+    Function("ANeuralNetworksExecution_setTimeout", "Limits the time to compute on one named device.",
+             Execution.set_timeout, [EXECUTION, TIMEOUT]),
+    Function("ANeuralNetworksExecution_setLoopTimeout", "Limits the time that each WHILE may take.",
+             Execution.set_loop_timeout, [EXECUTION, TIMEOUT]),
+    Function("ANeuralNetworksExecution_compute", "Computes on this thread.", Execution.compute, [EXECUTION]),
+    Function("ANeuralNetworksExecution_burstCompute", "Computes on this thread, as part of a burst.",
+             Execution.compute, [EXECUTION, handle(BURSTS, "burst")]),
+    Function("ANeuralNetworksExecution_startCompute", "Computes on another thread.",
+             Execution.start, [EXECUTION], NEW_EVENT),
+    Function("ANeuralNetworksExecution_startComputeWithDependencies",
+             "Computes once the events have succeeded. The timeout counts from then, and 0 is none.",
+             Execution.start_fenced,
+             [EXECUTION, handle_array(EVENTS, "dependencies", "numDependencies", may_be_null=True), TIMEOUT],
+             NEW_EVENT),
+    Function("ANeuralNetworksExecution_getOutputOperandRank",
+             "Gives an output's rank, even if it did not fit.",
+             adapters.output_rank, [EXECUTION, INDEX, pointer("uint32_t*", "rank")]),
+    Function("ANeuralNetworksExecution_getOutputOperandDimensions", "Gives an output's shape, likewise.",
+             adapters.output_dimensions, [EXECUTION, INDEX, pointer("uint32_t*", "dimensions")]),
+    Function("ANeuralNetworksExecution_getDuration", "Gives the time of a DurationCode, or UINT64_MAX.",
+             adapters.duration, [CONST_EXECUTION, value("int32_t", "durationCode")],
+             stores("uint64_t", "nanoseconds")),
+    freeing(EXECUTIONS, "execution", "Frees it, once its computation has ended."),
+    Function("ANeuralNetworksEvent_createFromSyncFenceFd",
+             "Makes an event of a sync file or an eventfd. The descriptor stays the caller's.",
+             Event.from_fd, [value("int", "syncFenceFd")], NEW_EVENT),
+    Function("ANeuralNetworksEvent_getSyncFenceFd",
+             "Gives a descriptor of its fence, for the caller to close.",
+             Event.to_fd, [handle(EVENTS, "event", const=True)], stores("int", "syncFenceFd", failed=-1)),
+    Function("ANeuralNetworksEvent_wait", "Waits for the event, and returns how it ended.",
+             Event.wait, [handle(EVENTS, "event")], winds_down=True),
+    freeing(EVENTS, "event", "Waits for the event, and frees it.", lambda event: event.ended_by(None)),
+]
+
+EXTENSION_FUNCTIONS = [
+    Function("ANeuralNetworksDevice_getExtensionSupport", "Tells whether the device has an extension.",
+             adapters.has_extension, [DEVICE, text("extensionName")], stores("bool", "isSupported")),
+    Function("ANeuralNetworksModel_getExtensionOperandType", "Gives the code of an extension's operand type.",
+             Model.get_extension_operand_type, [MODEL, *EXTENSION_CODE], stores("int32_t", "type")),
+    Function("ANeuralNetworksModel_getExtensionOperationType", "Gives the code of an extension's operation.",
+             Model.get_extension_operation_type, [MODEL, *EXTENSION_CODE],
+             stores("ANeuralNetworksOperationType", "type")),
+    Function("ANeuralNetworksModel_setOperandExtensionData", "Sets the parameters of an extension's operand.",
+             Model.set_operand_extension_data, [MODEL, INDEX, DATA]),
+    Function("ANeuralNetworksCompilation_addExtensionAttribute", "Passes a value to the one named device.",
+             adapters.add_attribute, [COMPILATION, *EXTENSION_CODE, DATA]),
+    Function("ANeuralNetworksExecution_addExtensionAttribute", "Passes a value to the one named device.",
+             adapters.add_attribute, [EXECUTION, *EXTENSION_CODE, DATA]),
+]
+# fmt: on
+
+CORE_FUNCTIONS = [*_RUNTIME, *_MEMORY, *_MODEL, *_COMPILATION, *_EXECUTION]

@@ -1,0 +1,181 @@
+/* The C half of libneuralnetworks.so: it starts or joins Python, and keeps calls away from one that is unfit.
+ *
+ * cffi alone would answer 0, which is NO_ERROR, when start-up fails. It would also spin in another version
+ * of Python, and crash in one that has shut down. So no callback is reached but through FORWARD.
+ */
+#include "module.c"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "NeuralNetworksExtensions.h"
+#include "settings.h"
+#include "sharedmem.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define BUILT_FOR Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
+
+/* EXITING: the process is in exit(), where our own Python lives on but other libraries are being destroyed. */
+static _Atomic enum { UNSTARTED, RUNNING, EXITING, STOPPED, BROKEN } state;
+static char why_broken[PATH_MAX + 256];
+static bool loaded_into_python;
+static pid_t starting_process;
+
+#define BREAK_DOWN(...) (snprintf(why_broken, sizeof why_broken, __VA_ARGS__), state = BROKEN)
+
+/* A host's own Python comes first in the search for symbols, so this asks that one if there is one. */
+__attribute__((constructor)) static void check_python(void) {
+    const char* version = Py_GetVersion();
+    loaded_into_python = Py_IsInitialized();
+    if (strncmp(version, BUILT_FOR ".", strlen(BUILT_FOR ".")) != 0)
+        BREAK_DOWN("the library was built for Python " BUILT_FOR ", but this process has Python %.*s: "
+                   "run `nnapy capi build` with that one",
+                   (int)strcspn(version, " "), version);
+}
+
+static void on_python_finalized(void) { state = STOPPED; }
+
+/* Finalizing Python would fail the destructors that have yet to run, so only its exit handlers are run. */
+static void on_process_exit(void) {
+    if (state != RUNNING) return;
+    state = EXITING;
+    if (getpid() != starting_process) return;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyRun_SimpleString("import atexit; atexit._run_exitfuncs()");
+    PyGILState_Release(gil);
+}
+
+/* A child must not inherit a GIL that another thread holds. When Python itself forks, it sees to that. */
+static _Thread_local bool forking_from_c;
+
+static void before_fork(void) {
+    forking_from_c = state == RUNNING && !PyGILState_Check();
+    if (!forking_from_c) return;
+    PyGILState_Ensure();
+    PyOS_BeforeFork();
+}
+
+static void after_fork_in_parent(void) {
+    if (!forking_from_c) return;
+    PyOS_AfterFork_Parent();
+    PyGILState_Release(PyGILState_UNLOCKED);
+}
+
+static void after_fork_in_child(void) {
+    if (!forking_from_c) return;
+    PyOS_AfterFork_Child();
+    PyEval_SaveThread(); /* Keeps this thread's state, which is now the interpreter's only one. */
+}
+
+/* The Python that built the library, whatever PATH and PYTHONHOME say, leaving the host's locale alone. */
+static PyStatus initialize_python(void) {
+    PyPreConfig preconfig;
+    PyPreConfig_InitIsolatedConfig(&preconfig);
+    preconfig.isolated = 0;
+    preconfig.utf8_mode = 1;
+    PyStatus status = Py_PreInitialize(&preconfig);
+    if (PyStatus_Exception(status)) return status;
+
+    PyConfig config;
+    PyConfig_InitIsolatedConfig(&config);
+    config.isolated = 0;
+    config.user_site_directory = 1;
+    config.buffered_stdio = 0;
+    status = PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE);
+    if (!PyStatus_Exception(status)) status = Py_InitializeFromConfig(&config);
+    PyConfig_Clear(&config);
+    return status;
+}
+
+static void start_own_python(void) {
+    if (access(PYTHON_EXECUTABLE, X_OK) != 0) {
+        BREAK_DOWN("cannot start Python: %s: %s", PYTHON_EXECUTABLE, strerror(errno));
+        return;
+    }
+    /* Extension modules expect libpython's symbols to be global, even if we were opened with RTLD_LOCAL. */
+    dlopen(PYTHON_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+    PyStatus status = initialize_python();
+    if (PyStatus_Exception(status)) {
+        BREAK_DOWN("cannot start Python (%s): %s", PYTHON_EXECUTABLE, status.err_msg ? status.err_msg : "it exited");
+        return;
+    }
+    /* The first import of this module takes Ctrl-C from the host, so get that over with and give it back. */
+    struct sigaction interrupt;
+    sigaction(SIGINT, NULL, &interrupt);
+    PyRun_SimpleString("import _signal");
+    sigaction(SIGINT, &interrupt, NULL);
+    PyEval_SaveThread();
+    starting_process = getpid();
+}
+
+static void start(void) {
+    if (!Py_IsInitialized()) start_own_python();
+    if (state == BROKEN) return;
+    if (cffi_start_python() != 0) {
+        BREAK_DOWN("Python cannot load nnapy and cffi; the library was built with %s", PYTHON_EXECUTABLE);
+        return;
+    }
+    Py_AtExit(on_python_finalized);
+    if (starting_process) {
+        atexit(on_process_exit);
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    }
+    state = RUNNING;
+}
+
+static void start_once(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!loaded_into_python) {
+        pthread_once(&once, start);
+    } else if (Py_IsInitialized()) {
+        /* A caller that holds the GIL must not wait with it for another thread that is starting. */
+        PyGILState_STATE gil = PyGILState_Ensure();
+        PyThreadState* thread = PyEval_SaveThread();
+        pthread_once(&once, start);
+        PyEval_RestoreThread(thread);
+        PyGILState_Release(gil);
+    }
+}
+
+/* NO_ERROR if the function may call into Python, or else its result. */
+static int admit(const char* function, bool winds_down) {
+    if (state == UNSTARTED) start_once();
+    if (state == BROKEN) {
+        fprintf(stderr, "nnapy: %s: OP_FAILED: %s\n", function, why_broken);
+        return ANEURALNETWORKS_OP_FAILED;
+    }
+    if ((state == RUNNING || (state == EXITING && winds_down)) && Py_IsInitialized())
+        return ANEURALNETWORKS_NO_ERROR;
+    if (!winds_down) fprintf(stderr, "nnapy: %s: DEAD_OBJECT: the process is shutting down\n", function);
+    return ANEURALNETWORKS_DEAD_OBJECT;
+}
+
+static int concluded(int status) {
+    if (status != INTERRUPTED) return status;
+    PyErr_SetInterrupt();
+    return ANEURALNETWORKS_OP_FAILED;
+}
+
+static int negative_errno(int status) {
+    return status == ANEURALNETWORKS_NO_ERROR ? 0 : status == ANEURALNETWORKS_OUT_OF_MEMORY ? -ENOMEM : -EINVAL;
+}
+
+#define FORWARD(status, call) \
+    if ((status = admit(__func__, false)) == ANEURALNETWORKS_NO_ERROR) status = concluded(call)
+
+/* Destructors run while a Python host has an exception on its way up, which the callback must not disturb. */
+#define FORWARD_WINDING_DOWN(status, call)                               \
+    if ((status = admit(__func__, true)) == ANEURALNETWORKS_NO_ERROR) {  \
+        PyObject *kind, *error, *traceback;                              \
+        PyGILState_STATE gil = PyGILState_Ensure();                      \
+        PyErr_Fetch(&kind, &error, &traceback);                          \
+        status = concluded(call);                                        \
+        PyErr_Restore(kind, error, traceback);                           \
+        PyGILState_Release(gil);                                         \
+    }
+
+#include "entry_points.c"
