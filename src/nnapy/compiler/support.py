@@ -10,7 +10,6 @@ from nnapy.ops import arithmetic, recurrent_lstm, recurrent_rnn, recurrent_svdf,
 from nnapy.ops.composite import Composite
 from nnapy.ops.convolution import TransposeConv2D
 from nnapy.ops.deferred import Deferred
-from nnapy.ops.linear import BatchMatMul
 from nnapy.ops.scan import Scan
 
 # Records that always fold away once shapes are known.
@@ -91,7 +90,6 @@ def _is_plain_integer(operand: Operand) -> bool:
 def _type_refusal(record: type[Op], inputs: list[Operand]) -> str | None:
     if any(map(_is_plain_integer, inputs[:1])) and record in (
         arithmetic.Pow,
-        BatchMatMul,
         resize.ResizeBilinear,
     ):
         return f"{record.name} is not compiled for plain integers"

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from nnapy.compiler.expr import Expr, load
+from nnapy.compiler.expr import INT32, INT64, Expr, load
 from nnapy.compiler.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.rules.factors import Factors
 from nnapy.compiler.steps import Depthwise
@@ -130,6 +130,8 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
     def adjoint(view: View, is_adjoint: bool) -> View:
         return view.transpose([*range(view.rank - 2), view.rank - 1, view.rank - 2]) if is_adjoint else view
 
+    if x.quantization is None and x.view.dtype.kind in "iu":
+        return _integer_matmul(emit, out, adjoint(x.view, op.adj_x), adjoint(y.view, op.adj_y))
     factors = Factors(emit, x, y, None, channel_axis=y.view.rank - 1 - op.adj_y)
     if y.view.rank > 2 or op.adj_x:
         factors.keep_static()
@@ -139,6 +141,17 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
         return emit.store(*factors.contract(left, right, left.shape[:1]), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
     return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)
+
+
+def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Tensor:
+    """Plain integers are too wide for any dot product."""
+    shape = (*out.dims[:-1], left.shape[-1], out.dims[-1])
+    factors = (
+        load(view.broadcast(shape)) for view in (left.expand(left.rank, 1), right.expand(right.rank - 2, 1))
+    )
+    first, second = (factor.cast(INT32 if out.dtype == INT32 else INT64) for factor in factors)
+    sums = emit.reduce("add", first * second, shape, [-2])
+    return emit.store(load(sums), sums.shape, out)
 
 
 RULES: Rules = {

@@ -13,7 +13,8 @@ from nnapy.drivers.cpu.kernels import depthwise, winograd
 from nnapy.drivers.cpu.kernels.contraction import Contract
 from nnapy.drivers.cpu.kernels.elementwise import Elementwise
 from nnapy.drivers.cpu.kernels.job import Job
-from nnapy.drivers.cpu.kernels.packing import Packed, pack
+from nnapy.drivers.cpu.kernels.layout import Packed
+from nnapy.drivers.cpu.kernels.packing import pack
 from nnapy.drivers.cpu.kernels.reduction import Reduce
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.drivers.cpu.targets import TARGETS

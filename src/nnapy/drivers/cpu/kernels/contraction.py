@@ -2,16 +2,21 @@
 
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
 
 from nnapy.compiler.builder import I32, VOID, Index, Type, Value
 from nnapy.compiler.expr import accumulator
 from nnapy.compiler.steps import Step
+from nnapy.compiler.view import dense_strides
 from nnapy.drivers.cpu.codegen import lanes
 from nnapy.drivers.cpu.codegen.bundle import VECTORS, Bundle, grid
 from nnapy.drivers.cpu.codegen.function import Function, dot
 from nnapy.drivers.cpu.kernels.job import Access, Job, with_fewest_axes
-from nnapy.drivers.cpu.kernels.packing import Packed
+from nnapy.drivers.cpu.kernels.layout import Packed
 from nnapy.drivers.cpu.kernels.reduction import over
 from nnapy.drivers.cpu.kernels.tiling import Problem, Tile, best_tile
 from nnapy.drivers.cpu.processor import Processor
@@ -19,6 +24,17 @@ from nnapy.drivers.cpu.processor import Processor
 # The depth is unrolled while that makes no more than this many products.
 UNROLLED_PRODUCTS = 100
 CACHE_LINE = 64
+# With more rows than this, the wait for a panel's weights is too small a share to matter.
+PREFETCHING_ROWS = 1024
+SMALL = 0.5
+
+
+class Panel(NamedTuple):
+    """Neighbouring vectors of weights, and how many channels are in use in them."""
+
+    first: Index
+    vectors: int
+    channels: int
 
 
 class Contract(Job):
@@ -40,6 +56,7 @@ class Contract(Job):
         self.shared = [axis for axis in range(rank) if not core.weights.strides[axis]]
         self.down = self.shared[-1]
         self.vectors, self.steps = core.weights.shape[rank:]
+        self.vector_bytes = self.steps * self.target.lanes * core.group * core.x.dtype.itemsize
         self.set_grain(merged, 12 if self.down == 0 else 1)
         self.columns = self.vectors
         self.multiply_adds = core.x.size * self.shape[-1]
@@ -64,6 +81,7 @@ class Contract(Job):
             Problem(
                 self.processor,
                 lengths,
+                math.prod(self.shape[axis] for axis in self.shared),
                 abs(x.strides[self.down]) * x.dtype.itemsize,
                 vectors or self.vectors,
                 self.steps,
@@ -75,134 +93,127 @@ class Contract(Job):
 
     def emit(self, f: Function) -> None:
         tile = self._tile(f.extents(self.shape, self.down), min(f.widths))
-        each = f.target.lanes // self.core.parts
         rank = len(self.shape) - 1
         varying = {axis: 1 for axis in range(rank) if axis not in self.shared}
         sizes = dict.fromkeys(self.shared, 1) | {self.down: tile.rows}
+
+        def panels(start: list[Index], inner: dict[int, int]) -> None:
+            def emit_panel(panel: Panel) -> None:
+                with f.tiles(self.shape, inner) as rest:
+                    origin = [a + b for a, b in zip(start, rest, strict=True)][:rank]
+                    self._emit_tile(f, origin, tile.rows, panel)
+
+            self._each_panel(f, tile.vectors, emit_panel)
+
+        # Weights that all stay in the first cache let each row be read once and written in one go.
+        is_small = self.vectors * self.vector_bytes <= self.processor.first_cache * SMALL
+        with f.tiles(self.shape, varying | sizes if is_small else varying) as start:
+            panels(start, {} if is_small else sizes)
+
+    def _each_panel(self, f: Function, vectors: int, emit: Callable[[Panel], None]) -> None:
+        """Panels of full vectors share a loop. What is left, or is only partly full, has code of its own."""
+        each, channels = f.target.lanes // self.core.parts, self.shape[-1]
         start, stop = f.columns(self.vectors)
-        # Panels of full vectors share a loop. What is left, or is only partly full, has code of its own.
-        is_ragged = self.shape[-1] % each != 0
-        with f.tiles(self.shape, varying) as outer:
 
-            def panel(first: Index, vectors: int, channels: int) -> None:
-                with f.tiles(self.shape, sizes) as inner:
-                    origin = [a + b for a, b in zip(outer[:rank], inner, strict=False)]
-                    self._emit_tile(f, origin, first, tile.rows, vectors, channels)
+        def last(count: int) -> Panel:
+            return Panel(self.vectors - count, count, channels - (self.vectors - count) * each)
 
-            if isinstance(stop, int):
-                rest = self.vectors % tile.vectors or tile.vectors * is_ragged
-                if self.vectors > rest:
-                    with f.loop(0, self.vectors - rest, tile.vectors) as loop:
-                        panel(loop.index, tile.vectors, tile.vectors * each)
-                if rest:
-                    panel(self.vectors - rest, rest, self.shape[-1] - (self.vectors - rest) * each)
-                return
-            with f.loop(start, stop, tile.vectors) as loop:
-                first = f.intrinsic("smin", f.constant(stop.type, loop.index), stop - tile.vectors)
-                last = self.vectors - tile.vectors
-                if not is_ragged:
-                    panel(first, tile.vectors, tile.vectors * each)
-                    return
-                with f.when(first < last):
-                    panel(first, tile.vectors, tile.vectors * each)
-                with f.when(first >= last):
-                    panel(last, tile.vectors, self.shape[-1] - last * each)
+        if isinstance(stop, int):
+            rest = self.vectors % vectors or (vectors if channels % each else 0)
+            if self.vectors > rest:
+                with f.loop(0, self.vectors - rest, vectors) as loop:
+                    emit(Panel(loop.index, vectors, vectors * each))
+            if rest:
+                emit(last(rest))
+            return
+        with f.loop(start, stop, vectors) as loop:
+            first = f.intrinsic("smin", f.constant(stop.type, loop.index), stop - vectors)
+            if channels % each:
+                with f.when(first >= self.vectors - vectors):
+                    emit(last(vectors))
+            with f.when(first < self.vectors - vectors) if channels % each else nullcontext():
+                emit(Panel(first, vectors, vectors * each))
 
-    def _emit_tile(
-        self, f: Function, origin: list[Index], first: Index, rows: int, vectors: int, channels: int
-    ) -> None:
+    def _emit_tile(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> None:
         core, width, rank = self.core, f.target.lanes, len(origin)
-        totals = self._totals(f, origin, first, rows, vectors)
+        with f.scope():
+            totals = self._totals(f, origin, rows, panel)
         results = lanes.folded(totals, core.parts, operator.add)
         each = width // core.parts
-        places = grid(rank + 1, {self.down: rows, rank: vectors * each})
+        places = grid(rank + 1, {self.down: rows, rank: panel.vectors * each})
         for place in range(0, len(results), VECTORS):
             chosen = places[place * width :][: VECTORS * width]
-            bundle = Bundle(f, [*origin, first * each], chosen, chosen[:, rank] < channels)
+            bundle = Bundle(f, [*origin, panel.first * each], chosen, chosen[:, rank] < panel.channels)
             bundle.known[accumulator(core.bias.dtype)] = results[place : place + VECTORS]
             bundle.write(self.step.out, self.step.result)
 
-    def _totals(self, f: Function, origin: list[Index], first: Index, rows: int, vectors: int) -> list[Value]:
+    def _totals(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> list[Value]:
         """Row by row, the tile's accumulators after the whole depth."""
         core, width, rank = self.core, f.target.lanes, len(origin)
-        element = Type.of(core.x.dtype)
-        x, weights = f.element(core.x, origin), f.element(core.weights, [*origin, first])
-        bias = f.element(core.bias, [*origin, first])
-        consumed = core.group * core.parts
+        element, consumed = Type.of(core.x.dtype), core.group * core.parts
+        factor = element.times(width * core.group)
+        x, weights = f.element(core.x, origin), f.element(core.weights, [*origin, panel.first])
         lengths = (*core.x.shape[rank:-1], -(-core.x.shape[-1] // consumed))
         x_strides = (*core.x.strides[rank:-1], core.x.strides[-1] * consumed)
-        weight_strides = [math.prod(lengths[axis + 1 :]) * width * core.group for axis in range(len(lengths))]
-        ahead = self._prefetch_start(f, origin, first, rows, vectors)
+        prefetch = self._prefetcher(f, weights, origin, rows, panel)
+
+        def multiply(
+            index: Sequence[Index], step: Index, vectors: Sequence[int], totals: list[Value]
+        ) -> list[Value]:
+            here, inputs = f.address(weights, step, factor), f.address(x, dot(index, x_strides), element)
+            columns = {
+                vector: f.load(factor, f.address(here, vector * self.steps, factor)) for vector in vectors
+            }
+            totals = totals.copy()
+            for row in range(rows if vectors else 0):
+                start = f.address(inputs, row * core.x.strides[self.down], element)
+                repeated = _repeated(f, start, factor, consumed)
+                for vector, column in columns.items():
+                    place = row * panel.vectors + vector
+                    totals[place] = f.target.dot(f, totals[place], repeated, column)
+            return totals
 
         def visit(index: list[Index], totals: list[Value]) -> list[Value]:
-            here = f.address(weights, dot(index, weight_strides), element)
-            panel = [
-                f.load(
-                    element.times(width * core.group),
-                    f.address(here, vector * core.weights.strides[rank], element),
-                )
-                for vector in range(vectors)
+            step = dot(index, dense_strides(lengths))
+            prefetch(step)
+            return multiply(index, step, range(panel.vectors), totals)
+
+        total = Type.of(core.bias.dtype, width)
+        bias = f.element(core.bias, [*origin, panel.first])
+        totals = [f.load(total, f.address(bias, vector, total)) for vector in range(panel.vectors)] * rows
+        totals = over(f, lengths, UNROLLED_PRODUCTS // len(totals), totals, visit)
+        for step, (again, wanted) in enumerate(core.repeats, math.prod(lengths)):
+            vectors = [
+                v for v in range(panel.vectors) if isinstance(panel.first, Value) or panel.first + v in wanted
             ]
-            if ahead:
-                self._prefetch(
-                    f, ahead, dot(index, [stride // (width * core.group) for stride in weight_strides])
-                )
-            inputs = f.address(x, dot(index, x_strides), element)
-            following = []
-            for row in range(rows):
-                repeated = _repeated(
-                    f, f.address(inputs, row * core.x.strides[self.down], element), panel[0].type, consumed
-                )
-                following += [
-                    f.target.dot(f, totals[row * vectors + v], repeated, panel[v]) for v in range(vectors)
-                ]
-            return following
+            totals = multiply([int(at) for at in np.unravel_index(again, lengths)], step, vectors, totals)
+        return totals
 
-        total_type = Type.of(core.bias.dtype, width)
-        starts = [
-            f.load(total_type, f.address(bias, vector * width, total_type.times(0)))
-            for vector in range(vectors)
-        ]
-        with f.scope():
-            return over(f, lengths, UNROLLED_PRODUCTS // (rows * vectors), starts * rows, visit)
-
-    def _prefetch_start(
-        self, f: Function, origin: list[Index], first: Index, rows: int, vectors: int
-    ) -> tuple[Value, int] | None:
-        """Where this tile's share of the next panel starts, and the bytes of it for each step.
+    def _prefetcher(
+        self, f: Function, weights: Value, origin: list[Index], rows: int, panel: Panel
+    ) -> Callable[[Index], None]:
+        """Emits, for a step of this tile, the prefetch of its share of the next panel.
 
         Weights lie in the order of their use, so after a layer's last panel comes the next layer's first.
         """
-        core, rank = self.core, len(origin)
-        panel_bytes = vectors * core.weights.strides[rank] * core.x.dtype.itemsize
+        panel_bytes = panel.vectors * self.vector_bytes
         lengths = {axis: min(f.extents(self.shape, axis)) for axis in self.shared}
         share = math.prod(lengths.values())
-        if not self.is_cold or not panel_bytes or share < 2 * rows or share > 1024:
-            return None
-        start = f.rows(self.rows)[0]
+        if not self.is_cold or not 2 * rows <= share <= PREFETCHING_ROWS:
+            return lambda step: None
         done: Index = 0
         for axis, length in lengths.items():
-            done = done * length + (
-                origin[axis] - start if axis == 0 and not isinstance(start, int) else origin[axis]
-            )
-        following = f.address(
-            f.element(core.weights, [*origin, first]), done * (panel_bytes // share) + panel_bytes
-        )
-        return following, -(-panel_bytes * rows // (share * self.steps))
+            done = done * length + origin[axis] - (f.rows(self.rows)[0] if axis == 0 else 0)
+        start = f.address(weights, done * (panel_bytes // share) + panel_bytes)
+        stride = -(-panel_bytes * rows // (share * self.steps))
+        for_reading, second_level, of_data = (f.constant(I32, code) for code in (0, 2, 1))
 
-    def _prefetch(self, f: Function, ahead: tuple[Value, int], step: Index) -> None:
-        start, stride = ahead
-        read, second_level, data = (f.constant(I32, code) for code in (0, 2, 1))
-        for line in range(0, stride, CACHE_LINE):
-            f.call(
-                "llvm.prefetch.p0",
-                VOID,
-                f.address(start, step * stride + line),
-                read,
-                second_level,
-                data,
-                pure=False,
-            )
+        def prefetch(step: Index) -> None:
+            for line in range(0, stride, CACHE_LINE):
+                address = f.address(start, step * stride + line)
+                f.call("llvm.prefetch.p0", VOID, address, for_reading, second_level, of_data, pure=False)
+
+        return prefetch
 
 
 def _repeated(f: Function, pointer: Value, type: Type, count: int) -> Value:

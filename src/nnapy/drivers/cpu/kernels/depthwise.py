@@ -38,6 +38,24 @@ def suits(core: Depthwise, processor: Processor) -> bool:
     )
 
 
+def _in_bytes(weights: Array) -> tuple[list[int], Array]:
+    """Which tap of a line each slot of the dot products holds, and int8 weights [layer, line, slot, channel].
+
+    Weights with a zero point need nine bits. The rare ones that do spill into spare slots, then new layers.
+    """
+    width = weights.shape[1]
+    outliers = np.count_nonzero(weights != weights.clip(-128, 127), axis=(0, 2))
+    neediest = max(reversed(range(width)), key=outliers.__getitem__)
+    slots = [*range(width), *[neediest] * (-width % 4)]
+    rest, layers = weights.copy(), []
+    while rest.any() or not layers:
+        layers.append(np.zeros((len(rest), len(slots), rest.shape[2]), INT8))
+        for slot, tap in enumerate(slots):
+            layers[-1][:, slot] = rest[:, tap].clip(-128, 127)
+            rest[:, tap] -= layers[-1][:, slot]
+    return slots, np.array(layers)
+
+
 class Convolve(Job):
     """Rows are the lines of a single image, or else the images of the batch. A column is a strip."""
 
@@ -65,6 +83,10 @@ class Convolve(Job):
         self.result, weights, self.bias = self._arithmetic()
         self.taps = View.constant(weights.reshape(*weights.shape[:5], -1))
         self.weights = self.taps.buffer
+        # The (line, group, layer, vector) of each product. Further layers are mostly empty.
+        self.products = [
+            at for at in np.ndindex(weights.shape[1:5]) if not at[2] or weights[:, *at[:3]].any()
+        ]
         self.columns = len(self.strips.starts)
         self.multiply_adds = step.out.size * self.height * self.width
         self.arithmetic = "int8" if self.uses_dot else "float32"
@@ -73,9 +95,7 @@ class Convolve(Job):
             * pixel_stride(core)
             * core.x.dtype.itemsize
         )
-        line = self.columns * (
-            math.prod(weights.shape[1:5]) * 0.6 + self.vectors * self.formula_cycles(self.result)
-        )
+        line = self.columns * (len(self.products) * 0.6 + self.vectors * self.formula_cycles(self.result))
         self.cycles = line * self.shape[0] * self.shape[1]
         self.call_cycles = 30 + line * min(core.dilation[0], self.shape[1]) * (self.in_flight / 2 + 0.5)
 
@@ -107,14 +127,9 @@ class Convolve(Job):
             result = result.substitute({total.cast(FLOAT32): exact}).substitute({total: exact.cast(INT32)})
             by_phase = weights[:, :, None, channels].transpose(3, 0, 1, 2, 4, 5)
             return result, by_phase.astype(FLOAT32), starts[channels].astype(FLOAT32)
-        # Weights with a zero point need nine bits. They become a sum of layers that need eight.
-        weights = np.pad(weights, ((0, 0), (0, -self.width % 4), (0, 0))).reshape(
-            self.height, -1, 4, self.shape[3]
-        )
-        layers = [weights.clip(-128, 127)]
-        while (rest := weights - sum(layers)).any():
-            layers.append(rest.clip(-128, 127))
-        return result, np.array(layers, INT8)[..., channels].transpose(4, 1, 2, 0, 5, 6, 3), starts[channels]
+        self.slots, layers = _in_bytes(weights)
+        grouped = layers.reshape(len(layers), self.height, -1, 4, self.shape[3])
+        return result, grouped[..., channels].transpose(4, 1, 2, 0, 5, 6, 3), starts[channels]
 
     def by_vector(self, values: Array, interleaved: bool = True) -> Array:
         """A value for each channel as [phase, vector, lane], in the order that the sums have."""
@@ -189,7 +204,7 @@ class _Walk:
             : f.target.registers // 8
         ]
         busy = job.vectors * (job.in_flight + 2 + len(self.constants)) + len(numbers) + 3 * job.uses_dot
-        for index in list(np.ndindex(job.taps.shape[1:5]))[: max(f.target.registers - busy, 0)]:
+        for index in job.products[: max(f.target.registers - busy, 0)]:
             self._weight(*index)
         if f.target.masks_memory:
             for tap, part in np.argwhere(~self.masks.all((0, 3))).tolist():
@@ -241,11 +256,9 @@ class _Walk:
         for group in range(job.taps.shape[2]):
             inputs = self._inputs(pointer, group)
             for output, layer, vector in np.ndindex(len(totals) // job.vectors, *job.taps.shape[3:5]):
-                if (tap_line := line - output * core.stride[0]) >= 0:
-                    place, weight = (
-                        output * job.vectors + vector,
-                        self._weight(tap_line, group, layer, vector),
-                    )
+                index = (line - output * core.stride[0], group, layer, vector)
+                if index in job.products:
+                    place, weight = output * job.vectors + vector, self._weight(*index)
                     totals[place] = f.target.dot(f, totals[place], inputs[vector], weight)
         return totals
 
@@ -254,7 +267,7 @@ class _Walk:
         job, f = self.job, self.f
         if not job.uses_dot:
             return split(cast(f, self._tap(pointer, group), job.core.x.dtype, FLOAT32), f.target.lanes)
-        taps = [self._tap(pointer, min(tap, job.width - 1)) for tap in range(4 * group, 4 * group + 4)]
+        taps = [self._tap(pointer, tap) for tap in job.slots[4 * group : 4 * group + 4]]
         front, back = (lanes.zipped(*pair, 1, 16) for pair in pairs(taps))
         return [vector for pair in zip(front, back, strict=True) for vector in lanes.zipped(*pair, 2, 16)]
 

@@ -15,8 +15,9 @@ WIDTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
 
 class Problem(NamedTuple):
     processor: Processor
-    # The lengths along the axis that tiles run down, and the bytes between its rows of x.
+    # The lengths of the axis that tiles run down, all the rows that share weights, and their spacing.
     lengths: Collection[int]
+    shared_rows: int
     row_bytes: int
     # Vectors of weights: across the channels, and along the depth.
     vectors: int
@@ -53,7 +54,11 @@ def _cycles(problem: Problem, rows: int, vectors: int) -> float:
     vector_bytes = 4 * TARGETS[processor.target].lanes
     panel_bytes = problem.steps * vectors * vector_bytes
     streamed = rows * 4 * problem.parts * (problem.vectors > vectors)
-    streamed += vectors * vector_bytes * (panel_bytes > processor.first_cache // 2)
+    streamed += (
+        vectors
+        * vector_bytes
+        * (1 if panel_bytes > processor.first_cache // 2 else rows / problem.shared_rows)
+    )
     limits = totals / PRODUCTS, (rows + vectors) / LOADS, PRODUCT_LATENCY, streamed / SECOND_CACHE_BYTES
     # Whatever is near the bottleneck gets in its way.
     step = max(limits) + 0.1 * (limits[1] + limits[3]) + 0.3

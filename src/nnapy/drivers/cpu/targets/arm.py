@@ -12,6 +12,8 @@ TRIPLE = "aarch64-unknown-linux-gnu"
 class Neon(NativeHalves):
     registers = 32
     lookup_cost = 4
+    # For an out-of-order core, LLVM leaves loads beside their uses. Otherwise it hoists them, and spills.
+    tuning = "cortex-a76"
 
     def __init__(self, features: Sequence[str] = ()) -> None:
         super().__init__(TRIPLE, "generic", features)
