@@ -35,8 +35,10 @@ def has_extension(device: Driver, name: str) -> bool:
 
 def operand_type(given: Any) -> tuple[int, tuple[int, ...], float, int]:
     """The arguments of `Model.add_operand`."""
-    dimensions = elements("type->dimensions", given.dimensions, given.dimensionCount)
-    return given.type, tuple(dimensions), given.scale, given.zeroPoint
+    dimensions, rank = given.dimensions, given.dimensionCount
+    if bool(dimensions) != bool(rank):
+        raise BadData(f"a type's dimensions must {'not ' * bool(rank)}be null if dimensionCount is {rank}")
+    return given.type, tuple(dimensions[0:rank]) if rank else (), given.scale, given.zeroPoint
 
 
 def override(given: Any) -> Operand | None:

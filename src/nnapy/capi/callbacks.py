@@ -30,13 +30,13 @@ def fingerprint() -> int:
     return zlib.crc32(repr([(function.name, function.fields) for function in FUNCTIONS]).encode())
 
 
-def attach(library_ffi: Any, built_with: int) -> None:
-    """Called once, by the library as it starts."""
+def attach(module: Any, built_with: int) -> None:
+    """Called once, by the library as it starts, with the module that cffi made of its callbacks."""
     if built_with != fingerprint():
         raise ImportError("the library was built by another version of nnapy: run `nnapy capi build` again")
     for function in FUNCTIONS:
         on_error = functools.partial(_reported, function.name)
-        define = library_ffi.def_extern(callback_name(function), ResultCode.OP_FAILED, on_error)
+        define = module.ffi.def_extern(callback_name(function), ResultCode.OP_FAILED, on_error)
         define(_callback(function))
 
 

@@ -1,15 +1,15 @@
 /* The C half of libneuralnetworks.so: it starts or joins Python, and keeps calls away from one that is unfit.
  *
- * cffi alone would answer 0, which is NO_ERROR, when start-up fails. It would also spin in another version
- * of Python, and crash in one that has shut down. So no callback is reached but through FORWARD.
+ * cffi generates the callbacks, but its own start-up code is not used. That answers 0, which is NO_ERROR,
+ * after a failure, and its lock spins for ever in another version of Python, or in 3.11 once PyTorch is imported.
  */
+#define _CFFI_NO_LIMITED_API
 #include "module.c"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "NeuralNetworksExtensions.h"
@@ -100,7 +100,8 @@ static void start_own_python(void) {
     dlopen(PYTHON_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
     PyStatus status = initialize_python();
     if (PyStatus_Exception(status)) {
-        BREAK_DOWN("cannot start Python (%s): %s", PYTHON_EXECUTABLE, status.err_msg ? status.err_msg : "it exited");
+        BREAK_DOWN("cannot start Python (%s): %s", PYTHON_EXECUTABLE,
+                   status.err_msg ? status.err_msg : "it exited");
         return;
     }
     /* The first import of this module takes Ctrl-C from the host, so get that over with and give it back. */
@@ -112,13 +113,29 @@ static void start_own_python(void) {
     starting_process = getpid();
 }
 
+static void attach_callbacks(void) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject* module = PyInit__nnapy_capi();
+    PyObject* callbacks = module ? PyImport_ImportModule("nnapy.capi.callbacks") : NULL;
+    PyObject* done = callbacks ? PyObject_CallMethod(callbacks, "attach", "Ok", module, FINGERPRINT) : NULL;
+    if (!done) {
+        PyObject *kind, *error, *traceback;
+        PyErr_Fetch(&kind, &error, &traceback);
+        PyObject* reason = PyUnicode_FromFormat("%s: %S", PyExceptionClass_Name(kind), error);
+        const char* text = reason ? PyUnicode_AsUTF8(reason) : NULL;
+        BREAK_DOWN("Python cannot load nnapy (%s); the library was built with %s", text ? text : "no reason",
+                   PYTHON_EXECUTABLE);
+        PyErr_Clear();
+        if (PyErr_GivenExceptionMatches(kind, PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+    }
+    /* Nothing is released: this happens once, and the module must last as long as the process. */
+    PyGILState_Release(gil);
+}
+
 static void start(void) {
     if (!Py_IsInitialized()) start_own_python();
+    if (state != BROKEN) attach_callbacks();
     if (state == BROKEN) return;
-    if (cffi_start_python() != 0) {
-        BREAK_DOWN("Python cannot load nnapy and cffi; the library was built with %s", PYTHON_EXECUTABLE);
-        return;
-    }
     Py_AtExit(on_python_finalized);
     if (starting_process) {
         atexit(on_process_exit);
@@ -161,7 +178,8 @@ static int concluded(int status) {
 }
 
 static int negative_errno(int status) {
-    return status == ANEURALNETWORKS_NO_ERROR ? 0 : status == ANEURALNETWORKS_OUT_OF_MEMORY ? -ENOMEM : -EINVAL;
+    if (status == ANEURALNETWORKS_NO_ERROR) return 0;
+    return status == ANEURALNETWORKS_OUT_OF_MEMORY ? -ENOMEM : -EINVAL;
 }
 
 #define FORWARD(status, call) \

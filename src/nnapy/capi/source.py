@@ -11,27 +11,19 @@ from nnapy.capi.callbacks import FUNCTIONS, INTERRUPTED, callback_name, fingerpr
 from nnapy.capi.headers import HARDWARE_BUFFER_STRUCTS, NNAPI_STRUCTS, prototype
 from nnapy.capi.parameters import NOTHING, Function
 
-_MODULE = "_nnapy_capi"
-_START_UP = """
-from {module} import ffi
-from nnapy.capi.callbacks import attach
-attach(ffi, {fingerprint})
-"""
-
 
 def write_sources(folder: Path, libpython: Path) -> None:
     settings = {
         "PYTHON_EXECUTABLE": _literal(sys.executable),
         "PYTHON_LIBRARY": _literal(libpython),
+        "FINGERPRINT": f"{fingerprint()}UL",
         "INTERRUPTED": f"({INTERRUPTED})",
     }
     (folder / "settings.h").write_text("".join(f"#define {name} {text}\n" for name, text in settings.items()))
     (folder / "entry_points.c").write_text("\n".join(map(_entry_point, FUNCTIONS)))
     builder = cffi.FFI()
     builder.cdef("\n".join([NNAPI_STRUCTS, HARDWARE_BUFFER_STRUCTS, *map(_callback_declaration, FUNCTIONS)]))
-    builder.embedding_api("")
-    builder.embedding_init_code(_START_UP.format(module=_MODULE, fingerprint=fingerprint()))
-    builder.set_source(_MODULE, '#include "NeuralNetworksTypes.h"')
+    builder.set_source("_nnapy_capi", '#include "NeuralNetworksTypes.h"')
     # cffi announces the file on standard output.
     with contextlib.redirect_stdout(None):
         builder.emit_c_code(str(folder / "module.c"))
