@@ -18,7 +18,7 @@ FUNCTIONS = [*CORE_FUNCTIONS, *EXTENSION_FUNCTIONS, *SHARED_MEMORY_FUNCTIONS, *H
 # Not a result code: it asks the C half to raise KeyboardInterrupt again, once Python's caller can see it.
 INTERRUPTED = -1
 # An OverflowError comes of a size or a descriptor that no buffer or file can have.
-_CODES = {MemoryError: ResultCode.OUT_OF_MEMORY, OverflowError: ResultCode.BAD_DATA}
+_CODES: dict[type, ResultCode] = {MemoryError: ResultCode.OUT_OF_MEMORY, OverflowError: ResultCode.BAD_DATA}
 
 
 def callback_name(function: Function) -> str:

@@ -150,7 +150,7 @@ def _enum(name: str, members: Mapping[str, int], prefix: str = _PREFIX) -> str:
 
 
 def _nnapi_enums() -> list[str]:
-    enums = {
+    enums: dict[str, Mapping[str, int]] = {
         "OperandCode": _members(OperandType),
         "OperationCode": _members(OperationCode),
         "FuseCode": {"FUSED_NONE": 0, "FUSED_RELU": 1, "FUSED_RELU1": 2, "FUSED_RELU6": 3},

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from nnapy.graph import Array, Operand, PartialShape
 from nnapy.hal.memory import Buffer, SharedMemory, bytes_of, tensor_in
 from nnapy.hal.status import Status, describe
@@ -86,27 +88,49 @@ class Request(NamedTuple):
 
     def read(self) -> list[Array | None]:
         """The value of each input: a view, unless it is in a Buffer."""
-        return [argument and self._value(argument) for argument in self.inputs]
+        return read_tensors(self._tensors(self.inputs))
 
     def write(self, values: Sequence[Array]) -> Reply:
         """Stores each output that fits, and gives the reply that says so."""
-        shapes = [
-            OutputShape(value.shape, argument is None or self._store(argument, value))
-            for argument, value in zip(self.outputs, values, strict=True)
-        ]
-        fits = all(shape.sufficient for shape in shapes)
-        return Reply(Status.NONE if fits else Status.OUTPUT_INSUFFICIENT_SIZE, shapes)
+        return write_tensors(self._tensors(self.outputs), values)
 
-    def _value(self, argument: Argument) -> Array:
-        storage = self.storage(argument)
-        return storage.read() if isinstance(storage, Buffer) else tensor_in(storage, argument.operand)
+    def _tensors(self, arguments: Sequence[Argument | None]) -> list[Tensor | None]:
+        return [argument and (argument.operand, self.storage(argument)) for argument in arguments]
 
-    def _store(self, argument: Argument, value: Array) -> bool:
-        storage = self.storage(argument)
-        if isinstance(storage, Buffer):
-            storage.write(value)
-        elif value.nbytes <= storage.nbytes:
-            tensor_in(storage, argument.operand.holding(value))[...] = value
-        else:
-            return False
-        return True
+
+def read_tensors(tensors: Sequence[Tensor | None]) -> list[Array | None]:
+    return [tensor and _value(*tensor) for tensor in tensors]
+
+
+def write_tensors(tensors: Sequence[Tensor | None], values: Sequence[Array]) -> Reply:
+    status, shapes = Status.NONE, []
+    for tensor, value in zip(tensors, values, strict=True):
+        fits = tensor is None or _store(*tensor, value)
+        shapes.append(OutputShape(value.shape, fits))
+        if not fits:
+            status = Status.OUTPUT_INSUFFICIENT_SIZE
+    return Reply(status, shapes)
+
+
+def _value(operand: Operand, storage: Array | Buffer) -> Array:
+    if isinstance(storage, np.ndarray):
+        return tensor_in(storage, operand)
+    return storage.read()
+
+
+def _store(operand: Operand, storage: Array | Buffer, value: Array) -> bool:
+    if not isinstance(storage, np.ndarray):
+        storage.write(value)
+    elif value.nbytes <= storage.nbytes:
+        np.ndarray(value.shape, operand.dtype, storage)[...] = value
+    else:
+        return False
+    return True
+
+
+def tensors_of(operands: Sequence[Operand], values: Sequence[Array | None]) -> list[Tensor | None]:
+    """Each value with its operand, which takes its shape."""
+    return [
+        None if value is None else (operand._replace(shape=value.shape), value)
+        for operand, value in zip(operands, values, strict=True)
+    ]

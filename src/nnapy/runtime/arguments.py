@@ -68,10 +68,11 @@ def binding_of(
 
 
 def _check_length(operand: Operand, length: int, padding: bool) -> None:
-    limits.TENSOR_BYTES.check(operand.nbytes, "it")
-    if length < operand.nbytes or (length > operand.nbytes and not padding):
-        hint = ", unless padding is enabled" if length > operand.nbytes else ""
-        raise BadData(f"it is {operand}, which takes {operand.nbytes} bytes, not {length}{hint}")
+    needed = operand.nbytes
+    limits.TENSOR_BYTES.check(needed, "it")
+    if length < needed or (length > needed and not padding):
+        hint = ", unless padding is enabled" if length > needed else ""
+        raise BadData(f"it is {operand}, which takes {needed} bytes, not {length}{hint}")
 
 
 def _in_host_buffer(operand: Operand, data: Any, is_input: bool) -> tuple[Operand, Array]:

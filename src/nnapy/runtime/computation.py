@@ -1,5 +1,6 @@
 """One run of a program on an execution's bindings."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from nnapy.graph.errors import MissedDeadlineTransient, OutputInsufficientSize
 from nnapy.hal import Buffer, OutputShape, Reply, Request, Status, Timing
 from nnapy.hal.fence import wait_for_all
 from nnapy.hal.memory import tensor_in
+from nnapy.hal.request import read_tensors, write_tensors
 from nnapy.hal.status import describe
 from nnapy.runtime import settings
 from nnapy.runtime.arguments import Binding
@@ -30,7 +32,7 @@ class Gate(NamedTuple):
 class Computation:
     def __init__(self, program: Program, inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
         self._program, self.inputs, self.outputs = program, inputs, outputs
-        self._request = Request.of([each.tensor for each in inputs], [each.tensor for each in outputs])
+        self._sources, self._targets = [each.tensor for each in inputs], [each.tensor for each in outputs]
         sole = program.sole
         # A driver that runs everything and takes requests works in the caller's own memory.
         self._direct = sole if sole is not None and sole.prepared.takes_requests else None
@@ -42,6 +44,10 @@ class Computation:
         self._bound: Bound | None = None
         # How long the last run waited for its dependencies.
         self.waited_ns = 0
+
+    @functools.cached_property
+    def _request(self) -> Request:
+        return Request.of(self._sources, self._targets)
 
     def check_memories(self) -> None:
         for bindings in (self.inputs, self.outputs):
@@ -74,7 +80,7 @@ class Computation:
         return self._bound
 
     def _bind(self, call: Call) -> Bound | None:
-        inputs = self._request.read()
+        inputs = read_tensors(self._sources)
         operands = self._program.operands_for([None if value is None else value.shape for value in inputs])
         results = [operands[index] for index in self._program.graph.outputs]
         if not all(operand.is_static for operand in results):
@@ -129,7 +135,7 @@ class Computation:
 
     def _run_on_host(self, runnable: Runnable, call: Call) -> Reply:
         try:
-            inputs = self._request.read()
+            inputs = read_tensors(self._sources)
             began = time.monotonic_ns()
             values = runnable.run(inputs, call)
             elapsed = time.monotonic_ns() - began
@@ -138,11 +144,13 @@ class Computation:
                     raise OpFailed(
                         f"output {position} is bound as {operand} but is {Operand.constant(value)}"
                     )
-            reply = self._request.write(values)
+            reply = write_tensors(self._targets, values)
         except Error:
             raise
         except Exception as error:
             raise OpFailed(f"cannot move a tensor to or from its memory: {describe(error)}") from error
+        if not call.measure_timing:
+            return reply
         on_cpu = all(part.device.type == DeviceType.CPU for part in self._program.plan.partitions)
         return reply._replace(timing=Timing(elapsed if on_cpu else None, elapsed))
 

@@ -242,6 +242,8 @@ class Execution:
         return self._computation
 
     def _call_now(self, **particulars: Any) -> Call:
+        if not (self._timeout or particulars):
+            return self._call
         limits = self._call.limits._replace(deadline=settings.deadline_in(self._timeout))
         return self._call._replace(limits=limits, **particulars)
 
