@@ -21,7 +21,8 @@ class Neon(NativeHalves):
 
     def dot(self, b: Builder, total: Value, x: Value, weights: Value) -> Value:
         if x.type.bits == 8:
-            return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, x, weights)
+            # Only the last operand can be a single lane.
+            return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, weights, x)
         return super().dot(b, total, x, weights)
 
     def broadcast(self, b: Builder, scalar: Value, lanes: int) -> Value:
