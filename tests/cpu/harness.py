@@ -1,0 +1,81 @@
+"""Compiles a Sketch for any target, runs it between guard pages, and checks it."""
+
+import functools
+import zlib
+
+from cpu.emulated import CORES, run_emulated
+from cpu.families import FAMILIES, FLOATS
+from cpu.guarded import run_natively, with_tasks_reversed
+from cpu.sketch import FORMS, Sketch
+
+from nnapy.compiler.support import refusals
+from nnapy.drivers.cpu.codegen.assemble import compile_image
+from nnapy.drivers.cpu.processor import Processor, runnable_targets
+
+ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
+
+
+class VoidRun(Exception):
+    """The generated code left the run to the reference."""
+
+
+def run(graph, inputs, processor):
+    """The outputs, which must be the same bytes whichever end is guarded and whichever task goes first."""
+    assert not any(refusals(graph)), refusals(graph)
+    image, types = compile_image(graph, processor), [graph.operands[index].dtype for index in graph.outputs]
+    is_native = processor.target in runnable_targets()
+    execute = run_natively if is_native else functools.partial(run_emulated, processor.target)
+    status, outputs = execute(image, inputs, types, at_end=True)
+    other_status, others = execute(with_tasks_reversed(image), inputs, types, at_end=False)
+    assert status == other_status
+    if status:
+        raise VoidRun([name for name, *_ in image.kernels])
+    assert_same_bytes(others, outputs)
+    return outputs
+
+
+def assert_same_bytes(actual, expected):
+    for place, (one, other) in enumerate(zip(actual, expected, strict=True)):
+        is_same = one.tobytes() == other.tobytes()
+        assert is_same, f"output {place} differs at {(one != other).sum()} of {one.size} elements"
+
+
+def random_processor(s, target, threads):
+    return Processor(
+        target, threads, s.pick(1 << 10, 32 << 10), s.pick(16 << 10, 64 << 10, 128 << 10, 1 << 20)
+    )
+
+
+def drawn(draw, forms, target, seed, extremes=False):
+    """Each target gets cases of its own. Consecutive seeds go through the forms."""
+    key = zlib.crc32(f"{draw.__name__} {target}".encode())
+    s = Sketch([key, seed, extremes], forms[(key + seed) % len(forms)], extremes)
+    draw(s)
+    return s
+
+
+def checked(s, processor):
+    try:
+        outputs = run(s.graph(), s.arguments(), processor)
+        s.check(outputs)
+    except Exception as error:
+        error.add_note(f"{processor}\n{s}")
+        raise
+    return outputs
+
+
+def check_family(name, target, seed, extremes=False):
+    """With `extremes`, the inputs hold a few NaNs and infinities, which Winograd's kernels may decline."""
+    draw, forms = FAMILIES[name]
+    s = drawn(draw, FLOATS if extremes else forms, target, seed, extremes)
+    try:
+        checked(s, random_processor(s, target, s.pick(1, 1, 2, 3, 5)))
+    except VoidRun as kernels:
+        if not (extremes and "winograd" in str(kernels)):
+            raise
+
+
+def check_network(draw, target, seed):
+    s = drawn(draw, FORMS, target, seed)
+    processor = random_processor(s, target, s.between(2, 5))
+    assert_same_bytes(checked(s, processor), checked(s, processor._replace(threads=1)))
