@@ -6,44 +6,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnapy.cache import DiskCache, graph_key
-from nnapy.compiler.support import parameter_inputs
 from nnapy.drivers.cpu.abi import Block, Status
 from nnapy.drivers.cpu.executable import Executable, Session
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.native import address
 from nnapy.drivers.cpu.processor import host
-from nnapy.graph import Array, BadData, Graph, Shape
+from nnapy.drivers.specialising import Signature, SpecialisingModel, static_graph
+from nnapy.graph import Array, BadData, Graph
 from nnapy.graph.errors import MissedDeadlineTransient
-from nnapy.hal import Kernel, PreparedModel, PrepareOptions
-from nnapy.ops.evaluate import evaluate, specialize
-
-KEPT_SPECIALISATIONS = 32
-# For each input, its shape, and its bytes if it decides an attribute; or None if it is omitted.
-Signature = tuple[tuple[Shape, bytes | None] | None, ...]
+from nnapy.hal import Kernel, PrepareOptions
 
 
-class CpuModel(PreparedModel):
+class CpuModel(SpecialisingModel[Executable]):
     def __init__(self, graph: Graph, options: PrepareOptions) -> None:
-        self.graph = graph
-        self._parameters = set(parameter_inputs(graph))
-        self._output_types = [graph.operands[index].dtype for index in graph.outputs]
-        self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(
-            functools.partial(_load, graph, options)
-        )
-        inputs = [graph.operands[index] for index in graph.inputs]
-        self._static: Executable | None = None
-        if not self._parameters and all(operand.is_static for operand in inputs):
-            self._static = self._specialised(tuple((operand.dims, None) for operand in inputs))
-
-    def _executable(self, inputs: Sequence[Array | None]) -> Executable:
-        return self._specialised(
-            tuple(
-                None
-                if array is None
-                else (array.shape, array.tobytes() if place in self._parameters else None)
-                for place, array in enumerate(inputs)
-            )
-        )
+        super().__init__(graph, functools.partial(_load, graph, options))
 
     def run(self, inputs: Sequence[Array | None], deadline: int | None = None) -> Sequence[Array]:
         return self._run(self._executable(inputs), inputs, deadline)
@@ -63,10 +39,6 @@ class CpuModel(PreparedModel):
         if status == Status.LATE:
             raise MissedDeadlineTransient("the deadline passed between two operations")
         return self._by_reference(inputs) if status else outputs
-
-    def _by_reference(self, inputs: Sequence[Array | None]) -> list[Array]:
-        """For a void run: the reference either names the bad index, or copes with the extreme value."""
-        return [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
 
     def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
         if self._parameters:
@@ -98,22 +70,13 @@ class CpuModel(PreparedModel):
 
 
 def _load(graph: Graph, options: PrepareOptions, signature: Signature) -> Executable:
-    given: list[Shape | Array | None] = [
-        entry
-        and (
-            entry[0]
-            if entry[1] is None
-            else np.frombuffer(entry[1], graph.operands[index].dtype).reshape(entry[0])
-        )
-        for index, entry in zip(graph.inputs, signature, strict=True)
-    ]
     processor, cache = host(options.threads), DiskCache(options.cache_dir)
     key = graph_key(graph, repr(processor), repr(signature))
     stored = cache.load(key)
     if stored is None:
         from nnapy.drivers.cpu.codegen.assemble import compile_image  # LLVM takes long to import.
 
-        image = compile_image(specialize(graph, given), processor)
+        image = compile_image(static_graph(graph, signature), processor)
         # Mapping what was just stored lets processes share the weights.
         stored = cache.load(key) if cache.store(key, image.parts()) else None
         if stored is None:

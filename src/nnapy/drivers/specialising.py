@@ -1,0 +1,73 @@
+"""What the compiling drivers share: code for each shape of the inputs, and its form in the disk cache."""
+
+import functools
+import marshal
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from nnapy.compiler.support import parameter_inputs
+from nnapy.graph import Array, Graph, Shape
+from nnapy.hal import PreparedModel
+from nnapy.ops.evaluate import evaluate, specialize
+
+KEPT_SPECIALISATIONS = 32
+_PAGE = 4096
+# For each input, its shape, and its bytes if it decides an attribute; or None if it is omitted.
+Signature = tuple[tuple[Shape, bytes | None] | None, ...]
+Loaded = TypeVar("Loaded")
+
+
+class SpecialisingModel(PreparedModel, Generic[Loaded]):
+    """`load` compiles for one signature: at once if the graph has only one, or else when it is first met."""
+
+    def __init__(self, graph: Graph, load: Callable[[Signature], Loaded]) -> None:
+        self.graph = graph
+        self._parameters = set(parameter_inputs(graph))
+        self._output_types = [graph.operands[index].dtype for index in graph.outputs]
+        self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(load)
+        inputs = [graph.operands[index] for index in graph.inputs]
+        self._static: Loaded | None = None
+        if not self._parameters and all(operand.is_static for operand in inputs):
+            self._static = self._specialised(tuple((operand.dims, None) for operand in inputs))
+
+    def _executable(self, inputs: Sequence[Array | None]) -> Loaded:
+        return self._specialised(
+            tuple(
+                None
+                if array is None
+                else (array.shape, array.tobytes() if place in self._parameters else None)
+                for place, array in enumerate(inputs)
+            )
+        )
+
+    def _by_reference(self, inputs: Sequence[Array | None]) -> list[Array]:
+        """For a void run: the reference either names the bad index, or copes with the extreme value."""
+        return [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
+
+
+def static_graph(graph: Graph, signature: Signature) -> Graph:
+    given: list[Shape | Array | None] = [
+        entry
+        and (
+            entry[0]
+            if entry[1] is None
+            else np.frombuffer(entry[1], graph.operands[index].dtype).reshape(entry[0])
+        )
+        for index, entry in zip(graph.inputs, signature, strict=True)
+    ]
+    return specialize(graph, given)
+
+
+def entry_parts(fields: tuple[Any, ...], constants: Sequence[Array]) -> list[bytes | Array]:
+    """A cache entry of plain data, and then the constants from the start of a page."""
+    header = marshal.dumps(fields)
+    start = 8 + len(header) + -(8 + len(header)) % _PAGE
+    return [start.to_bytes(8, "little"), header.ljust(start - 8, b"\0"), *constants]
+
+
+def read_entry(stored: memoryview) -> tuple[tuple[Any, ...], Array]:
+    """The constants stay where they are mapped."""
+    start = int.from_bytes(stored[:8], "little")
+    return marshal.loads(stored[8:start]), np.frombuffer(stored[start:], np.uint8)
