@@ -19,7 +19,7 @@ Signature = tuple[tuple[Shape, bytes | None] | None, ...]
 Loaded = TypeVar("Loaded")
 
 
-class SpecialisingModel(PreparedModel, Generic[Loaded]):
+class SpecialisingModel(Generic[Loaded], PreparedModel):
     """`load` compiles for one signature: at once if the graph has only one, or else when it is first met."""
 
     def __init__(self, graph: Graph, load: Callable[[Signature], Loaded]) -> None:
