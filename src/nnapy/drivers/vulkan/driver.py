@@ -1,0 +1,125 @@
+"""The driver of one physical device."""
+
+import functools
+import threading
+from collections.abc import Sequence
+
+import vulkan as vk
+
+from nnapy.cache import DiskCache, graph_key
+from nnapy.compiler.support import refusals
+from nnapy.drivers.specialising import Signature, static_graph
+from nnapy.drivers.vulkan.api import check_not_forked, translated
+from nnapy.drivers.vulkan.buffers import DeviceBuffer
+from nnapy.drivers.vulkan.device import Device
+from nnapy.drivers.vulkan.executable import Executable
+from nnapy.drivers.vulkan.image import Image
+from nnapy.drivers.vulkan.model import VulkanModel
+from nnapy.drivers.vulkan.physical import Physical, physical_devices
+from nnapy.drivers.vulkan.target import Target
+from nnapy.graph import DeviceType, Graph, Operand, Operation
+from nnapy.graph.errors import UnavailableDevice
+from nnapy.hal import Buffer, Driver, Overhead, Performance, PreparedModel, PrepareOptions, Role
+
+NAME = "nnapy-vulkan"
+# Unmeasured, and so on the side of the CPU, whose time and power are 0.05.
+_DISCRETE = Performance(time=0.015, power=0.1), Overhead(per_call=1e-3, per_byte=0.3e-9)
+_INTEGRATED = Performance(time=0.06, power=0.03), Overhead(per_call=1e-3, per_byte=0.1e-9)
+_SOFTWARE = Performance(time=2, power=2), Overhead(per_call=1e-4, per_byte=0.1e-9)
+# The operations whose formulas pass through wider numbers than their operands.
+_THROUGH_FLOAT64 = ("POW", "SIN", "COS")
+_THROUGH_INT64 = ("POW", "ONE_HOT", "DYNAMIC_UPDATE_SLICE")
+_SUMMED_IN_INT64 = ("REDUCE_SUM", "MEAN")
+
+
+class VulkanDriver(Driver):
+    """`target` takes the place of what the device says of itself."""
+
+    beyond_nnapi = True
+
+    def __init__(self, physical: Physical, name: str = NAME, target: Target | None = None) -> None:
+        self.name, self.physical, self.target = name, physical, target or physical.target()
+        self.type = DeviceType.OTHER if physical.is_software else DeviceType.GPU
+        self.version = physical.name
+        self.automatic = not physical.is_software
+        self.alignment = self.target.alignment
+        figures = _SOFTWARE if physical.is_software else _DISCRETE if physical.is_discrete else _INTEGRATED
+        self.performance, self.overhead = figures
+        self._lock = threading.Lock()
+        self._device: Device | None = None
+
+    @property
+    def device(self) -> Device:
+        """Opened when first needed, since that wakes the GPU."""
+        check_not_forked()
+        with self._lock, translated():
+            self._device = self._device or Device(self.physical)
+            return self._device
+
+    @functools.cached_property
+    def verified_target(self) -> Target:
+        from nnapy.drivers.vulkan.selfcheck import verified
+
+        return verified(self.device, self.target)
+
+    def supports(self, graph: Graph) -> Sequence[str | None]:
+        check_not_forked()
+        pairs = zip(refusals(graph), graph.operations, strict=True)
+        return [reason or self._refusal(graph, operation) for reason, operation in pairs]
+
+    def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
+        return VulkanModel(
+            graph, self.device, functools.partial(self._load, graph, DiskCache(options.cache_dir))
+        )
+
+    @translated()
+    def allocate(self, operand: Operand, roles: Sequence[Role]) -> Buffer:
+        buffer = DeviceBuffer(self.device, operand.dtype)
+        if operand.is_static:
+            buffer.resize(operand.dims)
+        return buffer
+
+    def _refusal(self, graph: Graph, operation: Operation) -> str | None:
+        name, target = operation.op.name, self.target
+        operands = [graph.operands[index] for index in (*operation.reads, *operation.outputs)]
+        if any(operand.is_static and operand.nbytes > target.buffer_bytes for operand in operands):
+            return f"a shader on this GPU binds at most {target.buffer_bytes} bytes of a tensor"
+        if name in _THROUGH_FLOAT64 and not target.float64:
+            return f"{name} needs float64, which this GPU lacks"
+        is_wide = name in _THROUGH_INT64 or any(o.dtype.itemsize == 8 and o.value is None for o in operands)
+        is_summed = (
+            name in _SUMMED_IN_INT64 and operands[0].dtype.kind in "iu" and not operands[0].quantization
+        )
+        return (
+            f"{name} needs int64, which this GPU lacks"
+            if (is_wide or is_summed) and not target.int64
+            else None
+        )
+
+    @translated()
+    def _load(self, graph: Graph, cache: DiskCache, signature: Signature) -> Executable:
+        """An entry was compiled after the self-check, on this device and this version of its driver."""
+        key = graph_key(graph, repr(self.physical.identity), repr(self.target), repr(signature))
+        if (stored := cache.load(key)) is not None:
+            return Executable(self.device, Image.read(stored))
+        from nnapy.drivers.vulkan.shaders.assemble import compile_image  # A warm start does without it.
+
+        image = compile_image(static_graph(graph, signature), self.verified_target)
+        loaded = Executable(self.device, image)
+        cache.store(key, image._replace(pipeline_cache=loaded.pipelines.cache_data()).parts())
+        return loaded
+
+
+@translated()
+def drivers() -> list[Driver]:
+    found = physical_devices()
+    # Two drivers may offer one GPU.
+    usable: dict[bytes, Physical] = {}
+    for each in found:
+        if each.shortcoming() is None:
+            identity = each.properties(vk.VkPhysicalDeviceIDProperties())
+            usable.setdefault(bytes(identity.deviceUUID), each)
+    if not usable:
+        reasons = "; ".join(filter(None, (each.shortcoming() for each in found)))
+        raise UnavailableDevice(reasons or "Vulkan lists no device")
+    return [VulkanDriver(each, f"{NAME}-{n}" if n else NAME) for n, each in enumerate(usable.values())]

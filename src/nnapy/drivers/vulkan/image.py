@@ -1,0 +1,67 @@
+"""A compiled graph as plain data, which is what the disk cache holds."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from nnapy.drivers.specialising import entry_parts, read_entry
+from nnapy.graph import Array, Shape
+from nnapy.hal import Kernel
+
+
+class Space(IntEnum):
+    """The memories of a run. Each input, and then each output, has one from ARGUMENTS on."""
+
+    CONSTANTS = 0
+    ARENA = 1
+    VOID_FLAG = 2
+    ARGUMENTS = 3
+
+
+class Code(NamedTuple):
+    spirv: bytes
+    bindings: int
+    needs_full_subgroups: bool = False
+
+
+class Launch(NamedTuple):
+    code: int
+    grid: tuple[int, int]
+    # For each binding: the space, the offset there and the length.
+    places: list[tuple[int, int, int]]
+
+
+class Dispatch(NamedTuple):
+    launch: int
+    # A barrier separates one stage from the next.
+    stage: int
+    # In the body of a loop, the element at which each binding starts.
+    starts: list[int]
+
+
+class Image(NamedTuple):
+    codes: list[Code]
+    launches: list[Launch]
+    dispatches: list[Dispatch]
+    # One for each launch.
+    kernels: list[Kernel]
+    arena_bytes: int
+    # 0 for one that no shader touches.
+    argument_bytes: list[int]
+    output_shapes: list[Shape]
+    # Bytes, to be laid end to end.
+    constants: list[Array]
+    # What the device's driver made of the codes.
+    pipeline_cache: bytes = b""
+
+    def parts(self) -> list[bytes | Array]:
+        tables = (list(map(tuple, table)) for table in self[: len(_TABLES)])
+        return entry_parts((*tables, *self._replace(constants=[])[len(_TABLES) :]), self.constants)
+
+    @staticmethod
+    def read(stored: memoryview) -> "Image":
+        fields, constants = read_entry(stored)
+        tables = (list(map(kind._make, rows)) for kind, rows in zip(_TABLES, fields, strict=False))
+        return Image._make((*tables, *fields[len(_TABLES) :]))._replace(constants=[constants])
+
+
+_TABLES = (Code, Launch, Dispatch, Kernel)

@@ -1,0 +1,90 @@
+"""Buffers, each with memory of its own or over a mapping of the host's."""
+
+import itertools
+import mmap
+from enum import Enum
+from typing import Self
+
+import numpy as np
+import vulkan as vk
+
+from nnapy.compiler.planning import aligned
+from nnapy.drivers.vulkan.api import Handle, Owner, translated
+from nnapy.graph import Array
+from nnapy.graph.errors import ResourceExhaustedPersistent, Unmappable
+from nnapy.hal import SharedMemory
+
+_LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_MAPPED = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_USAGE = (
+    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+)
+_HOST_POINTER = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+_serials = itertools.count()
+
+
+class Use(Enum):
+    """The properties that the memory should have, and then those that will do."""
+
+    DEVICE = (_LOCAL,)
+    UPLOAD = (_MAPPED,)
+    DOWNLOAD = (_MAPPED | _CACHED, _MAPPED)
+
+
+class Allocation(Owner):
+    """`buffer` is a VkBuffer for shaders and copies. `bytes` is the host's view, unless the use is DEVICE."""
+
+    bytes: Array
+
+    def __init__(self, physical: Handle, device: Handle, nbytes: int, use: Use, pointer: int = 0) -> None:
+        super().__init__(device)
+        # Unlike a handle, never used again.
+        self.serial, self.nbytes = next(_serials), nbytes
+        external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=_HOST_POINTER) if pointer else None
+        size, ceiling = max(nbytes, 1), vk.VkPhysicalDeviceMaintenance3Properties()
+        vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=ceiling))
+        if size > (most := ceiling.maxMemoryAllocationSize):
+            raise ResourceExhaustedPersistent(f"{size} bytes are needed at once, and the GPU allows {most}")
+        self.buffer = self.make("Buffer", vk.VkBufferCreateInfo(pNext=external, size=size, usage=_USAGE))
+        needs = vk.vkGetBufferMemoryRequirements(device, self.buffer)
+        allowed, source = needs.memoryTypeBits, None
+        if pointer:
+            address = vk.ffi.cast("void*", pointer)
+            query = vk.vkGetDeviceProcAddr(device, "vkGetMemoryHostPointerPropertiesEXT")
+            found = query(device, _HOST_POINTER, address, vk.VkMemoryHostPointerPropertiesEXT())
+            allowed &= found.memoryTypeBits if needs.size <= size else 0
+            source = vk.VkImportMemoryHostPointerInfoEXT(handleType=_HOST_POINTER, pHostPointer=address)
+        kind = _memory_type(physical, allowed, use)
+        info = vk.VkMemoryAllocateInfo(
+            pNext=source, allocationSize=max(needs.size, size), memoryTypeIndex=kind
+        )
+        memory = self.adopt(vk.vkAllocateMemory(device, info, None), vk.vkFreeMemory)
+        vk.vkBindBufferMemory(device, self.buffer, memory, 0)
+        if use is not Use.DEVICE and not pointer:
+            self.bytes = np.frombuffer(vk.vkMapMemory(device, memory, 0, size, 0), np.uint8)[:nbytes]
+
+    @classmethod
+    def over(cls, physical: Handle, device: Handle, memory: SharedMemory) -> Self:
+        """A buffer that is `memory` itself. It must be destroyed before that is unmapped."""
+        limits = vk.VkPhysicalDeviceExternalMemoryHostPropertiesEXT()
+        vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=limits))
+        if (
+            not 0 < limits.minImportedHostPointerAlignment <= mmap.PAGESIZE
+            or not memory.prot & mmap.PROT_WRITE
+        ):
+            raise Unmappable("the GPU imports no memory by the page, or this memory is read-only")
+        with translated():
+            return cls(
+                physical, device, aligned(len(memory), mmap.PAGESIZE), Use.DOWNLOAD, memory.array.ctypes.data
+            )
+
+
+def _memory_type(physical: Handle, allowed: int, use: Use) -> int:
+    """Vulkan lists the types so that the first match is the best."""
+    memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
+    for wanted, number in itertools.product(use.value, range(memory.memoryTypeCount)):
+        if allowed >> number & 1 and memory.memoryTypes[number].propertyFlags & wanted == wanted:
+            return number
+    raise Unmappable("the GPU has no kind of memory that suits this buffer")

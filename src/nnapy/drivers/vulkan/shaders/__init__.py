@@ -1,0 +1,1 @@
+"""Turns a program into SPIR-V. Nothing here calls Vulkan."""

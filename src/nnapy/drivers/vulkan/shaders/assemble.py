@@ -1,0 +1,191 @@
+"""Compiles a graph to an image: shaders, their dispatches in order, the constants and the arena's plan."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.compiler import elementary
+from nnapy.compiler.expr import FLOAT32, INT8, UINT8
+from nnapy.compiler.lower import lower
+from nnapy.compiler.planning import Lifetime, aligned, plan
+from nnapy.compiler.steps import Depthwise, Loop, Reduction, Step
+from nnapy.compiler.view import Buffer
+from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
+from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
+from nnapy.drivers.vulkan.shaders.legalising import legalised
+from nnapy.drivers.vulkan.shaders.packing import Packed
+from nnapy.drivers.vulkan.shaders.shader import MOST_BINDINGS, VOID_FLAG, Shader
+from nnapy.drivers.vulkan.shaders.spirv import Capability
+from nnapy.drivers.vulkan.target import Target
+from nnapy.graph import Array, Graph, OpFailed
+from nnapy.graph.errors import ResourceExhaustedPersistent
+from nnapy.hal import Kernel
+
+KERNELS: dict[type, Callable[[Shader, Step], None]] = {
+    type(None): reduction.elementwise,
+    Reduction: reduction.reduce,
+    Depthwise: depthwise.convolve,
+    Packed: contraction.contract,
+}
+# A table is a scattered read, which costs a GPU about this many operations.
+LOOKUP_COST = 16
+# For each buffer of a loop's body, the outer buffer and the element at which it starts in this round.
+Homes = Mapping[Buffer, tuple[Buffer, int]]
+
+
+class Job(NamedTuple):
+    step: Step
+    shader: Shader
+
+
+class Repeated(NamedTuple):
+    loop: Loop
+    body: list["Job | Repeated"]
+
+
+def compile_image(graph: Graph, target: Target) -> Image:
+    """`graph` is static."""
+    program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
+    calls = list(_unrolled(_jobs(program.steps, target, graph.relaxed, ()), {}))
+    stages = _stages(calls)
+    lifetimes: dict[Buffer, Lifetime] = {}
+    for (_, bound), stage in zip(calls, stages, strict=True):
+        for buffer, _ in bound:
+            lifetimes[buffer] = lifetimes.get(buffer, Lifetime(buffer.nbytes, stage, stage))._replace(
+                last=stage
+            )
+    if (largest := max((buffer.nbytes for buffer in lifetimes), default=0)) > target.buffer_bytes:
+        raise ResourceExhaustedPersistent(
+            f"a tensor has {largest} bytes, and a shader can bind {target.buffer_bytes}"
+        )
+
+    temporaries, arena_bytes = plan(
+        {b: life for b, life in lifetimes.items() if b.is_temporary}, target.alignment
+    )
+    offsets, constants = _constants(lifetimes, target.alignment)
+    arguments = [*program.inputs, *program.outputs]
+    homes: dict[Buffer, tuple[int, int]] = {
+        VOID_FLAG: (Space.VOID_FLAG, 0),
+        **{buffer: (Space.ARENA, offset) for buffer, offset in temporaries.items()},
+        **{buffer: (Space.CONSTANTS, offset) for buffer, offset in offsets.items()},
+        **{view.buffer: (Space.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view},
+    }
+    codes: dict[Code, int] = {}
+    numbers: dict[Shader, int] = {}
+    launches, kernels, dispatches = [], [], []
+    for ((step, f), bound), stage in zip(calls, stages, strict=True):
+        if f not in numbers:
+            numbers[f] = len(launches)
+            code = Code(f.finish(), len(bound), Capability.COOPERATIVE_MATRIX in f.capabilities)
+            places = [(int(homes[b][0]), homes[b][1], b.nbytes) for b, _ in bound]
+            launches.append(Launch(codes.setdefault(code, len(codes)), f.grid, places))
+            kernels.append(_described(step))
+        starts = [start for _, start in bound] if f.moved else []
+        dispatches.append(Dispatch(numbers[f], stage, starts))
+    return Image(
+        codes=list(codes),
+        launches=launches,
+        dispatches=dispatches,
+        kernels=kernels,
+        arena_bytes=arena_bytes,
+        argument_bytes=[view.buffer.nbytes if view and view.buffer in lifetimes else 0 for view in arguments],
+        output_shapes=[view.shape for view in program.outputs],
+        constants=constants,
+    )
+
+
+def _jobs(
+    steps: list[Step | Loop], target: Target, relaxed: bool, moved: Collection[Buffer]
+) -> list[Job | Repeated]:
+    jobs: list[Job | Repeated] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            inner = {*moved, *(binding.inner for binding in (*step.inputs, *step.outputs))}
+            jobs.append(Repeated(step, _jobs(step.body, target, relaxed, inner)))
+            continue
+        for part in legalised(step, target, relaxed):
+            f = Shader(target, moved)
+            KERNELS[type(part.core)](f, part.with_formulas(elementary.expand))
+            _check(f)
+            jobs.append(Job(part, f))
+    return jobs
+
+
+def _check(f: Shader) -> None:
+    for capability, is_offered in (
+        (Capability.INT64, f.target.int64),
+        (Capability.FLOAT64, f.target.float64),
+    ):
+        if capability in f.capabilities and not is_offered:
+            raise OpFailed(f"a shader needs {capability.name.lower()}, which this GPU lacks")
+    for needed, most, what in (
+        (len(f.bindings), min(f.target.bindings, MOST_BINDINGS), "buffers"),
+        (f.loop_rounds, f.target.loop_rounds, "rounds of its loops"),
+    ):
+        if needed > most:
+            raise ResourceExhaustedPersistent(f"a shader needs {needed} {what}, and this GPU allows {most}")
+
+
+def _unrolled(jobs: list[Job | Repeated], homes: Homes) -> Iterator[tuple[Job, list[tuple[Buffer, int]]]]:
+    """Each dispatch, with the buffer and the first element of each of its bindings."""
+    for job in jobs:
+        if isinstance(job, Job):
+            yield job, [homes.get(buffer, (buffer, 0)) for buffer in job.shader.bindings]
+            continue
+        for turn in range(job.loop.length):
+            inside = dict(homes)
+            for inner, outer in (*job.loop.inputs, *job.loop.outputs):
+                home, start = homes.get(outer.buffer, (outer.buffer, 0))
+                inside[inner] = home, start + outer.offset + turn * outer.strides[0]
+            yield from _unrolled(job.body, inside)
+
+
+def _stages(calls: list[tuple[Job, list[tuple[Buffer, int]]]]) -> list[int]:
+    """The stage of each dispatch. Those of one stage are independent, and have no barrier between them."""
+    stages, stage = [], 0
+    read: set[Buffer] = set()
+    written: set[Buffer] = set()
+    for (step, f), bound in calls:
+        homes = {
+            inner: home for inner, (home, _) in zip(f.bindings, bound, strict=True) if inner is not VOID_FLAG
+        }
+        out = homes.pop(step.out.buffer)
+        if out in read or not written.isdisjoint(homes.values()):
+            stage, read, written = stage + 1, set(), set()
+        read.update(homes.values())
+        written.add(out)
+        stages.append(stage)
+    return stages
+
+
+def _constants(buffers: Collection[Buffer], alignment: int) -> tuple[dict[Buffer, int], list[Array]]:
+    offsets, parts, size = {}, [], 0
+    for buffer in buffers:
+        if buffer.value is not None:
+            offsets[buffer] = size
+            parts += [buffer.value.view(UINT8), np.zeros(-buffer.nbytes % alignment, UINT8)]
+            size += aligned(buffer.nbytes, alignment)
+    return offsets, parts
+
+
+def _described(step: Step) -> Kernel:
+    core, name, depth, arithmetic = step.core, "elementwise", 0, "float32"
+    if isinstance(core, Reduction):
+        name = f"reduce {core.combine}"
+    elif isinstance(core, Depthwise):
+        name, depth = "depthwise", math.prod(core.weights.shape[:2])
+    elif isinstance(core, Packed):
+        name = f"contract {core.arithmetic}{' matrices' if core.tile.matrices else ''}"
+        depth = math.prod(core.x.shape[step.out.rank - 1 :])
+    if isinstance(core, Depthwise | Packed) and core.x.dtype != FLOAT32:
+        arithmetic = f"int{8 * core.x.dtype.itemsize}"
+    moved = sum(buffer.nbytes for buffer in {view.buffer for view in (step.out, *step.reads())})
+    return Kernel(
+        f"{name} {'×'.join(map(str, step.out.shape))}",
+        step.operands,
+        step.out.size * depth,
+        arithmetic,
+        moved,
+    )

@@ -1,0 +1,138 @@
+"""Evaluates the compiler's formulas in a shader, for one element or for four neighbours."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnapy.compiler.expr import FLOAT16, Expr
+from nnapy.compiler.steps import Step
+from nnapy.compiler.view import View
+from nnapy.drivers.vulkan.shaders.builder import Index, Value
+from nnapy.drivers.vulkan.shaders.shader import QUAD, VOID_FLAG, Shader, register_type
+from nnapy.drivers.vulkan.shaders.spirv import BOOLEAN, F32, I32, U32
+from nnapy.graph import DType
+
+_MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs", "shl", "cast", "bitcast")
+_LARGEST_FLOAT16 = 65504.0
+
+
+class Site(NamedTuple):
+    """`lanes` elements of an iteration, from `index` on along `axis`. Four start at a multiple of four."""
+
+    f: Shader
+    index: Sequence[Index]
+    axis: int
+    lanes: int
+
+    def read(self, view: View, offset: Value | None = None) -> Value:
+        f, first = self.f, self.f.address(view, self.index)
+        if offset is None and self.lanes == QUAD and f.is_aligned(view, self.axis):
+            return f.element(view.buffer, first >> 2, QUAD)
+        places = self._places(view)
+        if offset is not None:
+            places = [place + offset.lane(lane).to(U32) for lane, place in enumerate(places)]
+        return f.vector([f.element(view.buffer, place) for place in places])
+
+    def finish(self, step: Step, total: Value | None = None) -> None:
+        """Writes the step's result, given what its core came to."""
+        f, out, value = self.f, step.out, self.evaluate(step.result, total)
+        if self.lanes == QUAD and f.is_aligned(out, self.axis):
+            f.set_element(out.buffer, f.address(out, self.index) >> 2, value)
+        else:
+            for lane, place in enumerate(self._places(out)):
+                f.set_element(out.buffer, place, value.lane(lane))
+
+    def evaluate(self, formula: Expr, total: Value | None = None) -> Value:
+        values: dict[Expr, Value] = {}
+        for node in formula.walk():
+            is_total = total is not None and node.op == "accumulator"
+            values[node] = (
+                total if total and is_total else self._node(node, [values[arg] for arg in node.args])
+            )
+        return values[formula]
+
+    def _places(self, view: View) -> list[Value]:
+        first = self.f.address(view, self.index)
+        return [first + lane * view.strides[self.axis] for lane in range(self.lanes)]
+
+    def _node(self, node: Expr, args: list[Value]) -> Value:
+        f, type = self.f, register_type(node.dtype).times(self.lanes)
+        match node.op:
+            case "const":
+                return f.constant(type, node.payload)
+            case "load":
+                return self.read(node.payload, *args)
+            case "position":
+                return f.vector(self._places(node.payload)).to(I32)
+            case "lookup":
+                entries = (args[0] & 0xFF).to(U32)
+                return f.vector([f.element(node.payload, entries.lane(lane)) for lane in range(self.lanes)])
+            case "quantize":
+                low, high = (f.constant(args[0].type, bound) for bound in node.payload)
+                raised = args[0].where(low < args[0], low)
+                return f.apply("rint", raised.where(raised < high, high)).to(type)
+            case "require":
+                holds = args[1] if self.lanes == 1 else f.pure("All", BOOLEAN, args[1].id)
+                with f.when(f.pure("LogicalNot", BOOLEAN, holds.id)):
+                    f.store(VOID_FLAG, 0, f.constant(I32, 1))
+                return args[0]
+            case "select":
+                return args[1].where(args[0], args[2])
+            case "bitcast" if args[0].type != type:
+                return f.pure("Bitcast", type, args[0].id)
+            case "cast" | "bitcast":
+                return _narrowed(args[0].to(type), node.dtype)
+            case "div" if type.kind == "f" and node.args[0].op != "const":
+                return _quotient(*args)
+            case _:
+                return operate(node.op, node.dtype, *args)
+
+
+def operate(op: str, dtype: DType, x: Value, *rest: Value) -> Value:
+    """`op`, with a result of type `dtype`."""
+    f = x.builder
+    if op == "rem":
+        return x % rest[0]
+    if op == "abs" and x.type.kind == "u":
+        return x
+    if op in ("min", "max") and x.type.kind == "f":
+        return x.where((x < rest[0] if op == "min" else rest[0] < x) | _is_nan(x), rest[0])
+    if op in ("lt", "le") and x.type.kind == "b":
+        return f.apply(op, x.to(U32), rest[0].to(U32))
+    result = f.apply(op, x, *rest)
+    return _narrowed(result, dtype) if op in _MAY_OVERFLOW else result
+
+
+def _is_nan(x: Value) -> Value:
+    return x.builder.pure("IsNan", BOOLEAN.times(x.type.lanes), x.id)
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """Vulkan's division may be 2.5 units out in the last place, and floor(6 / 3) be 1. This corrects it."""
+    f, rough = x.builder, x // y
+    error = f.multiply_add(f.apply("neg", rough), y, x) // y
+    size = f.apply("abs", error)
+    return (rough + error).where((f.constant(x.type, 0) < size) & (size < math.inf), rough)
+
+
+def _narrowed(x: Value, dtype: DType) -> Value:
+    """The number that `dtype` would hold, still in a wide register."""
+    spare = 32 - 8 * dtype.itemsize
+    if dtype == FLOAT16:
+        return _nearest_float16(x)
+    if spare <= 0 or dtype.kind == "b":
+        return x
+    return x << spare >> spare if dtype.kind == "i" else x & (0xFFFFFFFF >> spare)
+
+
+def _nearest_float16(x: Value) -> Value:
+    """A device's own conversion may truncate."""
+    f, integers = x.builder, I32.times(x.type.lanes)
+    exponent = f.apply("max", f.pure("Bitcast", integers, x.id) >> 23 & 0xFF, 127 - 14).min(127 + 16)
+    # The spacing of float16 at this exponent, and its inverse.
+    spacing, inverse = (
+        f.pure("Bitcast", F32.times(x.type.lanes), (biased << 23).id)
+        for biased in (exponent - 10, f.apply("neg", exponent) + (2 * 127 + 10))
+    )
+    rounded = f.apply("rint", x * inverse) * spacing
+    return rounded.where(f.apply("le", f.apply("abs", rounded), _LARGEST_FLOAT16), rounded * math.inf)

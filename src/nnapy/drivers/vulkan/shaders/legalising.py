@@ -1,0 +1,71 @@
+"""Rewrites a step as steps that have a kernel, and that bind no more buffers than the device allows."""
+
+from collections.abc import Iterator
+
+from nnapy.compiler.emitter import Emitter
+from nnapy.compiler.expr import Expr, accumulator, load, node
+from nnapy.compiler.fusion import fuse
+from nnapy.compiler.steps import Contraction, Depthwise, Reduction, Step
+from nnapy.compiler.view import Buffer, View
+from nnapy.drivers.vulkan.shaders import depthwise
+from nnapy.drivers.vulkan.shaders.packing import pack
+from nnapy.drivers.vulkan.shaders.shader import MOST_BINDINGS
+from nnapy.drivers.vulkan.target import Target
+
+
+def legalised(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
+    """The step as steps that each have a kernel."""
+    emit, core = Emitter(), step.core
+    emit.operands = step.operands
+    if isinstance(core, Contraction):
+        pack(emit, step, target, relaxed)
+    elif isinstance(core, Depthwise) and not depthwise.suits(core):
+        sums = emit.depthwise_by_reduction(core, step.out.shape)
+        emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
+    else:
+        emit.write(step.out, step.result, core)
+    for part in fuse(emit.steps):
+        assert isinstance(part, Step)
+        yield from _within_bindings(part, min(target.bindings, MOST_BINDINGS))
+
+
+def _within_bindings(step: Step, most: int) -> Iterator[Step]:
+    """The step, unfused as far as it takes for no part to bind more than `most` buffers."""
+
+    def tables(formula: Expr) -> set[Buffer]:
+        looked_up = {node.payload for node in formula.walk() if node.op == "lookup"}
+        return looked_up | {node.payload.buffer for node in formula.loads()}
+
+    # The output and the void flag are bound too.
+    core, room = step.core, most - 2
+    factors = (
+        tables(core.body)
+        if isinstance(core, Reduction)
+        else {v.buffer for v in core.reads()}
+        if core
+        else set()
+    )
+    if len(tables(step.result) | factors) <= room:
+        yield step
+        return
+    emit = Emitter()
+    emit.operands = step.operands
+
+    def unfused(formula: Expr, shape: tuple[int, ...]) -> Expr:
+        def apart(part: Expr) -> Expr:
+            if len(tables(part)) <= room:
+                return part
+            args = tuple(load(emit.map(arg, shape)) for arg in part.args)
+            return node(part.op, part.dtype, args, part.payload)
+
+        return formula.rewrite(apart)
+
+    result = step.result
+    if core is not None:
+        if isinstance(core, Reduction):
+            core = core._replace(body=unfused(core.body, (*step.out.shape, *core.extent)))
+        for total in [part for part in result.walk() if part.op == "accumulator"]:
+            sums = emit.write(View.new(total.dtype, step.out.shape), total, core)
+            result = result.substitute({total: load(sums)})
+    emit.write(step.out, unfused(result, step.out.shape))
+    yield from (part for part in emit.steps if isinstance(part, Step))

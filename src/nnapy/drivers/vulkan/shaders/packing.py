@@ -1,0 +1,119 @@
+"""Prepares a contraction: chooses its arithmetic and its tile, and lays the weights out tile by tile.
+
+It is all said in steps, which the emitter computes at once if the weights are constant.
+"""
+
+import math
+from typing import NamedTuple
+
+from nnapy.compiler.emitter import Emitter
+from nnapy.compiler.expr import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, accumulator, load
+from nnapy.compiler.steps import Contraction, Reduction, Step
+from nnapy.compiler.view import View, coalesced
+from nnapy.drivers.vulkan.shaders import tiling
+from nnapy.drivers.vulkan.shaders.shader import QUAD
+from nnapy.drivers.vulkan.target import Target
+
+# With fewer rows than this to share each weight, it is better to divide the depth among threads.
+FEWEST_ROWS = 4
+# Shorter sums gain nothing from float16.
+SHORTEST_FLOAT16_SUM = 32
+
+
+class Packed(NamedTuple):
+    """x is [*batches, *rows, *depth]. The weights are [batch, tile of columns, step of depth, *within]."""
+
+    x: View
+    weights: View
+    x_zero: int
+    batch_rank: int
+    # "float32", "float16", "int32", or "int8" for four bytes in a word.
+    arithmetic: str
+    tile: tiling.Tile
+
+    def reads(self) -> list[View]:
+        return [self.x, self.weights]
+
+
+def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
+    step, batch_rank = _batches_first(step)
+    core, rank = step.core, step.out.rank - 1
+    assert isinstance(core, Contraction)
+    batches, rows = math.prod(step.out.shape[:batch_rank]), math.prod(step.out.shape[batch_rank:-1])
+    depth, columns = math.prod(core.x.shape[rank:]), step.out.shape[-1]
+    distinct = core.weights.select(*(slice(None if axis < batch_rank else 1) for axis in range(rank)))
+    if rows < FEWEST_ROWS:
+        weights = emit.dense(distinct) if distinct.is_constant else distinct
+        _as_reduction(emit, step, core._replace(weights=weights.broadcast(core.weights.shape)))
+        return
+    arithmetic = _arithmetic(core, target, relaxed and depth >= SHORTEST_FLOAT16_SUM)
+    tile = tiling.choose(target, arithmetic, batches, rows, columns, depth)
+    values, result = load(distinct), step.result
+    if arithmetic == "int8":
+        zero = core.weights_zero
+        if values.dtype == UINT8:
+            values, zero = values.bitcast(INT8) ^ 0x80, zero - 128
+        # Σ (x − a)(w − b) = Σ x w − a Σ (w − b) − b Σ x
+        total, axes = accumulator(INT32), range(rank, core.x.rank)
+        if core.x_zero:
+            sums = emit.reduce("add", values.cast(INT32) - zero, distinct.shape, axes)
+            total += load(
+                emit.map(load(sums) * -core.x_zero, sums.shape)
+                .regroup(rank, core.x.rank, ())
+                .broadcast(step.out.shape)
+            )
+        if zero:
+            sums = emit.reduce("add", load(core.x).cast(INT32), core.x.shape, axes)
+            total += load(sums.regroup(rank, core.x.rank, (1,)).broadcast(step.out.shape)) * -zero
+        result = result.substitute({accumulator(INT32): total})
+    elif arithmetic == "int32":
+        values = values.cast(INT16 if values.is_byte else INT32) - core.weights_zero
+    elif arithmetic == "float16":
+        values = values.cast(FLOAT16)
+    matrix = emit.reshape(emit.map(values, distinct.shape), (batches, depth, columns))
+    x = core.x.regroup(rank, core.x.rank, coalesced([core.x], rank, core.x.rank))
+    packed = Packed(x, _tiled(emit, matrix, arithmetic, tile), core.x_zero, batch_rank, arithmetic, tile)
+    emit.write(step.out, result, packed)
+
+
+def _batches_first(step: Step) -> tuple[Step, int]:
+    """With the axes along which the weights differ first, and how many of those there are."""
+    assert isinstance(step.core, Contraction)
+    rank, strides = step.out.rank - 1, step.core.weights.strides
+    order = sorted(range(rank), key=lambda axis: not strides[axis])
+    step = step.with_views(lambda view: view.transpose([*order, *range(rank, view.rank)]))
+    batch_rank = sum(map(bool, strides[:rank]))
+    assert step.core is not None
+    rows = coalesced([step.out, *step.result.views(), *step.core.reads()], batch_rank, rank)
+    return step.with_views(lambda view: view.regroup(batch_rank, rank, rows)), batch_rank
+
+
+def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
+    if core.x.dtype == FLOAT32:
+        return "float16" if relaxed and target.float16 else "float32"
+    are_bytes = core.x.dtype == INT8 and core.weights.dtype.itemsize == 1
+    return "int8" if are_bytes and target.dot_product else "int32"
+
+
+def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> View:
+    """[batch, depth, column] in the order of shared memory, so that fetching a tile is a plain copy."""
+    batches, depth, columns = matrix.shape
+    padded = emit.pad(matrix, [(0, 0), (0, -depth % tile.depth), (0, -columns % tile.columns)], 0)
+    # How much of its depth a column keeps together.
+    run = tile.depth if tile.matrices else QUAD if arithmetic == "int8" else 1
+    steps, tiles = padded.shape[1] // tile.depth, padded.shape[2] // tile.columns
+    split = emit.reshape(padded, (batches, steps, tile.depth // run, run, tiles, tile.columns))
+    return emit.copy(split.transpose((0, 4, 1, 2, 5, 3)))
+
+
+def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
+    rank, dtype = step.out.rank - 1, FLOAT32 if core.x.dtype == FLOAT32 else INT32
+    order = [*range(rank), core.x.rank, *range(rank, core.x.rank)]
+    x, weights = (
+        load(view.transpose(order)).cast(dtype) - zero
+        for view, zero in (
+            (core.x.expand(core.x.rank, step.out.shape[-1]), core.x_zero),
+            (core.weights, core.weights_zero),
+        )
+    )
+    emit.write(step.out, step.result, Reduction("add", x * weights, core.x.shape[rank:]))

@@ -1,0 +1,107 @@
+"""Elementwise steps, and reductions, where a team of threads shares each result if results are few."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nnapy.compiler.emitter import identity
+from nnapy.compiler.steps import Reduction, Step
+from nnapy.compiler.view import View, coalesced
+from nnapy.drivers.vulkan.shaders.builder import Index, SharedArray, Value, Variable, unravelled
+from nnapy.drivers.vulkan.shaders.formulas import Site, operate
+from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader
+from nnapy.drivers.vulkan.target import Target
+
+# Enough to fill any device's subgroups, and few enough to spread a small tensor over its cores.
+THREADS = 64
+# A member of a team takes at least the first number of elements, and if it can at most the second.
+LEAST_SHARE, MOST_SHARE = 8, 4096
+
+
+def lanes_for(length: int) -> int:
+    return 1 if length % QUAD else QUAD
+
+
+@contextmanager
+def each_element(f: Shader, shape: Sequence[int]) -> Iterator[list[Index]]:
+    """One thread for each index of `shape`."""
+    count = math.prod(shape)
+    group, thread = f.launch(-(-count // THREADS), THREADS)
+    number = group * THREADS + thread
+    with f.when(number < count):
+        yield unravelled(number, shape)
+
+
+def elementwise(f: Shader, step: Step) -> None:
+    step = _with_fewest_axes(step)
+    *leading, length = step.out.shape
+    lanes = lanes_for(length)
+    with each_element(f, (*leading, length // lanes)) as (*index, last):
+        Site(f, [*index, last * lanes], len(leading), lanes).finish(step)
+
+
+def reduce(f: Shader, step: Step) -> None:
+    assert isinstance(step.core, Reduction)
+    step = _with_fewest_axes(step, step.core.body.views())
+    assert isinstance(step.core, Reduction)
+    (combine, body, extent), (*leading, length), axis = step.core, step.out.shape, step.out.rank - 1
+    if body.views():
+        extent = coalesced(body.views(), axis + 1, axis + 1 + len(extent))
+        body = body.with_views(lambda view: view.regroup(axis + 1, view.rank, extent))
+    # Neighbouring threads should read neighbouring elements.
+    along_rows = not any(abs(node.payload.strides[axis]) == 1 for node in body.loads())
+    lanes = 1 if along_rows else lanes_for(length)
+    count, size = step.out.size // lanes, math.prod(extent)
+    team = _team_size(f.target, count, size, along_rows)
+    teams = min(max(THREADS // team, 1 if along_rows else 8), f.target.workgroup // team)
+
+    group, thread = f.launch(-(-count // teams), team * teams)
+    place, member = (
+        unravelled(thread, (teams, team)) if along_rows else unravelled(thread, (team, teams))[::-1]
+    )
+    number = group * teams + place
+    *index, last = unravelled(number.min(count - 1), (*leading, length // lanes))
+    site = Site(f, [*index, last * lanes], axis, lanes)
+    running = Variable(site.evaluate(identity(combine, body.dtype)))
+    with f.loop(-(-size // team)) as turn:
+        at = turn * team + member
+        with f.when(f.lifted(at) < size if size % team else None):
+            value = site._replace(index=[*site.index, *unravelled(at, extent)]).evaluate(body)
+            running.set(operate(combine, body.dtype, running.get(), value))
+    total, is_writer = running.get(), number < count
+    if team > 1:
+        total = _over_team(f, step.core, total, thread, f.lifted(member), team, 1 if along_rows else teams)
+        is_writer &= f.lifted(member).equals(0)
+    with f.when(is_writer):
+        site.finish(step, total)
+
+
+def _over_team(
+    f: Shader, core: Reduction, own: Value, thread: Value, member: Value, team: int, spacing: int
+) -> Value:
+    """The team's total, which only its first member gets. The order is fixed, so that runs agree."""
+    totals = SharedArray(f, own.type, f.threads)
+    totals[thread] = own
+    while team := team // 2:
+        f.barrier()
+        with f.when(member < team):
+            totals[thread] = operate(
+                core.combine, core.body.dtype, totals[thread], totals[thread + team * spacing]
+            )
+    return totals[thread]
+
+
+def _team_size(target: Target, results: int, size: int, along_rows: bool) -> int:
+    team = 1
+    while team < target.workgroup and size >= 2 * team * LEAST_SHARE:
+        is_scattered = along_rows and team < target.subgroup
+        if results * team >= target.busy_threads and size <= team * MOST_SHARE and not is_scattered:
+            break
+        team *= 2
+    return team
+
+
+def _with_fewest_axes(step: Step, others: Sequence[View] = ()) -> Step:
+    rank = step.out.rank
+    shape = coalesced([step.out, *step.result.views(), *others], 0, rank)
+    return step.with_views(lambda view: view.regroup(0, rank, shape))
