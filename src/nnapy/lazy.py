@@ -1,8 +1,16 @@
 """Public names that are imported on first use, which keeps start-up short."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+def imported(reference: str) -> Any:
+    """What "module:attribute" names."""
+    module, _, attribute = reference.partition(":")
+    return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
 
 
 def exporter(package: str, names: Mapping[str, Sequence[str]]) -> Callable[[str], object]:

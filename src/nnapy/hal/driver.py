@@ -1,12 +1,14 @@
 """What a driver implements."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from nnapy.graph import DeviceType, FeatureLevel, Graph, Operand, Preference, Priority
+from nnapy.graph import DeviceType, FeatureLevel, Graph, Operand, OpFailed, Preference, Priority
+from nnapy.graph.errors import UnavailableDevice
 from nnapy.hal.memory import Buffer
 from nnapy.hal.prepared import PreparedModel, Role
 from nnapy.hal.request import Attributes
@@ -104,6 +106,36 @@ class Driver(ABC):
 
     def __repr__(self) -> str:
         return f"<device {self.name}>"
+
+
+# What a driver states about itself.
+TRAITS = tuple(Driver.__annotations__)
+
+
+def checked_drivers(made: object) -> tuple[Driver, ...]:
+    """The drivers in what an entry point gave."""
+    drivers = tuple(made) if isinstance(made, list | tuple) else (made,)
+    if not drivers:
+        raise UnavailableDevice("it found no device")
+    for driver in drivers:
+        if not isinstance(driver, Driver) or not isinstance(getattr(driver, "name", None), str):
+            raise UnavailableDevice(f"it gave a {type(driver).__name__}, not a Driver with a name")
+    return drivers
+
+
+def prepared_by(driver: Driver, graph: Graph, options: PrepareOptions) -> PreparedModel:
+    """Has `driver` prepare `graph` in whichever way it implements, and waits for the result."""
+    if type(driver).start_prepare is Driver.start_prepare:
+        prepared: object = driver.prepare(graph, options)
+    else:
+        from nnapy.hal.callbacks import called_back  # Brings in queue and threading.
+
+        prepared = called_back(functools.partial(driver.start_prepare, graph, options), options.deadline)
+    if isinstance(prepared, Exception):
+        raise prepared
+    if not isinstance(prepared, PreparedModel):
+        raise OpFailed(f"it prepared a {type(prepared).__name__}, not a PreparedModel")
+    return prepared
 
 
 def probed_if(has_hardware: Callable[[], bool]) -> Callable[[Finder], Finder]:

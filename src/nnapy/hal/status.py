@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from nnapy.graph import Error, ResultCode
+from nnapy.graph import Error, OpFailed, ResultCode
 
 
 class Status(IntEnum):
@@ -40,6 +40,13 @@ _RENAMED = {
     "GENERAL_FAILURE": "OP_FAILED",
     "INVALID_ARGUMENT": "BAD_DATA",
 }
+
+
+def raise_unless_none(status: object, message: str) -> None:
+    if not isinstance(status, Status):
+        raise OpFailed(f"it answered {status!r}, which is not a Status")
+    if status is not Status.NONE:
+        raise status.error(f"{message} ({status.name})" if message else "")
 
 
 def describe(error: BaseException) -> str:

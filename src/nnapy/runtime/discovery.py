@@ -1,15 +1,16 @@
 """Finds the installed drivers, through the entry points of the group `nnapy.drivers`."""
 
 import functools
-import importlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnapy.graph.errors import UnavailableDevice
 from nnapy.hal import Driver
+from nnapy.hal.driver import checked_drivers
 from nnapy.hal.status import describe
+from nnapy.lazy import imported
 
 GROUP = "nnapy.drivers"
 REFERENCE = "nnapi-reference"
@@ -105,18 +106,24 @@ def _drivers_of(entries: list[str]) -> list[Driver]:
     return list(by_name.values())
 
 
-def _target(entry: str) -> Any:
-    module, _, attribute = entry_points()[entry].partition(":")
-    found: Any = importlib.import_module(module)
-    for name in attribute.split("."):
-        found = getattr(found, name)
-    return found
+def _is_isolated(entry: str) -> bool:
+    return entry in os.environ.get("NNAPY_ISOLATE", "").replace(",", " ").split()
+
+
+def _made(entry: str) -> object:
+    if not _is_isolated(entry):
+        return imported(entry_points()[entry])()
+    from nnapy.drivers.isolated import isolate_all  # Slow to import.
+
+    return isolate_all(entry_points()[entry])
 
 
 @functools.cache
 def _may_have_hardware(entry: str) -> bool:
+    if _is_isolated(entry):
+        return True
     try:
-        has_hardware = getattr(_target(entry), "has_hardware", None)
+        has_hardware = getattr(imported(entry_points()[entry]), "has_hardware", None)
         return has_hardware is None or bool(has_hardware())
     except (Exception, SystemExit):
         return False
@@ -125,18 +132,8 @@ def _may_have_hardware(entry: str) -> bool:
 def _load(entry: str) -> Loaded:
     if entry not in _loaded:
         try:
-            loaded = Loaded(_checked(_target(entry)()))
+            loaded = Loaded(checked_drivers(_made(entry)))
         except (Exception, SystemExit) as error:
             loaded = Loaded((), describe(error))
         _loaded.setdefault(entry, loaded)
     return _loaded[entry]
-
-
-def _checked(made: object) -> tuple[Driver, ...]:
-    drivers = tuple(made) if isinstance(made, list | tuple) else (made,)
-    if not drivers:
-        raise UnavailableDevice("it found no device")
-    for driver in drivers:
-        if not isinstance(driver, Driver) or not isinstance(getattr(driver, "name", None), str):
-            raise UnavailableDevice(f"it gave a {type(driver).__name__}, not a Driver with a name")
-    return drivers

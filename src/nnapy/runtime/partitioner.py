@@ -1,14 +1,14 @@
 """Turns a graph into a program: cuts it where the device changes, and has each part prepared."""
 
-import functools
 import itertools
 import time
 from collections.abc import Sequence
 from typing import cast
 
-from nnapy.graph import BadData, Error, Graph, Operation, OpFailed
+from nnapy.graph import BadData, Error, Graph, Operation
 from nnapy.graph.errors import MissedDeadlinePersistent
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
+from nnapy.hal.driver import prepared_by
 from nnapy.ops.control import Control
 from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
 from nnapy.runtime.placement import Layout, Pins, Placer, simplified
@@ -95,7 +95,8 @@ class _Builder:
         return Program(graph, steps, plan, spare)
 
     def has_spare(self, driver: Driver, graph: Graph) -> bool:
-        if not self._fallback or driver.name == REFERENCE:
+        # An isolated copy of the reference has its name, and can die.
+        if not self._fallback or (driver.name == REFERENCE and driver is device(REFERENCE)):
             return False
         return is_cpu(driver) or not extensions_in(graph.operations)
 
@@ -161,16 +162,6 @@ def _prepared(driver: Driver, graph: Graph, options: PrepareOptions) -> Prepared
         )
         options = options._replace(cache_token=graph_key(graph, repr(context), repr(options.attributes)))
     try:
-        if type(driver).start_prepare is Driver.start_prepare:
-            prepared: object = driver.prepare(graph, options)
-        else:
-            from nnapy.runtime.callbacks import called_back  # Brings in queue and threading.
-
-            prepared = called_back(functools.partial(driver.start_prepare, graph, options), options.deadline)
-        if isinstance(prepared, Exception):
-            raise prepared
-        if not isinstance(prepared, PreparedModel):
-            raise OpFailed(f"it prepared a {type(prepared).__name__}, not a PreparedModel")
+        return prepared_by(driver, graph, options)
     except Exception as error:
         raise translated(error, driver) from error
-    return prepared

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnapy.graph import Error, FeatureLevel, Operand, OpFailed, ResultCode
 from nnapy.graph.errors import OutOfMemory
 from nnapy.hal import Argument, Buffer, Driver, OutputShape, Reply, Request, Status, Timing
-from nnapy.hal.status import describe
+from nnapy.hal.status import describe, raise_unless_none
 
 # Statuses that Android passed on only from drivers of feature level 3 and later. Missed deadlines
 # and dead objects are not among them, because the transport to a driver of any age reports those.
@@ -53,13 +53,6 @@ def checked_reply(reply: object, request: Request, driver: Driver, results: Sequ
         for shape, output, result in zip(shapes, request.outputs, results, strict=True)
     ]
     return Reply(reply.status, shapes, _checked_timing(reply.timing) if request.measure_timing else Timing())
-
-
-def raise_unless_none(status: object, message: str) -> None:
-    if not isinstance(status, Status):
-        raise OpFailed(f"it answered {status!r}, which is not a Status")
-    if status is not Status.NONE:
-        raise status.error(f"{message} ({status.name})" if message else "")
 
 
 def _checked_shape(reported: OutputShape, output: Argument, result: Operand, request: Request) -> OutputShape:

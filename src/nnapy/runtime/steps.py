@@ -11,7 +11,7 @@ from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, limits
 from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.prepared import checked_outputs, takes
-from nnapy.hal.request import Attributes
+from nnapy.hal.request import Attributes, tensors_of
 from nnapy.ops.control import Control, TimeLimits, limited
 from nnapy.ops.control_signatures import parameters_of, results_of
 from nnapy.runtime.discovery import is_cpu
@@ -107,11 +107,7 @@ class DeviceStep(Step):
             return super().bind(inputs, outputs, call)
         try:
             if self.prepared.takes_requests and type(self.prepared).bind is PreparedModel.bind:
-                results = [
-                    (operand._replace(shape=output.shape), output)
-                    for operand, output in zip(self._results, outputs, strict=True)
-                ]
-                request = Request.of(self._tensors(inputs), results)
+                request = Request.of(tensors_of(self._parameters, inputs), tensors_of(self._results, outputs))
                 return Bound(functools.partial(self._fill, request, call._replace(bursts={})), recover)
             return Bound(self.prepared.bind(inputs, outputs), recover)
         except Exception as error:
@@ -139,7 +135,7 @@ class DeviceStep(Step):
         return self._spare.after(error)
 
     def _launched(self, request: Request, call: Call) -> object:
-        from nnapy.runtime.callbacks import called_back  # Brings in queue and threading.
+        from nnapy.hal.callbacks import called_back  # Brings in queue and threading.
 
         if call.dependencies is None:
             launch = functools.partial(self.prepared.start, request)
@@ -147,19 +143,13 @@ class DeviceStep(Step):
             launch = functools.partial(self.prepared.start_fenced, request, call.dependencies)
         return called_back(launch, call.limits.deadline)
 
-    def _tensors(self, inputs: Values) -> list[tuple[Operand, Array] | None]:
-        return [
-            None if value is None else (operand._replace(shape=value.shape), value)
-            for operand, value in zip(self._parameters, inputs, strict=True)
-        ]
-
     def _fill(self, request: Request, call: Call) -> None:
         if self.send(request, call).status is not Status.NONE:
             raise OpFailed("it called an output too small that has exactly the size of its shape")
 
     def _run_by_request(self, inputs: Values, call: Call) -> list[Array]:
         """Grows each output that the driver finds too small, until all fit."""
-        tensors, capacities = self._tensors(inputs), list(self._capacities)
+        tensors, capacities = tensors_of(self._parameters, inputs), list(self._capacities)
         while True:
             outputs = [(o, np.empty(n, np.uint8)) for o, n in zip(self._results, capacities, strict=True)]
             reply = self.send(Request.of(tensors, outputs), call)

@@ -7,9 +7,8 @@ from typing import Any
 
 from nnapy.graph import OpFailed
 from nnapy.graph.errors import MissedDeadlineTransient
-from nnapy.hal import Status
 from nnapy.hal.fence import seconds_until
-from nnapy.runtime.replies import raise_unless_none
+from nnapy.hal.status import Status, raise_unless_none
 
 _DROPPED = object()
 
