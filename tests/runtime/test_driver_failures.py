@@ -22,6 +22,7 @@ from nnapy import Compilation, Execution, FeatureLevel
 from nnapy.drivers.reference import ReferenceModel
 from nnapy.hal import Driver, OutputShape, Performance, PreparedModel, Reply, Status, Timing
 from nnapy.ops.arithmetic import Floor, Neg
+from nnapy.testing import FaultyDriver
 
 OLD, LATER = FeatureLevel.LEVEL_2, FeatureLevel.LEVEL_4
 TOO_SMALL = Status.OUTPUT_INSUFFICIENT_SIZE
@@ -41,47 +42,52 @@ STATUS_TABLE = [
 ]
 
 
-def start_floor(level, model, mode):
-    """Starts FLOOR of [3.14], and gives the event, the output and the requests that the driver gets."""
+def start_floor(level, answer, mode):
+    """Starts FLOOR of [3.14], and gives the event, the output and the count of the driver's calls."""
     source = nnapy.Model()
     source.output(source.floor(source.input([1])))
-    driver = Accelerator(model=model, feature_level=level, performance=Performance(0.75, 0.75))
-    output = floats(0)
+    traits = {"feature_level": level, "performance": Performance(0.75, 0.75)}
+    driver, output = FaultyDriver(Accelerator(), execution=answer, **traits), floats(0)
     compilation = Compilation(source.finish(), [driver, REFERENCE], mode=mode)
-    return Execution(compilation, [floats(3.14)], [output]).start(), output, driver.prepared[0].requests
+    return Execution(compilation, [floats(3.14)], [output]).start(), output, driver.calls
 
 
 @pytest.mark.parametrize("level", [OLD, LATER])
 @pytest.mark.parametrize("mode", [None, "fallback"])
 def test_success(level, mode):
-    event, output, requests = start_floor(level, Requested, mode)
+    event, output, calls = start_floor(level, Status.NONE, mode)
     event.wait()
-    assert output == 3 and len(requests) == 1
+    assert output == 3 and calls["execution"] == 1
 
 
 @pytest.mark.parametrize(("level", "reply", "code"), STATUS_TABLE)
 def test_the_status_table(level, reply, code):
-    event, _, requests = start_floor(level, answering(lambda _: reply), None)
+    event, _, calls = start_floor(level, reply, None)
     with fails(code, "accelerator"):
         event.wait()
-    assert len(requests) == 1
+    assert calls["execution"] == 1
 
 
 @pytest.mark.parametrize(("level", "reply", "code"), STATUS_TABLE)
 def test_every_failure_falls_back(level, reply, code):
-    event, output, requests = start_floor(level, answering(lambda _: reply), "fallback")
+    event, output, calls = start_floor(level, reply, "fallback")
     event.wait()
-    assert output == 3 and len(requests) == 1
+    assert output == 3 and calls["execution"] == 1
 
 
 @pytest.mark.parametrize("mode", [None, "fallback"])
 def test_a_model_output_that_is_too_small_never_falls_back(mode):
-    event, _, requests = start_floor(
-        LATER, answering(lambda _: Reply(TOO_SMALL, [OutputShape((1,), False)])), mode
-    )
+    event, _, calls = start_floor(LATER, Reply(TOO_SMALL, [OutputShape((1,), False)]), mode)
     with fails("OUTPUT_INSUFFICIENT_SIZE"):
         event.wait()
-    assert len(requests) == 1
+    assert calls["execution"] == 1
+
+
+def test_the_first_fallback_is_the_compiled_cpu(monkeypatch):
+    monkeypatch.delattr(ReferenceModel, "run")
+    event, output, _ = start_floor(LATER, Status.GENERAL_FAILURE, "fallback")
+    event.wait()
+    assert output == 3
 
 
 def returning(values):

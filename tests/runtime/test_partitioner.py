@@ -1,5 +1,7 @@
 import logging
 import random
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from runtime_fakes import (
     floats,
     floor_graph,
     named,
+    raising,
     with_constant,
 )
 
@@ -22,84 +25,70 @@ from nnapy import Compilation, Execution, FeatureLevel, Preference
 from nnapy.drivers.reference import ReferenceModel
 from nnapy.graph import GraphBuilder, Operand
 from nnapy.hal import Overhead, Performance, Status
-from nnapy.ops.arithmetic import Abs, Add, Ceil, Floor, Maximum, Minimum, Neg, Sub
+from nnapy.ops.arithmetic import Abs, Add, Ceil, Floor, Neg
 from nnapy.ops.control import If, While
 from nnapy.ops.evaluate import evaluate
 from nnapy.ops.joining import Concatenation
 from nnapy.ops.logic import Less
 from nnapy.ops.reduction import ReduceMax
+from nnapy.testing import FaultyDriver, random_graph
 
-UNARY, BINARY = [Abs, Floor, Neg], [Add, Sub, Maximum, Minimum]
+UNARY = [Abs, Floor, Neg]
 
 
 def devices_of(compilation):
     return [partition.device.name for partition in compilation.plan.partitions]
 
 
-def random_graph(rng, shape, inputs=2, depth=0):
-    """Of exact operations, so that every device gives the same bytes."""
-    builder, tensor = GraphBuilder(), Operand(F32, shape)
-    arguments = [builder.add(tensor) for _ in range(inputs)]
-    pool = [*arguments, builder.add(Operand.constant(floats(*(rng.randint(-8, 8) / 4 for _ in range(3)))))]
-    for _ in range(rng.randint(1, 3 if depth else 14)):
-        sources = rng.choices(pool, k=2)
-        if depth < 2 and rng.random() < 0.08:
-            peaks = [
-                builder.apply(ReduceMax(axes=(0,), keep_dims=True), [s], Operand(F32, (1,))) for s in sources
-            ]
-            condition = builder.apply(Less(), peaks, Operand(np.dtype(bool), (1,)))
-            first, second = (random_graph(rng, shape, 1, depth + 1) for _ in range(2))
-            pool.append(
-                builder.apply(If(then_graph=first, else_graph=second), [condition, sources[0]], tensor)
-            )
-        else:
-            kind = rng.choice(UNARY + BINARY)
-            pool.append(builder.apply(kind(), sources[: 1 + (kind in BINARY)], tensor))
-    return builder.build(arguments, [pool[-1], *rng.choices(pool, k=0 if depth else rng.randint(0, 2))])
+def with_shapes_forgotten(graph, rng):
+    """Some temporaries become dynamic."""
+    operands, share = list(graph.operands), rng.choice([0, 0, 0.5])
+    for index in (index for operation in graph.operations for index in operation.outputs):
+        if index not in graph.outputs and rng.random() < share:
+            operands[index] = operands[index]._replace(shape=None)
+    if share:
+        operands[graph.inputs[0]] = operands[graph.inputs[0]]._replace(shape=None)
+    return graph._replace(operands=tuple(operands))
 
 
-def flaky_driver(rng, name, calls):
-    odds = rng.choice([0, 0.3, 1])
+def flaky_driver(rng, name, graph, calls):
+    def fault(odds):
+        is_failure = rng.random() < odds
+        calls[is_failure] += 1
+        return rng.choice([s for s in Status if s and s != 4]) if is_failure else Status.NONE
 
-    def maybe_fail(odds):
-        if rng.random() < odds:
-            calls["failed"] += 1
-            raise rng.choice([OSError(), *(status.error() for status in Status if status and status != 4)])
-
-    class Flaky(rng.choice([ReferenceModel, Requested])):
-        def __init__(self, graph):
-            maybe_fail(0.03)
-            super().__init__(graph)
-
-        def run(self, inputs, deadline=None):
-            maybe_fail(odds)
-            calls["ran"] += 1
-            return super().run(inputs, deadline)
-
-    names = [kind.name for kind in (*UNARY, *BINARY, Less, ReduceMax, If) if rng.random() < 0.5]
+    names = [operation.op.name for operation in graph.operations if rng.random() < 0.5]
     figures = {"performance": Performance(rng.random(), 1), "overhead": Overhead(rng.choice([0, 1e-6]), 0)}
-    return Accelerator(name, named(*names), Flaky, **figures)
+    plain = Accelerator(
+        name, named(*names), rng.choice([ReferenceModel] * 3 + [raising(OSError())]), **figures
+    )
+    execution = partial(fault, rng.choice([0, 0.3, 1]))
+    faulty = FaultyDriver(plain, preparation=partial(fault, 0.03), execution=execution)
+    # The one is sent requests, and the other arrays.
+    return rng.choice([faulty, faulty, plain])
 
 
-def test_a_thousand_random_graphs_on_flaky_drivers_equal_the_reference(caplog, monkeypatch):
+@pytest.mark.parametrize("first", range(0, 1000, 250))
+def test_a_thousand_random_graphs_on_flaky_drivers_equal_the_reference(first, caplog, monkeypatch):
     caplog.set_level(logging.ERROR, "nnapy")
     # Generating code for each of these would take minutes.
     monkeypatch.setattr("nnapy.runtime.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
-    calls, split = {"ran": 0, "failed": 0}, 0
-    for seed in range(1000):
+    calls, split = Counter(), 0
+    for seed in range(first, first + 250):
         rng = random.Random(seed)
-        graph = random_graph(rng, rng.choice([(3,), (3,), (None,), None]))
-        drivers = [flaky_driver(rng, f"flaky {n}", calls) for n in range(rng.randint(1, 3))]
+        _, model, inputs = random_graph(seed, rng.randint(1, 12))
+        graph, expected = with_shapes_forgotten(model.graph, rng), evaluate(model.graph, inputs)
+        drivers = [flaky_driver(rng, f"flaky {n}", graph, calls) for n in range(rng.randint(1, 3))]
         compilation = Compilation(graph, [*drivers, REFERENCE], mode="fallback")
         split += len(compilation.program.steps) > 1
-        inputs, outputs = [floats(0, 0, 0) for _ in graph.inputs], [floats(0, 0, 0) for _ in graph.outputs]
+        outputs = [np.zeros(value.shape, value.dtype) for value in expected]
         execution = Execution(compilation, inputs, outputs, reusable=True)
         for compute in (execution.compute, execution.compute, lambda: execution.start().wait()):  # noqa: B023
-            for x in inputs:
-                x[...] = [rng.randint(-20, 20) / 4 for _ in x]
+            for output in outputs:
+                output.fill(0)
             compute()
-            assert np.array_equal(outputs, evaluate(graph, inputs)), seed
-    assert split > 300 and min(calls.values()) > 500
+            assert all(map(np.array_equal, outputs, expected)), seed
+    assert split > 75 and min(calls[True], calls[False]) > 125
 
 
 @pytest.mark.parametrize("length", [1, 1000, 1_000_000])
