@@ -69,7 +69,7 @@ def check_family(name, target, seed, extremes=False):
     draw, forms = FAMILIES[name]
     s = drawn(draw, FLOATS if extremes else forms, target, seed, extremes)
     try:
-        checked(s, random_processor(s, target, s.pick(1, 1, 2, 3, 5)))
+        checked(s, random_processor(s, target, s.pick(1, 1, 2, 3, 5, 16)))
     except VoidRun as kernels:
         if not (extremes and "winograd" in str(kernels)):
             raise

@@ -2,18 +2,22 @@
 
 import gc
 import os
+import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from cpu.chains import inverted_residual
+from cpu.families import weighted
 from cpu.sketch import Sketch
 
 from nnapy.drivers.cpu import CpuDriver
 from nnapy.drivers.cpu.processor import usable_cores
 from nnapy.hal import PrepareOptions
+from nnapy.ops.linear import FullyConnected
 
 PATIENCE_SECONDS = 30
 
@@ -127,6 +131,43 @@ def a_fork_in_the_middle_of_runs_harms_neither_side():
             future.result()
 
 
+def a_child_forked_in_the_middle_of_a_compilation_can_compile():
+    os.environ["NNAPY_CACHE_MB"] = "0"
+    net, done = Network(threads=1), threading.Event()
+
+    def keep_compiling():
+        while not done.is_set():
+            net.load(threads=1)
+
+    def child():
+        signal.alarm(PATIENCE_SECONDS)
+        net.model = net.load(threads=1)
+        net.check()
+
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(keep_compiling)
+        try:
+            for _ in range(5):
+                time.sleep(0.02)
+                in_children(1, child)
+        finally:
+            done.set()
+        compiling.result()
+
+
+def eight_threads_compile_at_once():
+    os.environ["NNAPY_CACHE_MB"] = "0"
+    sys.setswitchinterval(1e-6)
+
+    def compile_and_check(seed):
+        s = Sketch(seed, ("float32", "int8")[seed % 2])
+        weighted(s, FullyConnected(), s.tensor((3, 8)), (8, 8))
+        s.check(CpuDriver().prepare(s.graph(), PrepareOptions()).run(s.arguments()))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(compile_and_check, range(32)))
+
+
 def eight_threads_share_one_compilation():
     net = Network(threads=2)
     with ThreadPoolExecutor(8) as pool:
@@ -178,6 +219,8 @@ ON_ANY_MACHINE = (
     one_thread_starts_no_worker,
     one_allowed_core_starts_no_worker,
     a_fork_in_the_middle_of_runs_harms_neither_side,
+    a_child_forked_in_the_middle_of_a_compilation_can_compile,
+    eight_threads_compile_at_once,
     eight_threads_share_one_compilation,
     processes_that_outnumber_the_cores_finish_with_right_answers,
     nothing_grows_over_runs_or_loads,

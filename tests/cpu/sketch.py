@@ -68,7 +68,11 @@ class Sketch:
 
     def weights(self, shape, axis, is_input=False):
         """`axis` is that of the output channels."""
-        real = self.rng.uniform(-1, 1, shape) * math.sqrt(3 * shape[axis] / math.prod(shape))
+        # Trained weights have long tails, which leave few of them near the ends of the range.
+        real = (
+            self.rng.laplace(0, 0.5**0.5, shape) if self.chance(0.5) else self.rng.uniform(-1.7, 1.7, shape)
+        )
+        real *= math.sqrt(shape[axis] / math.prod(shape))
         if self.form in ("float32", "float16", "uint8"):
             declared = self._calibrated(real)
         else:

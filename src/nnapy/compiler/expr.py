@@ -16,6 +16,7 @@
 The rest are named in `numeric.FUNCTIONS`. Equal formulas are the same object.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -121,7 +122,14 @@ class Expr:
         )
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+class _Interned(threading.local):
+    """Each thread has its own: two that filled one entry at once would each hold a different object."""
+
+    def __init__(self) -> None:
+        self.nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+_interned = _Interned()
 _NOWHERE = Buffer(INT32, 0)
 
 
@@ -129,7 +137,7 @@ def node(op: str, dtype: DTypeLike, args: tuple[Expr, ...] = (), payload: Any = 
     dtype = np.dtype(dtype)
     # By its text, so that -0.0 is not 0.0 and NaN is itself.
     key = (op, dtype, args, repr(payload) if op == "const" else payload)
-    return _interned.setdefault(key, Expr(op, dtype, args, payload))
+    return _interned.nodes.setdefault(key, Expr(op, dtype, args, payload))
 
 
 def const(value: float, dtype: DTypeLike) -> Expr:

@@ -1,7 +1,9 @@
 """Compiles IR to one block of position-independent code, which runs later without LLVM."""
 
 import functools
+import os
 import struct
+import threading
 from collections.abc import Collection, Mapping
 
 import llvmlite.binding as llvm
@@ -15,6 +17,9 @@ _ALLOCATED, _SYMBOLS, _RELOCATIONS = 0x2, 2, 4
 # ADR_PREL_PG_HI21; and ADD_ABS_LO12_NC with the LDST*_ABS_LO12_NC, by the log of their access size.
 _RELATIVE, _BRANCHES, _PAGE = (2, 4), (282, 283), 275
 _PAGE_OFFSETS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}
+# A fork waits for LLVM to finish. The child would otherwise inherit llvmlite's lock with no one to free it.
+_in_use = threading.Lock()
+os.register_at_fork(before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release)
 
 
 def module_text(target: Target, functions: Mapping[str, str], declarations: Collection[str]) -> str:
@@ -32,14 +37,14 @@ def module_text(target: Target, functions: Mapping[str, str], declarations: Coll
 
 
 def assembly(target: Target, text: str) -> str:
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with _in_use, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return str(_machine(target).emit_assembly(module))
 
 
 def machine_code(target: Target, text: str) -> tuple[bytes, dict[str, int]]:
     """The code, to be loaded on a multiple of 4096, and where each function starts in it."""
     # A context of its own, because a context never frees the types and constants that it has seen.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with _in_use, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return _linked(_machine(target).emit_object(module))
 
 
