@@ -29,9 +29,9 @@ def run(*command, **variables):
     return done
 
 
-def in_python(prefix, code, *options, loader="CDLL"):
+def in_python(prefix, code, loader="CDLL"):
     script = IN_PYTHON.format(loader=loader) + code
-    return run(sys.executable, *options, "-c", script, prefix / "lib" / build.SONAME)
+    return run(sys.executable, "-c", script, prefix / "lib" / build.SONAME)
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +131,17 @@ late = Late()
 ctypes.CDLL(None).__cxa_atexit(free, ctypes.c_void_p(16), None)
 """
     assert in_python(prefix, code).stdout == "14\n"
+
+
+def test_a_native_thread_outlives_pythons_shutdown(prefix, link):
+    worker = link(HERE / "worker.c", "-shared", "-fPIC")
+    code = f"""
+import atexit
+atexit.register(lambda: print(create(ctypes.byref(model))))
+create(ctypes.byref(model))
+ctypes.CDLL({str(worker)!r}).start_worker()
+"""
+    assert in_python(prefix, code).stdout == "0\nthe worker returned 14\n"
 
 
 def test_a_destructor_leaves_the_hosts_exception_alone(prefix):

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnapy.capi.handles import DEVICES
@@ -77,7 +77,8 @@ def add_attribute(target: Compilation | Execution, extension: str, code: int, da
     target.add_extension_attribute(extension, code, data or b"")
 
 
-def set_input(
+def _bind(
+    setter: Callable[..., None],
     execution: Execution,
     index: int,
     shape: Operand | None,
@@ -85,18 +86,11 @@ def set_input(
     offset: int = 0,
     length: int | None = None,
 ) -> None:
-    execution.set_input(index, data, shape=shape, offset=offset, length=length)
+    setter(execution, index, data, shape=shape, offset=offset, length=length)
 
 
-def set_output(
-    execution: Execution,
-    index: int,
-    shape: Operand | None,
-    data: memoryview | Memory | None,
-    offset: int = 0,
-    length: int | None = None,
-) -> None:
-    execution.set_output(index, data, shape=shape, offset=offset, length=length)
+set_input = functools.partial(_bind, Execution.set_input)
+set_output = functools.partial(_bind, Execution.set_output)
 
 
 def output_rank(execution: Execution, index: int, rank: Any) -> None:

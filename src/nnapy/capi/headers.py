@@ -56,7 +56,8 @@ typedef struct ARect {
 
 _PREFIX = "ANEURALNETWORKS_"
 _FRAME = """\
-/* {summary} Written by `nnapy capi build`. */
+/* {summary}
+ * Written by `nnapy capi build`. */
 #ifndef {guard}
 #define {guard}
 

@@ -1,7 +1,7 @@
 /* The C half of libneuralnetworks.so: it starts or joins Python, and keeps calls away from one that is unfit.
  *
  * cffi generates the callbacks, but its own start-up code is not used. That answers 0, which is NO_ERROR,
- * after a failure, and its lock spins for ever in another version of Python, or in 3.11 once PyTorch is imported.
+ * after a failure, and its lock spins for ever in another version of Python, or in 3.11 beside PyTorch.
  */
 #define _CFFI_NO_LIMITED_API
 #include "module.c"
@@ -19,11 +19,14 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define BUILT_FOR Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
 
-/* EXITING: the process is in exit(), where our own Python lives on but other libraries are being destroyed. */
+#define PATIENCE_AT_EXIT_MS 1000
+
 static _Atomic enum { UNSTARTED, RUNNING, EXITING, STOPPED, BROKEN } state;
 static char why_broken[PATH_MAX + 256];
 static bool loaded_into_python;
-static pid_t starting_process;
+static pid_t starting_process; /* 0 unless the library started Python. */
+static pthread_t exiting_thread;
+static _Atomic int calls_in_python;
 
 #define BREAK_DOWN(...) (snprintf(why_broken, sizeof why_broken, __VA_ARGS__), state = BROKEN)
 
@@ -37,12 +40,26 @@ __attribute__((constructor)) static void check_python(void) {
                    (int)strcspn(version, " "), version);
 }
 
+/* Lets other threads' calls end before what they use is destroyed. One may be waiting for ever. */
+static void begin_exit(void) {
+    exiting_thread = pthread_self();
+    state = EXITING;
+    for (int waited = 0; calls_in_python > 0 && waited < PATIENCE_AT_EXIT_MS; waited++) usleep(1000);
+}
+
+static PyObject* on_host_python_exit(PyObject* Py_UNUSED(self), PyObject* Py_UNUSED(arguments)) {
+    PyThreadState* thread = PyEval_SaveThread();
+    begin_exit();
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 static void on_python_finalized(void) { state = STOPPED; }
 
 /* Finalizing Python would fail the destructors that have yet to run, so only its exit handlers are run. */
 static void on_process_exit(void) {
     if (state != RUNNING) return;
-    state = EXITING;
+    begin_exit();
     if (getpid() != starting_process) return;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyRun_SimpleString("import atexit; atexit._run_exitfuncs()");
@@ -53,7 +70,7 @@ static void on_process_exit(void) {
 static _Thread_local bool forking_from_c;
 
 static void before_fork(void) {
-    forking_from_c = state == RUNNING && !PyGILState_Check();
+    forking_from_c = starting_process && state == RUNNING && !PyGILState_Check();
     if (!forking_from_c) return;
     PyGILState_Ensure();
     PyOS_BeforeFork();
@@ -66,6 +83,7 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
+    calls_in_python = 0;
     if (!forking_from_c) return;
     PyOS_AfterFork_Child();
     PyEval_SaveThread(); /* Keeps this thread's state, which is now the interpreter's only one. */
@@ -113,11 +131,18 @@ static void start_own_python(void) {
     starting_process = getpid();
 }
 
+static PyObject* watch_host_python(void) {
+    static PyMethodDef handler = {"stop_libneuralnetworks", on_host_python_exit, METH_NOARGS, NULL};
+    PyObject* module = PyImport_ImportModule("atexit");
+    return module ? PyObject_CallMethod(module, "register", "N", PyCFunction_New(&handler, NULL)) : NULL;
+}
+
 static void attach_callbacks(void) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject* module = PyInit__nnapy_capi();
     PyObject* callbacks = module ? PyImport_ImportModule("nnapy.capi.callbacks") : NULL;
     PyObject* done = callbacks ? PyObject_CallMethod(callbacks, "attach", "Ok", module, FINGERPRINT) : NULL;
+    if (done && !starting_process) done = watch_host_python();
     if (!done) {
         PyObject *kind, *error, *traceback;
         PyErr_Fetch(&kind, &error, &traceback);
@@ -137,10 +162,8 @@ static void start(void) {
     if (state != BROKEN) attach_callbacks();
     if (state == BROKEN) return;
     Py_AtExit(on_python_finalized);
-    if (starting_process) {
-        atexit(on_process_exit);
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    }
+    if (starting_process) atexit(on_process_exit);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     state = RUNNING;
 }
 
@@ -158,20 +181,28 @@ static void start_once(void) {
     }
 }
 
-/* NO_ERROR if the function may call into Python, or else its result. */
+/* At exit, our own Python lives on, though not LLVM. A host's Python ends every thread but the exiting one. */
+static bool is_open(bool winds_down) {
+    if (state != EXITING) return state == RUNNING;
+    return starting_process ? winds_down : pthread_equal(pthread_self(), exiting_thread);
+}
+
+/* NO_ERROR if the function may call into Python, in which case `concluded` must follow. Or else its result. */
 static int admit(const char* function, bool winds_down) {
     if (state == UNSTARTED) start_once();
     if (state == BROKEN) {
         fprintf(stderr, "nnapy: %s: OP_FAILED: %s\n", function, why_broken);
         return ANEURALNETWORKS_OP_FAILED;
     }
-    if ((state == RUNNING || (state == EXITING && winds_down)) && Py_IsInitialized())
-        return ANEURALNETWORKS_NO_ERROR;
+    calls_in_python++;
+    if (is_open(winds_down) && Py_IsInitialized()) return ANEURALNETWORKS_NO_ERROR;
+    calls_in_python--;
     if (!winds_down) fprintf(stderr, "nnapy: %s: DEAD_OBJECT: the process is shutting down\n", function);
     return ANEURALNETWORKS_DEAD_OBJECT;
 }
 
 static int concluded(int status) {
+    calls_in_python--;
     if (status != INTERRUPTED) return status;
     PyErr_SetInterrupt();
     return ANEURALNETWORKS_OP_FAILED;
@@ -191,9 +222,10 @@ static int negative_errno(int status) {
         PyObject *kind, *error, *traceback;                              \
         PyGILState_STATE gil = PyGILState_Ensure();                      \
         PyErr_Fetch(&kind, &error, &traceback);                          \
-        status = concluded(call);                                        \
+        status = call;                                                   \
         PyErr_Restore(kind, error, traceback);                           \
         PyGILState_Release(gil);                                         \
+        status = concluded(status);                                      \
     }
 
 #include "entry_points.c"
