@@ -1,9 +1,11 @@
 """The one-operator models, recurrent cells among them, between guard pages. They take the targets in turn."""
 
+import numpy as np
 import pytest
 from cpu.harness import ALL_TARGETS, run
-from tflite_cases import CASES
-from tflite_forms import build
+from cpu.sketch import CHANNELS
+from tflite_cases import CASES, TANH
+from tflite_forms import Bias, Case, Real, State, Weights, build
 from tflite_oracle import assert_agree
 from tflite_writer import write
 
@@ -16,7 +18,7 @@ from nnapy.tflite.reader import read
 MODELS = [(case, form) for case in CASES for form in case.forms]
 
 
-def check_builtin(case, form, target):
+def check_builtin(case, form, processor):
     """Whether it is compiled at all."""
     net, inputs = build(case, form)
     graph, variables = convert(read(write(net)))
@@ -25,11 +27,32 @@ def check_builtin(case, form, target):
     if any(refusals(graph)):
         return False
     tolerance = 4e-2 if form == "dynamic" else 2e-5
-    assert_agree(run(graph, inputs, Processor(target)), evaluate(graph, inputs), case.steps, tolerance)
+    assert_agree(run(graph, inputs, processor), evaluate(graph, inputs), case.steps, tolerance)
     return True
 
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
 def test_compiled_builtins_agree_with_the_reference(target):
     share = MODELS[ALL_TARGETS.index(target) :: len(ALL_TARGETS)]
-    assert sum(check_builtin(case, form, target) for case, form in share) > len(share) / 2
+    assert sum(check_builtin(case, form, Processor(target)) for case, form in share) > len(share) / 2
+
+
+def check_lstm(target, seed):
+    rng = np.random.default_rng(seed)
+    (steps, batch, threads), is_time_major = rng.integers(1, 5, 3).tolist(), bool(rng.integers(2))
+    depth, units = rng.choice([*CHANNELS, 130], 2).tolist()
+    x = Real((steps, batch, depth) if is_time_major else (batch, steps, depth), -0.5, 0.5)
+    weights, states = (
+        [Weights((units, depth))] * 4 + [Weights((units, units))] * 4,
+        [State((batch, units))] * 2,
+    )
+    inputs = x, *weights, *[None] * 3, *[Bias(units)] * 4, None, None, *states
+    options = {"time_major": is_time_major, "fused_activation_function": TANH}
+    case = Case("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, ("real",), (), options, 0)
+    assert check_builtin(case, ("float32", "dynamic")[seed % 2], Processor(target, threads))
+
+
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_an_lstm_of_any_size(target):
+    for seed in range(2):
+        check_lstm(target, 2 * ALL_TARGETS.index(target) + seed)
