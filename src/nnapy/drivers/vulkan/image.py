@@ -1,7 +1,7 @@
 """A compiled graph as plain data, which is what the disk cache holds."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnapy.drivers.specialising import entry_parts, read_entry
 from nnapy.graph import Array, Shape
@@ -54,7 +54,8 @@ class Image(NamedTuple):
     pipeline_cache: bytes = b""
 
     def parts(self) -> list[bytes | Array]:
-        tables = (list(map(tuple, table)) for table in self[: len(_TABLES)])
+        rows: tuple[Any, ...] = self[: len(_TABLES)]
+        tables = ([tuple(row) for row in table] for table in rows)
         return entry_parts((*tables, *self._replace(constants=[])[len(_TABLES) :]), self.constants)
 
     @staticmethod
@@ -64,4 +65,5 @@ class Image(NamedTuple):
         return Image._make((*tables, *fields[len(_TABLES) :]))._replace(constants=[constants])
 
 
-_TABLES = (Code, Launch, Dispatch, Kernel)
+# The first fields, whose rows `marshal` takes only as plain tuples.
+_TABLES: tuple[Any, ...] = (Code, Launch, Dispatch, Kernel)

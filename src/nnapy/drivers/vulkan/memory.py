@@ -86,5 +86,5 @@ def _memory_type(physical: Handle, allowed: int, use: Use) -> int:
     memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
     for wanted, number in itertools.product(use.value, range(memory.memoryTypeCount)):
         if allowed >> number & 1 and memory.memoryTypes[number].propertyFlags & wanted == wanted:
-            return number
+            return int(number)
     raise Unmappable("the GPU has no kind of memory that suits this buffer")

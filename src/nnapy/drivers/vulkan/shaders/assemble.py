@@ -74,7 +74,8 @@ def compile_image(graph: Graph, target: Target) -> Image:
     }
     codes: dict[Code, int] = {}
     numbers: dict[Shader, int] = {}
-    launches, kernels, dispatches = [], [], []
+    launches: list[Launch] = []
+    kernels, dispatches = [], []
     for ((step, f), bound), stage in zip(calls, stages, strict=True):
         if f not in numbers:
             numbers[f] = len(launches)

@@ -186,9 +186,10 @@ class Builder(Module):
 
     def pointer(self, storage: Storage, element: Type, variable: int, *path: Index) -> int:
         type = self.declare("TypePointer", storage, self.type(element))
-        key = ("AccessChain", variable, *(self.lifted(index).id for index in path))
+        ids = (variable, *(self.lifted(index).id for index in path))
+        key = ("AccessChain", ids)
         if key not in self._known:
-            self._known[key] = Value(self, element, self.result("AccessChain", type, *key[1:]))
+            self._known[key] = Value(self, element, self.result("AccessChain", type, *ids))
         return self._known[key].id
 
     @property

@@ -17,15 +17,15 @@ _LARGEST_FLOAT16 = 65504.0
 
 
 class Site(NamedTuple):
-    """`lanes` elements of an iteration, from `index` on along `axis`. Four start at a multiple of four."""
+    """`lanes` elements of an iteration, from `start` on along `axis`. Four start at a multiple of four."""
 
     f: Shader
-    index: Sequence[Index]
+    start: Sequence[Index]
     axis: int
     lanes: int
 
     def read(self, view: View, offset: Value | None = None) -> Value:
-        f, first = self.f, self.f.address(view, self.index)
+        f, first = self.f, self.f.address(view, self.start)
         if offset is None and self.lanes == QUAD and f.is_aligned(view, self.axis):
             return f.element(view.buffer, first >> 2, QUAD)
         places = self._places(view)
@@ -37,7 +37,7 @@ class Site(NamedTuple):
         """Writes the step's result, given what its core came to."""
         f, out, value = self.f, step.out, self.evaluate(step.result, total)
         if self.lanes == QUAD and f.is_aligned(out, self.axis):
-            f.set_element(out.buffer, f.address(out, self.index) >> 2, value)
+            f.set_element(out.buffer, f.address(out, self.start) >> 2, value)
         else:
             for lane, place in enumerate(self._places(out)):
                 f.set_element(out.buffer, place, value.lane(lane))
@@ -52,7 +52,7 @@ class Site(NamedTuple):
         return values[formula]
 
     def _places(self, view: View) -> list[Value]:
-        first = self.f.address(view, self.index)
+        first = self.f.address(view, self.start)
         return [first + lane * view.strides[self.axis] for lane in range(self.lanes)]
 
     def _node(self, node: Expr, args: list[Value]) -> Value:

@@ -66,7 +66,7 @@ def reduce(f: Shader, step: Step) -> None:
     with f.loop(-(-size // team)) as turn:
         at = turn * team + member
         with f.when(f.lifted(at) < size if size % team else None):
-            value = site._replace(index=[*site.index, *unravelled(at, extent)]).evaluate(body)
+            value = site._replace(start=[*site.start, *unravelled(at, extent)]).evaluate(body)
             running.set(operate(combine, body.dtype, running.get(), value))
     total, is_writer = running.get(), number < count
     if team > 1:

@@ -1,0 +1,234 @@
+"""Discovery, memory, caching and failures."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter as LiteRT
+
+import nnapy
+from nnapy.tflite import NnApiDelegate
+
+LENGTH = 8192
+X = np.arange(LENGTH, dtype=np.float32)
+
+
+def doubler(shape=(LENGTH,)):
+    model = nnapy.Model()
+    x = model.input(shape)
+    model.output(model.add(x, x))
+    return model.finish()
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def allocations(gpu, monkeypatch):
+    """The name of the use, and the size, of each allocation from now on."""
+    kind, made = type(gpu.device), []
+    real = kind.allocate
+    monkeypatch.setattr(
+        kind, "allocate", lambda self, n, use: made.append((use.name, n)) or real(self, n, use)
+    )
+    return made
+
+
+def test_software_is_used_only_when_named(gpu):
+    assert gpu.automatic != gpu.physical.is_software
+
+
+def test_without_a_gpu_a_default_compilation_does_not_load_vulkan():
+    code = """
+import sys, nnapy, nnapy.drivers.vulkan as driver
+driver.discover.has_hardware = lambda: False
+model = nnapy.Model()
+model.output(model.floor(model.input([2])))
+nnapy.Compilation(model.finish())
+print([name for name in sys.modules if "vulkan" in name or "cffi" in name])
+"""
+    assert python(code) == "['nnapy.drivers.vulkan']\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "reason"),
+    [("sys.modules['vulkan'] = None", "nnapy[vulkan]"), ("", "no Vulkan driver is installed")],
+)
+def test_the_reason_for_having_no_device(tmp_path, setup, reason):
+    code = f"import sys, nnapy\n{setup}\nprint(nnapy.unavailable_drivers()['nnapy-vulkan'])"
+    assert reason in python(code, VK_ICD_FILENAMES=str(tmp_path / "none.json"))
+
+
+def test_a_forked_child_falls_back():
+    code = """
+import os, numpy as np, nnapy
+model = nnapy.Model()
+model.output(model.floor(model.input([2])))
+compilation = nnapy.Compilation(model.finish(), ["nnapy-vulkan"], mode="fallback")
+compilation.run([np.float32([1.5, 2.5])])
+if os.fork() == 0:
+    print(compilation.run([np.float32([3.5, 4.5])])[0], compilation.plan.fallbacks)
+else:
+    os.wait()
+"""
+    printed = python(code)
+    assert "[3. 4.]" in printed
+    assert "forked" in printed
+
+
+@pytest.mark.parametrize("is_unified", [True, False])
+@pytest.mark.parametrize("offset", [0, 4, 4096])
+def test_shared_memory_is_not_staged(gpu, monkeypatch, allocations, is_unified, offset):
+    monkeypatch.setattr(gpu.device, "is_unified", is_unified)
+    compilation, (source, result) = (
+        nnapy.Compilation(doubler(), [gpu]),
+        [nnapy.Memory(offset + X.nbytes + 1) for _ in "io"],
+    )
+    execution = nnapy.Execution(compilation, reusable=True)
+    execution.set_input(0, source, offset=offset)
+    execution.set_output(0, result, offset=offset)
+    for shift in range(3):
+        source.view(offset, X.nbytes).view(np.float32)[:] = X + shift
+        execution.compute()
+        np.testing.assert_array_equal(result.view(offset, X.nbytes).view(np.float32), 2 * (X + shift))
+    is_direct = is_unified and offset != 4
+    assert [use for use, size in allocations if size == X.nbytes] == ([] if is_direct else ["DEVICE"] * 2)
+
+
+def test_arrays_are_staged_for_a_discrete_gpu(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.device, "is_unified", False)
+    np.testing.assert_array_equal(nnapy.Compilation(doubler(), [gpu]).run([X])[0], 2 * X)
+
+
+def test_a_compilation_does_not_keep_memory_alive(gpu):
+    compilation = nnapy.Compilation(doubler(), [gpu])
+    for value in range(20):
+        buffer, y = nnapy.HardwareBuffer(X.nbytes), np.zeros_like(X)
+        buffer.memory.array.view(np.float32)[:] = value
+        nnapy.Execution(compilation, [nnapy.Memory.from_hardware_buffer(buffer)], [y]).compute()
+        assert (y == 2 * value).all()
+    mapping = weakref.ref(buffer.memory)
+    del buffer
+    gc.collect()
+    assert mapping() is None
+
+
+@pytest.mark.parametrize("shape", [(LENGTH,), (None,)])
+def test_one_execution_feeds_the_next_on_the_device(gpu, allocations, shape):
+    first, second = (nnapy.Compilation(doubler(shape), [gpu]) for _ in range(2))
+    description = nnapy.MemoryDescription()
+    description.add_output_role(first, 0)
+    description.add_input_role(second, 0)
+    description.finish()
+    between, y = nnapy.Memory.from_description(description), np.zeros_like(X)
+    nnapy.Execution(first, [X], [between]).compute()
+    execution = nnapy.Execution(second)
+    execution.set_input(0, between, shape=X.shape)
+    execution.set_output(0, y)
+    execution.compute()
+    np.testing.assert_array_equal(y, 4 * X)
+    assert [use for use, size in allocations if size == X.nbytes and use != "DEVICE"] == [
+        "UPLOAD",
+        "DOWNLOAD",
+    ]
+
+
+def test_a_run_is_one_submission_of_recorded_commands(gpu, monkeypatch):
+    compilation, submissions = nnapy.Compilation(doubler(), [gpu]), []
+    real = gpu.device.submit
+    monkeypatch.setattr(
+        gpu.device, "submit", lambda info, fence: submissions.append(info) or real(info, fence)
+    )
+    for _ in range(3):
+        compilation.run([X])
+    assert submissions == submissions[:1] * 3
+
+
+def test_threads_share_a_compilation(gpu):
+    compilation = nnapy.Compilation(doubler([None]), [gpu])
+    inputs = [X[: 100 + n % 3] + n for n in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, (y,) in zip(inputs, pool.map(lambda x: compilation.run([x]), inputs), strict=True):
+            np.testing.assert_array_equal(y, 2 * x)
+
+
+def test_a_cached_model_is_not_compiled_again(gpu, monkeypatch, tmp_path):
+    nnapy.Compilation(doubler(), [gpu], cache_dir=tmp_path)
+    monkeypatch.delattr("nnapy.drivers.vulkan.shaders.assemble.compile_image")
+    np.testing.assert_array_equal(nnapy.Compilation(doubler(), [gpu], cache_dir=tmp_path).run([X])[0], 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("method", "failure", "error"),
+    [
+        ("submit", "VkErrorDeviceLost", nnapy.DeadObject),
+        ("allocate", "VkErrorOutOfDeviceMemory", nnapy.ResourceExhaustedTransient),
+    ],
+)
+def test_failures_have_their_status_and_fall_back(gpu, monkeypatch, method, failure, error):
+    import vulkan
+
+    def fail(*_):
+        raise getattr(vulkan, failure)
+
+    strict, lenient = (nnapy.Compilation(doubler(), [gpu], mode=mode) for mode in ("no-fallback", "fallback"))
+    monkeypatch.setattr(gpu.device, method, fail)
+    with pytest.raises(error, match="the GPU"):
+        strict.run([X])
+    np.testing.assert_array_equal(lenient.run([X])[0], 2 * X)
+    assert lenient.plan.fallbacks
+
+
+def test_what_exceeds_the_device_is_refused(variant):
+    small = variant(buffer_bytes=1024, float64=False)
+    assert "at most 1024 bytes" in str(nnapy.refusals(doubler(), [small]))
+    with pytest.raises(nnapy.ResourceExhaustedPersistent, match="32768 bytes"):
+        nnapy.Compilation(doubler([None]), [small]).run([X])
+    model = nnapy.Model()
+    model.output(model.sin(model.input([2])))
+    assert "float64" in str(nnapy.refusals(model.finish(), [small]))
+
+
+def test_a_bad_index_is_named(gpu):
+    model = nnapy.Model()
+    model.output(model.gather(model.input([4]), model.input([2], np.int32), axis=0))
+    compilation = nnapy.Compilation(model.finish(), [gpu])
+    with pytest.raises(nnapy.Error, match="77"):
+        compilation.run([X[:4], np.int32([1, 77])])
+    assert compilation.run([X[:4], np.int32([1, 3])])[0].tolist() == [1, 3]
+
+
+def test_each_kernel_is_timed(gpu):
+    ((_, kernel, seconds),) = nnapy.Compilation(doubler(), [gpu]).profile([X])
+    assert kernel.name == f"elementwise {LENGTH}"
+    assert seconds >= 0
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("face_detection_short_range", 1e-2), ("mlperf_tiny_kws_int8", 3)]
+)
+def test_a_published_model_is_one_partition_of_the_delegate(shared, name, tolerance):
+    path, delegate = str(shared / "models" / f"{name}.tflite"), NnApiDelegate(accelerator_name="nnapy-vulkan")
+    results = []
+    for interpreter in (LiteRT(path), LiteRT(path, experimental_delegates=[delegate])):
+        interpreter.allocate_tensors()
+        (given,), wanted = interpreter.get_input_details(), interpreter.get_output_details()
+        x = np.random.default_rng(0).uniform(-1, 1, given["shape"]) * (100 if "int8" in name else 1)
+        interpreter.set_tensor(given["index"], x.astype(given["dtype"]))
+        interpreter.invoke()
+        results.append(
+            np.concatenate([interpreter.get_tensor(each["index"]).ravel() for each in wanted], dtype=float)
+        )
+    assert [op["op_name"] for op in interpreter._get_ops_details()].count("DELEGATE") == 1
+    assert not delegate.has_errors
+    np.testing.assert_allclose(*results, atol=tolerance)

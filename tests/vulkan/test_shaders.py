@@ -1,0 +1,235 @@
+"""Shaders against the reference, as compiled for this device and for others that it can stand in for."""
+
+import itertools
+import random
+import subprocess
+
+import numpy as np
+import pytest
+
+import nnapy
+from nnapy.drivers.vulkan.shaders import matrices
+from nnapy.drivers.vulkan.shaders.assemble import compile_image
+from nnapy.drivers.vulkan.shaders.builder import Variable
+from nnapy.drivers.vulkan.shaders.spirv import F32, I32, BuiltIn, Capability
+from nnapy.drivers.vulkan.target import Matrices, Target
+from nnapy.ops.evaluate import evaluate, specialize
+from nnapy.testing.comparison import compare_with_reference
+from nnapy.testing.conformance import MODES, case_files, load_cases, run_case
+from nnapy.testing.random_graphs import random_graph
+
+VARIANTS = {
+    "as it is": {},
+    "discrete": {"dot_product": True, "busy_threads": 32768, "accumulators": 64},
+    "large tiles": {"dot_product": True, "busy_threads": 1, "accumulators": 64},
+    "cramped": {"workgroup": 64, "shared_bytes": 4096, "groups_per_axis": 8, "bindings": 5, "float16": False},
+}
+SHAPES = (Matrices("float16", 16, 8, 16), Matrices("int8", 16, 16, 32))
+
+
+def convolution(dtype, channels=(12, 70), relaxed=False, size=9):
+    """A 3 × 3 convolution of whole numbers, and an input for it."""
+    rng, model = np.random.default_rng(0), nnapy.Model()
+    model.relax_computation_float32_to_float16(relaxed)
+    zero = {"float32": 0, "int8": -5, "uint8": 131}[dtype]
+    x, weights = (
+        rng.integers(-4, 5, shape)
+        for shape in ((2, size, size, channels[0]), (channels[1], 3, 3, channels[0]))
+    )
+    if dtype == "float32":
+        y = model.conv_2d(model.input(x.shape), weights, np.ones(channels[1]), padding="same")
+    else:
+        source = model.input(x.shape, np.dtype(dtype), scale=1.0, zero_point=zero)
+        factor = model.constant((weights + zero - 9).astype(dtype), scale=1.0, zero_point=zero - 9)
+        y = model.conv_2d(
+            source, factor, [1] * channels[1], padding="same", output_scale=3.0, output_zero_point=zero
+        )
+    model.output(y)
+    return model.finish(), (x + zero).astype(dtype)
+
+
+def run(model, driver, *inputs):
+    return nnapy.Compilation(model, [driver]).run(inputs)[0]
+
+
+def kernel_names(model, driver):
+    (partition,) = nnapy.Compilation(model, [driver]).plan.partitions
+    return " ".join(kernel.name for kernel in partition.prepared.kernels())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_sample_of_conformance_cases(shared, gpu, mode):
+    rng = random.Random(mode)
+    files = rng.sample(case_files(shared / "conformance"), 40)
+    groups = ([case for case in load_cases(path) if MODES[mode].applies(case)] for path in files)
+    cases = [rng.choice(group) for group in groups if group]
+    outcomes = {case.name: run_case(case, gpu, MODES[mode]) for case in cases}
+    assert not {name: reason for name, (status, reason) in outcomes.items() if status == "failed"}
+    assert sum(status == "passed" for status, _ in outcomes.values()) >= 0.6 * len(cases) > 0
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_random_graphs(variant, name):
+    driver, first = variant(**VARIANTS[name]), 100 * list(VARIANTS).index(name)
+    for seed in range(first, first + 8):
+        _, model, inputs = random_graph(seed, operations=8)
+        compare_with_reference(model.graph, inputs, driver)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_arithmetic_is_exact_on_ragged_tiles(variant, name):
+    driver = variant(**VARIANTS[name])
+    assert driver.verified_target == driver.target
+    for dtype, relaxed, depth in (
+        ("float32", False, 3),
+        ("float32", True, 12),
+        ("int8", False, 12),
+        ("uint8", False, 5),
+    ):
+        model, x = convolution(dtype, (depth, 70), relaxed)
+        np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+
+
+def test_faster_arithmetic_is_used_only_where_allowed(variant):
+    driver = variant(dot_product=True, float16=True, matrices=())
+    assert "contract float32" in kernel_names(convolution("float32")[0], driver)
+    assert "contract float16" in kernel_names(convolution("float32", relaxed=True)[0], driver)
+    assert "contract int8" in kernel_names(convolution("uint8")[0], driver)
+
+
+def test_arithmetic_that_fails_its_check_goes_unused(variant, monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("NNAPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        "nnapy.drivers.vulkan.shaders.registers.RegisterSums._products", products_without_bytes()
+    )
+    driver, (model, x) = variant(dot_product=True), convolution("int8")
+    np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+    assert "contract int32" in kernel_names(model, driver)
+    assert "failed a check of its int8 products" in caplog.text
+
+
+def products_without_bytes():
+    from nnapy.drivers.vulkan.shaders.registers import RegisterSums
+
+    right = RegisterSums._products
+    return lambda self, x, ws, total: total if self._arithmetic == "int8" else right(self, x, ws, total)
+
+
+class PlainAccumulator:
+    """What the specification says of the matrix instructions, for subgroups of one thread for each row."""
+
+    def __init__(self, f, shape):
+        self.f, self.shape, self.type = f, shape, I32 if shape.arithmetic == "int8" else F32
+        f.capabilities -= {Capability.VULKAN_MEMORY_MODEL, Capability.SUBGROUPS}
+        self.row = f.built_in(BuiltIn.LOCAL_INDEX) % shape.rows
+        self.sums = [Variable(f.constant(self.type, 0)) for _ in range(shape.columns)]
+
+    def load(self, use, array, start, pitch):
+        per_item = array.element.nbytes // (1 if self.type is I32 else 2)
+
+        def element(line, depth):
+            item, within = array[start + line * pitch + depth // per_item], depth % per_item
+            lane = item.lane(0)
+            for other in range(1, item.type.lanes):
+                lane = item.lane(other).where((within // (per_item // item.type.lanes)).equals(other), lane)
+            return lane.to(F32) if self.type is F32 else (lane >> (within % 4 * 8).to(I32)) << 24 >> 24
+
+        return element
+
+    def add(self, left, right):
+        with self.f.loop(self.shape.depth) as depth:
+            x = left(self.row, depth)
+            for column, total in enumerate(self.sums):
+                total.set(total.get() + x * right(column, depth))
+
+    def store(self, array, start, pitch):
+        for quad in range(self.shape.columns // 4):
+            array[start + self.row * pitch + quad] = self.f.vector(
+                [s.get() for s in self.sums[4 * quad :][:4]]
+            )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_the_tiling_for_cooperative_matrices(variant, monkeypatch, dtype):
+    shader, subgroup = matrices.Shader, 16
+    real = shader.built_in
+
+    def built_in(f, which, *type):
+        if which is BuiltIn.SUBGROUP_ID:
+            return f.thread // subgroup
+        if which is BuiltIn.LOCAL_INDEX:
+            f.thread = getattr(f, "thread", None) or real(f, which)
+            return f.thread
+        return real(f, which, *type)
+
+    monkeypatch.setattr(shader, "built_in", built_in)
+    monkeypatch.setattr(matrices, "Accumulator", PlainAccumulator)
+    driver = variant()
+    driver.target = driver.verified_target = driver.target._replace(
+        dot_product=True, matrices=SHAPES, subgroup=subgroup
+    )
+    model, x = convolution(dtype, relaxed=True)
+    assert "matrices" in kernel_names(model, driver)
+    np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+
+
+def validation_errors(spirv):
+    try:
+        return subprocess.run(
+            ["spirv-val", "--target-env", "vulkan1.2", "-"], input=spirv, capture_output=True
+        ).stderr
+    except FileNotFoundError:
+        pytest.skip("needs spirv-val")
+
+
+@pytest.mark.parametrize("shapes", [(), SHAPES], ids=["registers", "matrices"])
+def test_shaders_for_other_devices_are_valid(shapes):
+    for dtype, busy in itertools.product(("float32", "uint8"), (1, 1 << 20)):
+        target = Target(
+            256, 49152, bindings=8, busy_threads=busy, float16=True, dot_product=True, matrices=shapes
+        )
+        codes = compile_image(specialize(convolution(dtype, relaxed=True)[0].graph), target).codes
+        assert any(code.needs_full_subgroups for code in codes) == bool(shapes)
+        errors = b"".join(validation_errors(code.spirv) for code in codes)
+        if f"Invalid capability operand: {Capability.COOPERATIVE_MATRIX}".encode() in errors:
+            pytest.skip("needs spirv-val 2023.4 or later, for SPV_KHR_cooperative_matrix")
+        assert not errors
+
+
+def test_a_formula_of_more_tensors_than_a_shader_can_bind(variant):
+    model = nnapy.Model()
+    total, *others = [model.input([8]) for _ in range(12)]
+    for other in others:
+        total = model.add(total, other)
+    model.output(total)
+    inputs = np.arange(96, dtype=np.float32).reshape(12, 8)
+    np.testing.assert_array_equal(run(model.finish(), variant(bindings=5), *inputs), inputs.sum(0))
+
+
+def test_float16_is_rounded_to_nearest_even(gpu):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate(
+        [halves, ties, -np.nextafter(ties, 0), np.float32([65519, 65520, -1e30, np.inf, np.nan])]
+    )
+    model = nnapy.Model()
+    model.output(model.cast(model.input(x.shape), output_type=np.float16))
+    np.testing.assert_array_equal(run(model.finish(), gpu, x), evaluate(model.graph, [x])[0])
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "tanh", "logistic", "relu", "floor", "sin"])
+def test_extreme_values(gpu, name):
+    x = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-30, 88, -80, 1, -1])
+    model = nnapy.Model()
+    model.output(getattr(model, name)(model.input(x.shape)))
+    np.testing.assert_allclose(run(model.finish(), gpu, x), evaluate(model.graph, [x])[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1_000_003,), 0), ((3, 4099), 1), ((4099, 12), 0), ((17, 5), 0)]
+)
+def test_long_sums(gpu, shape, axis):
+    x = np.random.default_rng(0).integers(0, 4, shape).astype(np.float32)
+    model = nnapy.Model()
+    model.output(model.reduce_sum(model.input(shape), axes=[axis], keep_dims=True))
+    np.testing.assert_array_equal(run(model.finish(), gpu, x), x.sum(axis, keepdims=True))
