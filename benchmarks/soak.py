@@ -101,7 +101,7 @@ class Load:
 
 
 def soak(path, threads, seconds):
-    """Whether all was well. Growth is the peak of the later half of the rounds, less that of the earlier."""
+    """Whether all was well. Growth is the median of the later rounds, less that of the earlier."""
     load, usage, wrong = Load(path, threads), [], 0
     # Each way with its share of a round. The threads starve an event loop of the GIL, so it outlasts them.
     ways = [(load.in_children, 0.75), (load.under_asyncio, 1), *[(load.directly, 0.75)] * THREADS]
@@ -119,7 +119,7 @@ def soak(path, threads, seconds):
             figures = (number + 1, sum(direct), forked, awaited, errors, *usage[-1])
             print("| {} | {:,} | {:,} | {:,} | {} | {:.1f} | {} | {} |".format(*figures), flush=True)
             wrong += errors
-    growth = np.max(usage[ROUNDS // 2 :], axis=0) - np.max(usage[: ROUNDS // 2], axis=0)
+    growth = np.median(usage[ROUNDS // 2 :], axis=0) - np.median(usage[: ROUNDS // 2], axis=0)
     print(
         "\n{} wrong; growth of {:+.1f} MB, {:+.0f} threads and {:+.0f} descriptors.\n".format(wrong, *growth)
     )
