@@ -33,7 +33,7 @@ def fill_shader(dtype, words):
 
 
 class Gpu:
-    """The program's own Vulkan device. Its work starts when `release` allows, as if after a camera's frame."""
+    """The program's own Vulkan device. Its work starts at `release`, as if on a camera's frame."""
 
     def __init__(self):
         application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 2, 0))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,6 +43,44 @@ def allocations(gpu, monkeypatch):
         kind, "allocate", lambda self, n, use: made.append((use.name, n)) or real(self, n, use)
     )
     return made
+
+
+def test_the_validation_layer_is_watching(gpu, capfd):
+    import vulkan
+
+    # An empty buffer is not allowed.
+    buffer = vulkan.vkCreateBuffer(gpu.device.handle, vulkan.VkBufferCreateInfo(usage=1), None)
+    vulkan.vkDestroyBuffer(gpu.device.handle, buffer, None)
+    assert "Validation Error" in "".join(capfd.readouterr())
+
+
+def test_only_suitable_cooperative_matrices_are_taken(gpu, monkeypatch):
+    import vulkan as vk
+
+    half, single, byte, word = (
+        getattr(vk, f"VK_COMPONENT_TYPE_{n}_KHR") for n in ("FLOAT16", "FLOAT32", "SINT8", "SINT32")
+    )
+    offers = [
+        (16, half, single, 0),
+        (16, half, half, 0),
+        (8, half, single, 0),
+        (32, byte, word, 1),
+        (32, byte, word, 0),
+    ]
+
+    @vk.ffi.callback("PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+    def query(_, count, shapes):
+        count[0] = len(offers)
+        for n, (depth, factor, total, saturates) in enumerate(offers if shapes else []):
+            assert shapes[n].sType == vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR
+            fields = 16, 8, depth, factor, factor, total, total, saturates, vk.VK_SCOPE_SUBGROUP_KHR
+            shapes[n] = (shapes[n].sType, vk.ffi.NULL, *fields)
+        return vk.VK_SUCCESS
+
+    monkeypatch.setattr(gpu.physical, "extensions", {"VK_KHR_cooperative_matrix"})
+    library = SimpleNamespace(vkGetInstanceProcAddr=lambda *_: query)
+    monkeypatch.setattr(vk, "lib", library)
+    assert gpu.physical.target().matrices == (("float16", 16, 8, 16), ("int8", 16, 8, 32))
 
 
 def test_software_is_used_only_when_named(gpu):

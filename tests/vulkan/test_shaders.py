@@ -90,6 +90,13 @@ def test_every_arithmetic_is_exact_on_ragged_tiles(variant, name):
         np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_long_sum_with_few_results_is_divided(variant, dtype):
+    driver, (model, x) = variant(**VARIANTS["discrete"]), convolution(dtype, (128, 6), size=3)
+    assert "4×18×6 reduce add" in kernel_names(model, driver)
+    np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+
+
 def test_faster_arithmetic_is_used_only_where_allowed(variant):
     driver = variant(dot_product=True, float16=True, matrices=())
     assert "contract float32" in kernel_names(convolution("float32")[0], driver)

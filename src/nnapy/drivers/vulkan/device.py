@@ -62,6 +62,10 @@ class Device:
         with self._queue_lock:
             check(vk.lib.vkQueueSubmit(self._queue, 1, info, fence))
 
+    def drain(self) -> None:
+        with self._queue_lock:
+            vk.lib.vkQueueWaitIdle(self._queue)
+
     @contextmanager
     def commands_run_once(self) -> Iterator["Commands"]:
         commands = Commands(self)
@@ -107,11 +111,11 @@ class Commands(Owner):
         device, fence = self.device.handle, self._fence
         try:
             self.device.submit(self.submission, fence[0])
+            check(vk.lib.vkWaitForFences(device, 1, fence, True, FOR_EVER))
         except KeyboardInterrupt:
             # What was perhaps submitted must not outlive its memory.
-            vk.lib.vkDeviceWaitIdle(device)
+            self.device.drain()
             raise
-        check(vk.lib.vkWaitForFences(device, 1, fence, True, FOR_EVER))
         check(vk.lib.vkResetFences(device, 1, fence))
 
     def _barrier(self, before: int, after: int, memory: Handle) -> None:

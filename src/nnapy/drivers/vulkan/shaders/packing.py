@@ -18,6 +18,8 @@ from nnapy.drivers.vulkan.target import Target
 FEWEST_ROWS = 4
 # Shorter sums gain nothing from float16.
 SHORTEST_FLOAT16_SUM = 32
+# The depth is divided until each thread has this many results, but into no shorter parts than this.
+RESULTS_PER_THREAD, SHORTEST_PART = 8, 256
 
 
 class Packed(NamedTuple):
@@ -36,6 +38,33 @@ class Packed(NamedTuple):
 
 
 def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
+    """Where results are too few to keep the device busy, parts of the depth are summed side by side."""
+    core, rank = step.core, step.out.rank - 1
+    assert isinstance(core, Contraction)
+    parts, length = 1, core.x.shape[-1]
+    while (
+        math.prod(step.out.shape[:-1]) >= FEWEST_ROWS
+        and step.out.size * parts < target.busy_threads * RESULTS_PER_THREAD
+        and length % (2 * parts * QUAD) == 0
+        and math.prod(core.x.shape[rank:]) >= 2 * parts * SHORTEST_PART
+    ):
+        parts *= 2
+    if parts == 1:
+        _pack_whole(emit, step, target, relaxed)
+        return
+    last = core.x.rank - 1
+
+    def parted(view: View) -> View:
+        view = view.regroup(last, last + 1, (parts, length // parts))
+        return view.transpose([last, *range(last), *range(last + 1, view.rank)])
+
+    sums = View.new(FLOAT32 if core.x.dtype == FLOAT32 else INT32, (parts, *step.out.shape))
+    _pack_whole(emit, Step(sums, accumulator(sums.dtype), core.with_views(parted)), target, relaxed)
+    each = load(sums.transpose([*range(1, sums.rank), 0]))
+    emit.write(step.out, step.result, Reduction("add", each, (parts,)))
+
+
+def _pack_whole(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
     step, batch_rank = _batches_first(step)
     core, rank = step.core, step.out.rank - 1
     assert isinstance(core, Contraction)
