@@ -93,7 +93,7 @@ def test_every_arithmetic_is_exact_on_ragged_tiles(variant, name):
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_a_long_sum_with_few_results_is_divided(variant, dtype):
     driver, (model, x) = variant(**VARIANTS["discrete"]), convolution(dtype, (128, 6), size=3)
-    assert "4×18×6 reduce add" in kernel_names(model, driver)
+    assert "4×2×3×3×6 reduce add" in kernel_names(model, driver)
     np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 
