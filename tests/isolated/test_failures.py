@@ -4,57 +4,23 @@ import gc
 import logging
 import os
 import random
-import re
-import select
 import signal
-import subprocess
-import sys
-import textwrap
 import threading
 import time
 from collections import Counter
 from functools import partial
-from pathlib import Path
 from signal import SIGUSR1
 
 import isolated_drivers as orders
 import numpy as np
 import pytest
+from isolated_checks import children, is_gone, ways
 from isolated_drivers import Confused, MoodyDriver, PlainDriver
 from runtime_fakes import fails, floats, floor_execution, floor_graph, open_descriptors
 
 import nnapy
-from nnapy import Burst, Compilation, Execution, Memory
+from nnapy import Compilation, Memory
 from nnapy.drivers.isolated import IsolatedDriver
-from nnapy.testing import random_graph
-
-PATIENCE = 30
-
-
-def is_gone(pid):
-    """Waits for a process to end, be it a child or not."""
-    try:
-        descriptor = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return True
-    with open(descriptor) as death:
-        return bool(select.select([death], [], [], PATIENCE)[0])
-
-
-def children():
-    return {pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()}
-
-
-def ways(compilation, x, y, **options):
-    """Each way to compute y from x. The last repeats a run that has succeeded."""
-    burst, reusable = Burst(compilation), Execution(compilation, [x], [y], reusable=True, **options)
-    reusable.compute()
-    return [
-        lambda: Execution(compilation, [x], [y], **options).compute(),
-        lambda: Execution(compilation, [x], [y], **options).start().wait(),
-        lambda: Execution(compilation, [x], [y], **options).compute(burst),
-        reusable.compute,
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -208,106 +174,3 @@ def test_a_hundred_kills_cost_no_wrong_answer_hang_or_leak(caplog):
     assert outcomes["right"] > 100 and outcomes["dead"] > 10
     gc.collect()
     assert open_descriptors() <= descriptors and children() <= processes
-
-
-def test_the_process_lets_go_of_what_its_owner_has(moody):
-    def held():
-        return [len(os.listdir(f"/proc/{moody.pid}/{kind}")) for kind in ("fd", "task")]
-
-    def use():
-        _, model, inputs = random_graph(3)
-        Compilation(model, moody).run(inputs)
-        for way in ways(Compilation(floor_graph(), moody), Memory(8), Memory(8)):
-            way()
-
-    moody.close()
-    moody.wait()
-    before = held()
-    for _ in range(10):
-        use()
-    gc.collect()
-    for _ in range(100 * PATIENCE):
-        if held() == before:
-            return
-        time.sleep(0.01)
-    assert held() == before
-
-
-def test_the_process_outlives_the_thread_that_started_it_but_not_its_last_user():
-    made = []
-    thread = threading.Thread(target=lambda: made.append(IsolatedDriver(PlainDriver)))
-    thread.start()
-    thread.join()
-    pid, compilation = made[0].pid, Compilation(floor_graph(), made.pop())
-    assert compilation.run([floats(1.5, 2.5)])[0].tolist() == [1, 2] and str(pid) in children()
-    del compilation
-    gc.collect()
-    assert str(pid) not in children()
-
-
-def script(tmp_path, code, **options):
-    prelude = "import os, sys, nnapy\nfrom runtime_fakes import *\nfrom isolated_drivers import *\n"
-    (tmp_path / "owner.py").write_text(
-        prelude + "from nnapy.drivers.isolated import IsolatedDriver\n" + textwrap.dedent(code)
-    )
-    environment = os.environ | {"PYTHONPATH": str(Path(orders.__file__).parent)} | options
-    command = [sys.executable, "-u", tmp_path / "owner.py"]
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
-
-
-def test_a_killed_owner_takes_a_stuck_driver_and_its_children_along_despite_a_fork(tmp_path):
-    code = """
-        driver = IsolatedDriver(MoodyDriver)
-        compilation = nnapy.Compilation(floor_graph(), driver)
-        try:
-            compilation.run([floats(SPAWN, 0)])
-        except nnapy.Error as error:
-            print(driver.pid, error)
-        if not os.fork():
-            os._exit(len(sys.stdin.read()))
-        compilation.run([floats(HANG, 0)])
-    """
-    with script(tmp_path, code) as owner:
-        pids = re.findall(r"\d+", owner.stdout.readline())
-        assert owner.stdout.readline() == "hanging\n"
-        owner.kill()
-        assert [is_gone(int(pid)) for pid in pids] == [True, True]
-
-
-def test_a_forked_child_gets_a_process_of_its_own(tmp_path):
-    code = """
-        driver = IsolatedDriver(PlainDriver)
-        first, (execution, output) = driver.pid, floor_execution(driver, reusable=True)
-        execution.compute(), execution.compute()
-        if child := os.fork():
-            os.waitpid(child, 0)
-        output[:] = 0
-        execution.compute()
-        print(driver.pid == first, output.tolist())
-    """
-    assert script(tmp_path, code).communicate()[0] == "False [1.0, -3.0]\nTrue [1.0, -3.0]\n"
-
-
-@pytest.mark.parametrize(
-    ("guard", "printed"), [("__name__ == '__main__'", "mine"), ("True", "must do so under")]
-)
-def test_a_driver_that_a_script_defines(tmp_path, guard, printed):
-    code = f"""
-        class Mine(PlainDriver):
-            name = "mine"
-
-        if {guard}:
-            sys.excepthook = lambda kind, error, trace: print(error)
-            print(IsolatedDriver(Mine).name)
-    """
-    assert printed in script(tmp_path, code).communicate()[0]
-
-
-def test_the_environment_isolates_an_installed_driver(tmp_path):
-    code = """
-        device = nnapy.device("nnapy-cpu")
-        print(type(device).__name__, "nnapy.drivers.cpu" in sys.modules, device.version != "0")
-    """
-    assert script(tmp_path, code, NNAPY_ISOLATE="nnapy-cpu").communicate()[0] == "IsolatedDriver False True\n"

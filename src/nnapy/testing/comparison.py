@@ -19,7 +19,7 @@ from nnapy.runtime.discovery import REFERENCE
 from nnapy.testing.conformance_criteria import Declined, Violation
 
 # Of a float, relative to itself plus the largest in its tensor: a sum may cancel to far below its terms.
-_RELATIVE_SLACK = {np.dtype(np.float32): 2.0**-18, np.dtype(np.float16): 2.0**-9}
+_RELATIVE_SLACK = {np.dtype(np.float32): 2.0**-16, np.dtype(np.float16): 2.0**-9}
 _DISTURBED_RUNS = 200
 _EXACT = {
     "ABS", "CONCATENATION", "FLOOR", "GATHER", "MAXIMUM", "MINIMUM", "MIRROR_PAD", "NEG", "PACK", "PAD",

@@ -16,10 +16,10 @@ _SLOTS = 16
 class Channel:
     """For one thread at a time, and one life of the process."""
 
-    def __init__(self, process: Process, model: Handle) -> None:
+    def __init__(self, process: Process, model: Handle, deadline: int | None = None) -> None:
         self.process, self._connection, self._mailbox = process, process.connect(), Mailbox.create()
         self.staging = self._connection.staging
-        self._connection.call(process, "open_burst", model, self._mailbox)
+        self._connection.call(process, "open_burst", model, self._mailbox, deadline=deadline)
         self._words, self._asked = self._mailbox.words, self._mailbox.asked.fileno()
         self._listener = Listener(self._mailbox.answered, process.death.fileno())
         # The most recently used is last. A request is kept so that the identities in its key stay its own.

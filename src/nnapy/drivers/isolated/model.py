@@ -97,7 +97,7 @@ class IsolatedBurst(PreparedModel):
     def execute(self, request: Request) -> Reply:
         deadline, channel = request.limits.deadline, self._channel
         if channel is None or not channel.process.is_alive():
-            channel = self._channel = Channel(*self._model.remote(deadline))
+            channel = self._channel = Channel(*self._model.remote(deadline), deadline)
         staged = channel.staging.stage(_with_handles(request, channel.process))
         staged.copy_in()
         _check_not_late(deadline)

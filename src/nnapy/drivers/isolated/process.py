@@ -188,7 +188,7 @@ class Connection:
     def __init__(self, peer: socket.socket) -> None:
         self.peer, self.staging = peer, Staging()
         peer.setblocking(False)
-        weakref.finalize(self, peer.close).atexit = False
+        weakref.finalize(self, peer.close)
 
     def call(self, process: Process, *message: object, deadline: int | None = None) -> Any:
         return self.exchange(process, Packed(message), deadline)
