@@ -97,6 +97,21 @@ def test_a_long_sum_with_few_results_is_divided(variant, dtype):
     np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 
+def test_a_relaxed_model_holds_its_activations_as_float16(gpu):
+    rng, arenas = np.random.default_rng(0), []
+    x = rng.integers(-2, 3, (1, 24, 24, 8)).astype(np.float32)
+    weights = [rng.integers(-1, 2, shape) for shape in ((8, 1, 1, 8), (1, 3, 3, 8), (8, 3, 3, 8))]
+    for relaxed in (False, True):
+        model, bias = nnapy.Model(), np.zeros(8)
+        model.relax_computation_float32_to_float16(relaxed)
+        first = model.conv_2d(model.input(x.shape), weights[0], bias)
+        second = model.depthwise_conv_2d(first, weights[1], bias, padding="same")
+        model.output(model.add(model.conv_2d(second, weights[2], bias, padding="same"), first))
+        np.testing.assert_array_equal(run(model.finish(), gpu, x), evaluate(model.graph, [x])[0])
+        arenas.append(compile_image(specialize(model.graph), gpu.target).arena_bytes)
+    assert arenas[1] == arenas[0] // 2
+
+
 def test_faster_arithmetic_is_used_only_where_allowed(variant):
     driver = variant(dot_product=True, float16=True, matrices=())
     assert "contract float32" in kernel_names(convolution("float32")[0], driver)

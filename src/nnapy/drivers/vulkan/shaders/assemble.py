@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnapy.compiler import elementary
-from nnapy.compiler.expr import FLOAT32, INT8, UINT8
+from nnapy.compiler.expr import INT8, UINT8
 from nnapy.compiler.lower import lower
 from nnapy.compiler.planning import Lifetime, aligned, plan
 from nnapy.compiler.steps import Depthwise, Loop, Reduction, Step
 from nnapy.compiler.view import Buffer
 from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
 from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
+from nnapy.drivers.vulkan.shaders.halving import halved
 from nnapy.drivers.vulkan.shaders.legalising import legalised
 from nnapy.drivers.vulkan.shaders.packing import Packed
 from nnapy.drivers.vulkan.shaders.shader import MOST_BINDINGS, VOID_FLAG, Shader
@@ -48,7 +49,8 @@ class Repeated(NamedTuple):
 def compile_image(graph: Graph, target: Target) -> Image:
     """`graph` is static."""
     program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
-    calls = list(_unrolled(_jobs(program.steps, target, graph.relaxed, ()), {}))
+    steps = halved(program.steps) if graph.relaxed else program.steps
+    calls = list(_unrolled(_jobs(steps, target, graph.relaxed, ()), {}))
     stages = _stages(calls)
     lifetimes: dict[Buffer, Lifetime] = {}
     for (_, bound), stage in zip(calls, stages, strict=True):
@@ -180,7 +182,7 @@ def _described(step: Step) -> Kernel:
     elif isinstance(core, Packed):
         name = f"contract {core.arithmetic}{' matrices' if core.tile.matrices else ''}"
         depth = math.prod(core.x.shape[step.out.rank - 1 :])
-    if isinstance(core, Depthwise | Packed) and core.x.dtype != FLOAT32:
+    if isinstance(core, Depthwise | Packed) and core.x.dtype.kind != "f":
         arithmetic = f"int{8 * core.x.dtype.itemsize}"
     moved = sum(buffer.nbytes for buffer in {view.buffer for view in (step.out, *step.reads())})
     return Kernel(

@@ -58,7 +58,7 @@ def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
         view = view.regroup(last, last + 1, (parts, length // parts))
         return view.transpose([last, *range(last), *range(last + 1, view.rank)])
 
-    sums = View.new(FLOAT32 if core.x.dtype == FLOAT32 else INT32, (parts, *step.out.shape))
+    sums = View.new(FLOAT32 if core.x.dtype.kind == "f" else INT32, (parts, *step.out.shape))
     _pack_whole(emit, Step(sums, accumulator(sums.dtype), core.with_views(parted)), target, relaxed)
     each = load(sums.transpose([*range(1, sums.rank), 0]))
     emit.write(step.out, step.result, Reduction("add", each, (parts,)))
@@ -118,7 +118,7 @@ def _batches_first(step: Step) -> tuple[Step, int]:
 
 
 def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
-    if core.x.dtype == FLOAT32:
+    if core.x.dtype.kind == "f":
         return "float16" if relaxed and target.float16 else "float32"
     are_bytes = core.x.dtype == INT8 and core.weights.dtype.itemsize == 1
     return "int8" if are_bytes and target.dot_product else "int32"
@@ -136,7 +136,7 @@ def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> V
 
 
 def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
-    rank, dtype = step.out.rank - 1, FLOAT32 if core.x.dtype == FLOAT32 else INT32
+    rank, dtype = step.out.rank - 1, FLOAT32 if core.x.dtype.kind == "f" else INT32
     order = [*range(rank), core.x.rank, *range(rank, core.x.rank)]
     x, weights = (
         load(view.transpose(order)).cast(dtype) - zero

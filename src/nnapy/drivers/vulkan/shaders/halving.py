@@ -1,0 +1,43 @@
+"""Holds a relaxed model's large activations as float16, which halves what its shaders read and write."""
+
+from nnapy.compiler.expr import FLOAT16, FLOAT32, Expr, load
+from nnapy.compiler.steps import Contraction, Depthwise, Loop, Step
+from nnapy.compiler.view import Buffer, View
+from nnapy.drivers.vulkan.shaders import depthwise
+
+# A smaller tensor stays in the cache, and so may as well keep its precision.
+FEWEST_ELEMENTS = 4096
+
+
+def halved(steps: list[Step | Loop]) -> list[Step | Loop]:
+    """Narrows only the inputs of convolutions and products, and never a sum or what a loop binds."""
+    wanted: set[Buffer] = set()
+    barred: set[Buffer] = set()
+    for step in steps:
+        if isinstance(step, Loop):
+            barred.update(step.writes(), (view.buffer for view in step.reads()))
+        elif isinstance(core := step.core, Contraction | Depthwise):
+            has_kernel = isinstance(core, Contraction) or depthwise.suits(core)
+            (wanted if has_kernel else barred).add(core.x.buffer)
+            barred.add(core.weights.buffer)
+    halves = {
+        buffer: Buffer(FLOAT16, buffer.size)
+        for buffer in wanted - barred
+        if buffer.is_temporary and buffer.dtype == FLOAT32 and buffer.size >= FEWEST_ELEMENTS
+    }
+
+    def moved(view: View) -> View:
+        return view._replace(buffer=halves.get(view.buffer, view.buffer))
+
+    def widened(node: Expr) -> Expr:
+        is_narrowed = node.op == "load" and node.payload.buffer in halves
+        return load(moved(node.payload), *node.args).cast(FLOAT32) if is_narrowed else node
+
+    def changed(step: Step) -> Step:
+        step = step.with_formulas(lambda formula: formula.rewrite(widened))
+        if isinstance(step.core, Contraction | Depthwise):
+            step = step._replace(core=step.core._replace(x=moved(step.core.x)))
+        out = moved(step.out)
+        return step._replace(out=out, result=step.result.cast(out.dtype))
+
+    return [changed(step) if isinstance(step, Step) else step for step in steps]
