@@ -214,7 +214,7 @@ def test_shaders_for_other_devices_are_valid(shapes):
         assert any(code.needs_full_subgroups for code in codes) == bool(shapes)
         errors = b"".join(validation_errors(code.spirv) for code in codes)
         if f"Invalid capability operand: {Capability.COOPERATIVE_MATRIX}".encode() in errors:
-            pytest.skip("needs spirv-val 2023.4 or later, for SPV_KHR_cooperative_matrix")
+            pytest.skip("needs a spirv-val that knows SPV_KHR_cooperative_matrix, as 2023.1 does not")
         assert not errors
 
 
