@@ -159,6 +159,10 @@ class Builder:
     def bitcast(self, value: Value, type: Type) -> Value:
         return value if type == value.type else self.pure(type, f"bitcast {value} to {type}")
 
+    def freeze(self, value: Value) -> Value:
+        """With some fixed number in each lane that was left undefined."""
+        return self.pure(value.type, f"freeze {value}")
+
     def call(self, name: str, result: Type, *args: Value, pure: bool = True) -> Value:
         self.declarations.add(f"declare {result} @{name}({', '.join(str(arg.type) for arg in args)})")
         return (self.pure if pure else self.effect)(

@@ -60,6 +60,12 @@ def exp(x: Expr) -> Expr:
     return (_expm1_near_zero(r) + 1) * _power_of_two(half) * _power_of_two(n - half)
 
 
+def exp_below_zero(x: Expr) -> Expr:
+    """In half the operations, for a share of a softmax. What would be subnormal is zero."""
+    n, r = _split_exponent(x.max(-88))
+    return _polynomial(r, _EXP_SHORT) * _power_of_two(n)
+
+
 def logistic(x: Expr) -> Expr:
     # The upper bound makes the power of two infinite, and so the result exactly zero.
     n, r = _split_exponent((-x).clamp(-87, 89))
@@ -127,6 +133,7 @@ def _sine(x: Expr, half_turns_ahead: float) -> Expr:
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "exp": exp,
+    "exp_below_zero": exp_below_zero,
     "log": log,
     "pow": power,
     "sin": lambda x: _sine(x, 0),

@@ -99,7 +99,7 @@ class Emitter:
 
     def accumulate(self, core: Contraction | Depthwise, shape: Shape) -> View:
         dtype = FLOAT32 if core.x.dtype == FLOAT32 else INT32
-        if not core.weights.size:
+        if not core.weights.size or not core.x.size:
             return self.map(const(0, dtype), shape)
         return self.write(View.new(dtype, shape), accumulator(dtype), core)
 

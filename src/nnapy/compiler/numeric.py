@@ -37,6 +37,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
     # A device without these of its own gets them from `elementary.expand`.
     "exp": np.exp,
+    "exp_below_zero": np.exp,
     "log": np.log,
     "pow": np.power,
     "sin": np.sin,

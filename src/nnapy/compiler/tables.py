@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnapy.compiler import numeric
+from nnapy.compiler.elementary import EXPANSIONS
 from nnapy.compiler.expr import FLOAT32, UINT8, Expr, apply, extremes, node, select
 from nnapy.compiler.quantization import quantize
 from nnapy.compiler.view import View
@@ -39,8 +40,7 @@ def tabulate(expr: Expr, lookup_cost: int = 0) -> Expr:
 
 
 def _operations(expr: Expr) -> int:
-    elementary = ("exp", "log", "pow", "sin", "cos", "tanh", "logistic", "erf")
-    return sum(20 if part.op in elementary else 1 for part in expr.walk() if part.args)
+    return sum(20 if part.op in EXPANSIONS else 1 for part in expr.walk() if part.args)
 
 
 def _from_table(source: Expr, values: Array, is_costly: bool) -> Expr | None:

@@ -21,6 +21,8 @@ class Tensor(NamedTuple):
     declared: Operand
     # If this is another view with zeros around it, a kernel that pads for itself can read that one.
     unpadded: tuple[View, Margins] | None = None
+    # If it can as cheaply be computed with the lines of each channel apart, a function that does.
+    by_planes: Callable[[], "Tensor"] | None = None
 
     @staticmethod
     def of(view: View, operand: Operand) -> "Tensor":

@@ -84,12 +84,13 @@ class Interpreter:
         """Copies `value`, which must have the tensor's type and shape."""
         try:
             target, dtype, shape = self._main.slots[tensor_index]
-            if value.dtype is dtype and value.shape == shape:
+            if value.dtype is dtype and value.shape == shape and value.flags.c_contiguous:
                 target[...] = value
                 return
         except (KeyError, AttributeError):
             pass
-        self._tensors.set(tensor_index, value, 0)
+        if not self._main.fill(tensor_index, value):
+            self._tensors.set(tensor_index, value, 0)
 
     def invoke(self) -> None:
         """Runs the model."""

@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from nnapy.graph import Array, BadState, DType, Graph, Operand, Shape
+from nnapy.runtime.restriding import Restrider
 from nnapy.tflite.description import Subgraph
 from nnapy.tflite.program import Program
 from nnapy.tflite.state import State
@@ -53,6 +54,7 @@ class Session:
         self.arrays: dict[int, Array] = {}
         # Each allocated input with its type and shape, which are slower to read from the array.
         self.slots: dict[int, tuple[Array, DType, Shape]] = {}
+        self._restriders: dict[int, Restrider] = {}
         self.run: Callable[[], object] = _not_ready
 
     @property
@@ -91,7 +93,10 @@ class Session:
         target, dtype, shape = self.slots[index]
         if value.dtype != dtype or value.shape != shape:
             return False
-        target[...] = value
+        if value.flags.c_contiguous:
+            target[...] = value
+        else:
+            self._restriders[index].fill(value)
         return True
 
     def reset_variable_tensors(self) -> None:
@@ -114,6 +119,7 @@ class Session:
         self.run = binding.fastest_run(variable_shapes)
         self.graph, self.arrays = graph, binding.arrays
         self.slots = {index: (array, array.dtype, array.shape) for index, array in given.items()}
+        self._restriders = {index: Restrider(array) for index, array in given.items()}
 
 
 class _Binding:

@@ -1,10 +1,10 @@
 """How each operation becomes primitives, in a module per family."""
 
-from nnapy.compiler.rules import elementwise, indexing, movement, normalization, products, reduction
+from nnapy.compiler.rules import elementwise, indexing, movement, normalization, pooling, products, reduction
 from nnapy.compiler.tensor import Rules
 
 RULES: Rules = {
     record: rule
-    for family in (elementwise, indexing, movement, normalization, products, reduction)
+    for family in (elementwise, indexing, movement, normalization, pooling, products, reduction)
     for record, rule in family.RULES.items()
 }

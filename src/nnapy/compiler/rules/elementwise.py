@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nnapy.compiler.expr import FLOAT16, FLOAT32, INT32, Expr, apply, const, extremes, select
+from nnapy.compiler.expr import FLOAT16, FLOAT32, INT32, Expr, apply, const, extremes, load, select
 from nnapy.compiler.quantization import to_real
 from nnapy.compiler.tensor import Lowering, Rules, Tensor
 from nnapy.graph import DType, Op, Operand
 from nnapy.ops import activation, arithmetic, conversion, logic
 from nnapy.ops.attributes import Activation
+
+REPEATED = 16
 
 
 def _clamped(x: Expr, low: int, high: int | None) -> Expr:
@@ -125,8 +127,15 @@ def _in_common(reals: list[Expr]) -> list[Expr]:
     return [real.cast(np.result_type(*(other.dtype for other in reals))) for real in reals]
 
 
+def _spread(emit: Lowering, x: Tensor, out: Operand) -> Expr:
+    """The real numbers. Those that are much repeated are worked out once."""
+    if x.quantization is None or x.view.size * REPEATED > out.size:
+        return x.real(out.dims)
+    return load(emit.map(x.real(), x.shape).broadcast(out.dims))
+
+
 def _by_formula(op: Any, emit: Lowering, out: Operand, *inputs: Tensor) -> Tensor:
-    real = FORMULAS[type(op)](op, *_in_common([x.real(out.dims) for x in inputs]))
+    real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out) for x in inputs]))
     return emit.store(ACTIVATIONS[getattr(op, "activation", "none")](real), out.dims, out)
 
 

@@ -122,16 +122,26 @@ def _along(values: Array, axis: int, shape: Shape) -> Expr:
 
 def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
     """Separably, the width first: it leaves whole rows for the second pass to blend."""
-    image = x.view
-    for axis in (2, 1):
-        low, high, fraction = op.sources(image.shape[axis], out.dims[axis])
-        shape = (*image.shape[:axis], len(low), *image.shape[axis + 1 :])
+
+    def blended(image: View, axis: int, length: int) -> View:
+        low, high, fraction = op.sources(image.shape[axis], length)
+        shape = (*image.shape[:axis], length, *image.shape[axis + 1 :])
         near, far = (_taken(image, axis, sources).cast(FLOAT32) for sources in (low, high))
         weight, rest = (_along(share.astype(FLOAT32), axis, shape) for share in (fraction, 1 - fraction))
         # Integers have no infinities, so that the cheaper form is safe for them.
         blend = (far - near) * weight + near if x.quantization else near * rest + far * weight
-        image = emit.map(near if x.quantization and not fraction.any() else blend, shape)
-    return emit.store(to_real(load(image), x.quantization, out.dims), out.dims, out)
+        return emit.map(near if x.quantization and not fraction.any() else blend, shape)
+
+    def finished(wide: View) -> Tensor:
+        image = blended(wide, 1, out.dims[1])
+        return emit.store(to_real(load(image), x.quantization, image.shape), image.shape, out)
+
+    def by_planes() -> Tensor:
+        planes = finished(emit.copy(wide.transpose((0, 1, 3, 2))))
+        return planes.seen_as(planes.view.transpose((0, 1, 3, 2)))
+
+    wide = blended(x.view, 2, out.dims[2])
+    return finished(wide)._replace(by_planes=by_planes if out.dims[1] >= 4 * x.shape[1] else None)
 
 
 def _nearest(op: resize.ResizeNearestNeighbor, emit: Lowering, out: Operand, x: Tensor) -> Tensor:

@@ -21,14 +21,14 @@ def _exponents(op: normalization.Exponential, emit: Lowering, x: Tensor) -> Expr
 
 
 def _softmax(op: normalization.Softmax, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
-    powers = load(emit.map(apply("exp", _exponents(op, emit, x)), x.shape))
+    powers = load(emit.map(apply("exp_below_zero", _exponents(op, emit, x)), x.shape))
     total = emit.reduce("add", powers, x.shape, [op.axis])
     return emit.store(powers * _spread(emit, 1 / load(total), total, x.shape), x.shape, out)
 
 
 def _log_softmax(op: normalization.LogSoftmax, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
     exponents = _exponents(op, emit, x)
-    total = emit.reduce("add", apply("exp", exponents), x.shape, [op.axis])
+    total = emit.reduce("add", apply("exp_below_zero", exponents), x.shape, [op.axis])
     return emit.store(exponents - _spread(emit, apply("log", load(total)), total, x.shape), x.shape, out)
 
 

@@ -1,9 +1,7 @@
-"""Reductions along axes and over sliding windows."""
+"""Reductions along axes."""
 
 import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from nnapy.compiler.expr import (
     BOOL,
@@ -12,21 +10,16 @@ from nnapy.compiler.expr import (
     INT64,
     UINT8,
     Expr,
-    apply,
     const,
     coordinate,
-    extremes,
     load,
     select,
-    table,
 )
 from nnapy.compiler.quantization import to_real
-from nnapy.compiler.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.tensor import Lowering, Rules, Tensor
 from nnapy.compiler.view import View
 from nnapy.graph import Op, Operand
-from nnapy.ops import pooling, reduction
-from nnapy.ops.attributes import window_geometry
+from nnapy.ops import reduction
 
 COMBINES: dict[type[Op], str] = {
     reduction.ReduceSum: "add",
@@ -36,9 +29,6 @@ COMBINES: dict[type[Op], str] = {
     reduction.ReduceMin: "min",
     reduction.ReduceAny: "or",
     reduction.ReduceAll: "and",
-    pooling.AveragePool2D: "add",
-    pooling.L2Pool2D: "add",
-    pooling.MaxPool2D: "max",
 }
 
 
@@ -67,6 +57,8 @@ def _reduce(op: reduction.Reduction, emit: Lowering, out: Operand, x: Tensor) ->
 
 def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
     axis, length = op.axis % x.view.rank, x.shape[op.axis]
+    if x.by_planes and axis == x.view.rank - 1:
+        x = x.by_planes()  # whole vectors of pixels can then be compared, channel by channel
     combine = "max" if isinstance(op, reduction.ArgMax) else "min"
     value, index = to_real(load(x.view), None, x.shape), coordinate(x.shape, axis)
     value = value.cast(UINT8) if value.dtype == BOOL else value
@@ -83,31 +75,6 @@ def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Tens
     return emit.store(load(first), first.shape, out)
 
 
-def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
-    combine = COMBINES[type(op)]
-    size, margins = window_geometry(x.shape[1:3], op.window, op.stride, (1, 1), op.padding)
-    if isinstance(op, pooling.L2Pool2D):
-        x = Tensor(emit.map(x.real() * x.real(), x.shape), None, x.declared)
-    fill = x.zero if combine == "add" else extremes(x.view.dtype)[0]
-    windows = emit.cover(
-        x.view, fill, size, op.window, op.stride, (1, 1), tuple(before for before, _ in margins)
-    )
-    real, shape = reduced(emit, combine, x.seen_as(windows), (3, 4)), (*out.dims[:3], 1, 1, out.dims[3])
-    if combine == "add":
-        starts = (
-            np.arange(n) * step - before
-            for n, step, (before, _) in zip(size, op.stride, margins, strict=True)
-        )
-        rows, columns = (
-            (np.minimum(start + window, length) - start.clip(min=0)).clip(min=1)
-            for start, window, length in zip(starts, op.window, x.shape[1:3], strict=True)
-        )
-        real = real * table((1 / np.outer(rows, columns)).astype(FLOAT32)[..., None, None, None], shape)
-    if isinstance(op, pooling.L2Pool2D):
-        real = apply("sqrt", real)
-    return emit.store(ACTIVATIONS[op.activation](real), shape, out)
-
-
 def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
     """The sum of the elements within `radius` of each one along `axis`."""
     radius = min(radius, values.shape[axis] - 1)
@@ -117,7 +84,7 @@ def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
 
 
 RULES: Rules = {
-    **{record: _pool if issubclass(record, pooling.Pool2D) else _reduce for record in COMBINES},
+    **dict.fromkeys(COMBINES, _reduce),
     reduction.ArgMax: _arg_extreme,
     reduction.ArgMin: _arg_extreme,
 }

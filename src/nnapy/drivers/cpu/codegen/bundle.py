@@ -158,9 +158,9 @@ class Bundle:
         f, vectors = self.f, self.vectors(expr.args[0])
         if clamp or not _magnitude(expr.args[0]) < 2**31:
             low, high = (f.number(float(bound)) for bound in expr.payload)
-            vectors = [
-                f.target.bounded(f, "min", f.select(f.compare("ogt", x, low), x, low), high) for x in vectors
-            ]
+            if clamp or not f.target.rounds_failures_down:
+                vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
+            vectors = [f.target.bounded(f, "min", x, high) for x in vectors]
         return [f.target.rounded(f, vector) for vector in vectors]
 
     def _read(self, expr: Expr, offsets: lanes.Offsets, vector: int) -> Value:

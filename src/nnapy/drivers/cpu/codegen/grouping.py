@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.view import Buffer
-from nnapy.drivers.cpu.kernels.job import Access, Job
+from nnapy.drivers.cpu.kernels.job import Job
 from nnapy.drivers.cpu.processor import Processor
 
 LONGEST_STAGE = 24
@@ -43,7 +43,6 @@ class Flow:
         self.jobs = jobs
         self.writes = [job.written() for job in jobs]
         self.reads = [[access for access in job.read() if access.buffer.value is None] for job in jobs]
-        self.weight_bytes = [job.weight_bytes for job in jobs]
         self.last_read = {access.buffer: place for place, reads in enumerate(self.reads) for access in reads}
         self.last_read |= dict.fromkeys(wanted_later, len(jobs))
         self.first_write = {access.buffer: place for place, access in reversed(list(enumerate(self.writes)))}
@@ -118,51 +117,71 @@ def _by_columns(flow: Flow, place: int, processor: Processor, is_cold: bool) -> 
     exchanged = (
         sum(access.buffer.nbytes for access in flow.reads[place]) + flow.writes[place].buffer.nbytes * part
     )
-    cost = (job.cycles + job.call_cycles + is_cold * flow.weight_bytes[place] * DISTANT_BYTE) * part
+    cost = (job.cycles + job.call_cycles + is_cold * job.weight_bytes * DISTANT_BYTE) * part
     return cost + exchanged * DISTANT_BYTE + BARRIER, Stage(range(place, place + 1), tasks, by_columns=True)
+
+
+class _Bands:
+    """What running a stage in bands would save and cost, in one task. It meets the last job first."""
+
+    def __init__(self, cache: int) -> None:
+        self.cache = cache
+        # Bytes that a band holds a share of, and bytes that every band holds.
+        self.divided = self.fixed = 0.0
+        self.saved = self.cycles_each = 0.0
+        self.most = 1
+
+    def add_job(self, job: Job) -> None:
+        self.fixed += job.weight_bytes
+        self.cycles_each += job.call_cycles
+
+    def add_buffer(self, size: float, overlap: float, reads: int) -> None:
+        """`overlap` is how much of it one band hands on to the next."""
+        self.fixed += overlap
+        if overlap < size:
+            missed = min(max(2 * size / self.cache - 0.4, 0), 1)
+            self.divided += size
+            self.cycles_each += overlap * COPIED_BYTE
+            self.saved += size * (1 + reads) * DISTANT_BYTE * missed
+
+    def best(self) -> tuple[int, float] | None:
+        """How many bands, and the cycles that they gain."""
+        room = self.cache * BAND_SHARE - self.fixed
+        if not self.saved or room < self.cache * BAND_SHARE / 4:
+            return None
+        count = math.ceil(self.divided / room)
+        return (count, self.saved - (count - 1) * self.cycles_each) if 1 < count <= self.most else None
 
 
 def _ending_at(
     flow: Flow, stop: int, tasks: int, processor: Processor, is_cold: bool
 ) -> Iterator[tuple[float, Stage]]:
     """Every stage that ends at `stop`, with the cost of a typical task of it. They grow backwards."""
-    cache = processor.second_cache
     demands: dict[Buffer, Rows] = {}
-    uses: dict[Buffer, list[Access]] = defaultdict(list)
-    work = per_band = saved = private = fixed = 0.0
-    most_bands = 1
+    # For each read of a buffer, how many of the bytes that one band needs the next needs again.
+    overlaps: dict[Buffer, list[float]] = defaultdict(list)
+    bands, cycles = _Bands(processor.second_cache), float(BARRIER * (tasks > 1))
     for start in reversed(range(max(stop - LONGEST_STAGE, 0), stop)):
-        job, jobs = flow.jobs[start], range(start, stop)
+        job, jobs, buffer = flow.jobs[start], range(start, stop), flow.writes[start].buffer
         own = (0, 0)
         if flow.escapes(start, stop):
-            own = max(
-                (flow.own_rows(start, part, tasks) for part in ((tasks - 1) // 2, 0)),
-                key=lambda r: r[1] - r[0],
-            )
-            most_bands = max(most_bands, (own[1] - own[0]) // job.grain)
-        rows = flow.needed_rows(start, own, demands)
-        flow.demand(start, rows, demands)
-        work += job.cycles * (rows[1] - rows[0]) / job.rows + job.call_cycles
-        work += is_cold * flow.weight_bytes[start] * DISTANT_BYTE
-        per_band += job.call_cycles
-        fixed += flow.weight_bytes[start]
+            shares = (flow.own_rows(start, part, tasks) for part in ((tasks - 1) // 2, 0))
+            own = max(shares, key=lambda rows: rows[1] - rows[0])
+            bands.most = max(bands.most, (own[1] - own[0]) // job.grain)
+        first, last = flow.needed_rows(start, own, demands)
+        flow.demand(start, (first, last), demands)
+        cycles += job.cycles * (last - first) / job.rows + job.call_cycles
+        cycles += is_cold * job.weight_bytes * DISTANT_BYTE
+        bands.add_job(job)
+        # A job that the first band needs all of needs all of its own inputs too.
+        is_at_once = job.rows < 2 * job.grain or math.inf in overlaps[buffer]
         for access in flow.reads[start]:
-            uses[access.buffer].append(access)
-        buffer = flow.writes[start].buffer
+            is_whole = is_at_once or not access.step
+            overlaps[access.buffer].append(math.inf if is_whole else max(access.extent - access.step, 0))
         if flow.first_write[buffer] == start and flow.is_private(buffer, jobs):
             size = buffer.nbytes / tasks
-            overlap = max(
-                min(access.extent, size) - access.step if access.step else size for access in uses[buffer]
-            )
-            private, fixed, per_band = (
-                private + size,
-                fixed + max(overlap, 0),
-                per_band + max(overlap, 0) * COPIED_BYTE,
-            )
-            saved += size * (1 + len(uses[buffer])) * DISTANT_BYTE * min(max(2 * size / cache - 0.4, 0), 1)
-        waiting = BARRIER * (tasks > 1)
+            bands.add_buffer(size, min(max(overlaps[buffer]), size), len(overlaps[buffer]))
         if tasks > 1 or start == stop - 1:
-            yield work + waiting, Stage(jobs, tasks)
-        room = cache * BAND_SHARE - fixed
-        if saved and room > cache * BAND_SHARE / 4 and 1 < (bands := math.ceil(private / room)) <= most_bands:
-            yield work + waiting - saved + (bands - 1) * per_band, Stage(jobs, tasks, bands)
+            yield cycles, Stage(jobs, tasks)
+        if best := bands.best():
+            yield cycles - best[1], Stage(jobs, tasks, best[0])

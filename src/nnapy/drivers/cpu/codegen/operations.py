@@ -44,7 +44,7 @@ def operate(f: Function, op: str, dtype: DType, *args: Value) -> Value:
     kind, x = {"f": 0, "i": 1}.get(dtype.kind, 2), args[0]
     if op in ("div", "rem") and kind:
         # The lanes that are not in use hold anything, and must not trap.
-        numerator, divisor = (f.pure(arg.type, f"freeze {arg}") for arg in args)
+        numerator, divisor = map(f.freeze, args)
         traps = divisor.equals(0) | divisor.equals(-1 if kind == 1 else 0)
         args = numerator, f.select(traps, f.constant(x.type, 1), divisor)
     if op in BINARY:
@@ -71,8 +71,7 @@ def cast(f: Function, x: Value, source: DType, dtype: DType) -> Value:
     if source.kind == "f":
         if dtype.kind == "f":
             return f.convert("fpext" if type.bits > x.type.bits else "fptrunc", x, type)
-        converted = f.convert("fptosi" if dtype.kind == "i" else "fptoui", x, type)
-        return f.pure(converted.type, f"freeze {converted}")
+        return f.freeze(f.convert("fptosi" if dtype.kind == "i" else "fptoui", x, type))
     if dtype.kind != "f":
         return f.convert(extend if type.bits > x.type.bits else "trunc", x, type)
     if x.type.bits < 32:

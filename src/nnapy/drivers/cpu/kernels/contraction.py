@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.builder import I32, VOID, Index, Type, Value
+from nnapy.compiler.builder import I1, I32, VOID, Index, Type, Value
 from nnapy.compiler.expr import accumulator
 from nnapy.compiler.steps import Step
 from nnapy.compiler.view import dense_strides
@@ -21,12 +21,9 @@ from nnapy.drivers.cpu.kernels.reduction import over
 from nnapy.drivers.cpu.kernels.tiling import Problem, Tile, best_tile
 from nnapy.drivers.cpu.processor import Processor
 
-# The depth is unrolled while that makes no more than this many products.
-UNROLLED_PRODUCTS = 100
 CACHE_LINE = 64
 # With more rows than this, the wait for a panel's weights is too small a share to matter.
 PREFETCHING_ROWS = 1024
-SMALL = 0.5
 
 
 class Panel(NamedTuple):
@@ -105,8 +102,8 @@ class Contract(Job):
 
             self._each_panel(f, tile.vectors, emit_panel)
 
-        # Weights that all stay in the first cache let each row be read once and written in one go.
-        is_small = self.vectors * self.vector_bytes <= self.processor.first_cache * SMALL
+        # Weights that stay near let each row be read once and written in one go.
+        is_small = self.vectors * self.vector_bytes <= 2 * self.processor.first_cache
         with f.tiles(self.shape, varying | sizes if is_small else varying) as start:
             panels(start, {} if is_small else sizes)
 
@@ -155,6 +152,8 @@ class Contract(Job):
         x, weights = f.element(core.x, origin), f.element(core.weights, [*origin, panel.first])
         lengths = (*core.x.shape[rank:-1], -(-core.x.shape[-1] // consumed))
         x_strides = (*core.x.strides[rank:-1], core.x.strides[-1] * consumed)
+        # A float past the end of the depth might be NaN, which a weight of zero would not cancel.
+        ragged = core.x.shape[-1] % consumed if element.is_float else 0
         prefetch = self._prefetcher(f, weights, origin, rows, panel)
 
         def multiply(
@@ -168,6 +167,9 @@ class Contract(Job):
             for row in range(rows if vectors else 0):
                 start = f.address(inputs, row * core.x.strides[self.down], element)
                 repeated = _repeated(f, start, factor, consumed)
+                if ragged and isinstance(index[-1], int) and index[-1] == lengths[-1] - 1:
+                    inside = [lane % consumed < ragged for lane in range(width)]
+                    repeated = f.select(f.constant(I1.times(width), inside), repeated, 0)
                 for vector, column in columns.items():
                     place = row * panel.vectors + vector
                     totals[place] = f.target.dot(f, totals[place], repeated, column)
@@ -181,7 +183,18 @@ class Contract(Job):
         total = Type.of(core.bias.dtype, width)
         bias = f.element(core.bias, [*origin, panel.first])
         totals = [f.load(total, f.address(bias, vector, total)) for vector in range(panel.vectors)] * rows
-        totals = over(f, lengths, UNROLLED_PRODUCTS // len(totals), totals, visit)
+        unrolled = f.target.unrolled_products // len(totals)
+
+        def visit_line(line: list[Index], totals: list[Value]) -> list[Value]:
+            """With the last step apart."""
+            if lengths[-1] > 1:
+                totals = over(f, [lengths[-1] - 1], unrolled, totals, lambda at, ts: visit([*line, *at], ts))
+            return visit([*line, lengths[-1] - 1], totals)
+
+        if ragged:
+            totals = over(f, lengths[:-1], unrolled // lengths[-1], totals, visit_line)
+        else:
+            totals = over(f, lengths, unrolled, totals, visit)
         for step, (again, wanted) in enumerate(core.repeats, math.prod(lengths)):
             vectors = [
                 v for v in range(panel.vectors) if isinstance(panel.first, Value) or panel.first + v in wanted

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnapy.compiler.builder import Type
 from nnapy.compiler.emitter import Emitter
-from nnapy.compiler.expr import FLOAT32, INT8
+from nnapy.compiler.expr import INT8
 from nnapy.compiler.view import View
 from nnapy.drivers.cpu.kernels.tiling import Problem, best_tile
 from nnapy.drivers.cpu.processor import Processor
@@ -56,9 +56,7 @@ def best_parts(x: View, weights: View, rank: int, processor: Processor) -> int:
         problem = Problem(processor, [shared], shared, 0, vectors, steps, parts, 1.5, spare)
         return best_tile(problem).cycles * (1.03 if parts > 1 else 1)
 
-    # A float past the end of the depth might be NaN, which a weight of zero would not cancel.
-    possible = [1 << power for power in range(target.lanes.bit_length())]
-    return min((parts for parts in possible if x.dtype != FLOAT32 or inner % parts == 0), key=cycles)
+    return min((1 << power for power in range(target.lanes.bit_length())), key=cycles)
 
 
 def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, processor: Processor) -> Packed:

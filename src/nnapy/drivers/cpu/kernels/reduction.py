@@ -3,21 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-
-import numpy as np
+from functools import reduce
 
 from nnapy.compiler.builder import Index, Value
-from nnapy.compiler.emitter import identity
-from nnapy.compiler.expr import Expr, accumulator
+from nnapy.compiler.expr import accumulator
 from nnapy.compiler.steps import Reduction, Step
 from nnapy.compiler.view import coalesced
 from nnapy.drivers.cpu.codegen import lanes
 from nnapy.drivers.cpu.codegen.bundle import VECTORS, Bundle, grid
 from nnapy.drivers.cpu.codegen.function import Function
-from nnapy.drivers.cpu.codegen.operations import operate
 from nnapy.drivers.cpu.kernels.elementwise import lane_tile
 from nnapy.drivers.cpu.kernels.job import Job, even_tile, with_fewest_axes
+from nnapy.drivers.cpu.kernels.totals import totals_for
 from nnapy.drivers.cpu.processor import Processor
 
 # Loops over the extent are unrolled while their body stays below this many nodes.
@@ -71,76 +68,61 @@ class Reduce(Job):
     def emit(self, f: Function) -> None:
         last, width = len(self.shape) - 1, f.target.lanes
         if self.along_rows:
-            vectors = min(-(-self.core.extent[-1] // width), VECTORS)
+            # Short rows are folded together. Long ones are read in order, which the prefetcher prefers.
+            vectors = -(-self.core.extent[-1] // width)
             most = 4 * UNROLLED_NODES // (vectors * len(self.core.body.walk()))
             tile = {last: even_tile(list(f.extents(self.shape, last)), min(max(most, 1), width))}
         else:
             tile = lane_tile(f, self.step.out, self.core.body)
         with f.tiles(self.shape, dict.fromkeys(range(last + 1), 1) | tile) as origin:
-            bundle, total = Bundle(f, origin, grid(last + 1, tile)), accumulator(self.core.body.dtype)
+            bundle = Bundle(f, origin, grid(last + 1, tile))
             if self.along_rows:
-                bundle.known[total] = self._row_totals(f, origin, tile[last])
-            elif total.is_byte:
-                bundle.known_bytes[total] = self._totals(f, origin, tile)[0]
+                bundle.known[accumulator(self.core.body.dtype)] = self._row_totals(f, origin, tile[last])
             else:
-                bundle.known[total] = self._totals(f, origin, tile)
+                self._add_up(f, bundle, tile)
             bundle.write(self.step.out, self.step.result)
 
-    def _combine(self, f: Function) -> Callable[[Value, Value], Value]:
-        return partial(operate, f, self.core.combine, self.core.body.dtype)
-
-    def _totals(self, f: Function, origin: list[Index], tile: dict[int, int]) -> list[Value]:
-        body, extent = self.core.body, self.core.extent
-        places = grid(len(origin) + len(extent), tile)
-
-        def values(index: list[Index], formula: Expr = body) -> list[Value]:
-            bundle = Bundle(f, [*origin, *index], places)
-            return [bundle.packed(formula)] if body.is_byte else bundle.vectors(formula)
+    def _add_up(self, f: Function, bundle: Bundle, tile: dict[int, int]) -> None:
+        extent = self.core.extent
+        places = grid(len(self.shape) + len(extent), tile)
+        way = totals_for(f, self.core, len(places), math.prod(extent))
 
         def visit(index: list[Index], totals: list[Value]) -> list[Value]:
-            return list(map(self._combine(f), totals, values(index)))
+            return way.add(totals, Bundle(f, [*bundle.origin, *index], places))
 
-        start = values([0] * len(extent), identity(self.core.combine, body.dtype))
-        return over(f, extent, UNROLLED_NODES // len(body.walk()) // len(start), start, visit)
+        start = way.start(bundle)
+        way.supply(
+            bundle, over(f, extent, UNROLLED_NODES // len(self.core.body.walk()) // len(start), start, visit)
+        )
 
     def _row_totals(self, f: Function, origin: list[Index], rows: int) -> list[Value]:
         """One vector, whose first lanes are the totals of `rows` neighbouring rows."""
-        body, (*outer, length), width = self.core.body, self.core.extent, f.target.lanes
-        rank, combine = len(origin) + len(outer) + 1, self._combine(f)
-        (neutral,) = Bundle(f, [], np.zeros((1, 0), int)).vectors(identity(self.core.combine, body.dtype))
-        # Few rows get several totals each, so that no sum waits for the one before.
-        chains = max(min(VECTORS // rows, length // width), 1)
-        stretch = chains * width
+        (*outer, length), width = self.core.extent, f.target.lanes
+        rank, stretch = len(origin) + len(outer) + 1, VECTORS * width
+        way = totals_for(f, self.core, length, math.prod(outer) * -(-length // stretch))
+        if not way.is_packed:
+            # Few rows get several totals each, so that no sum waits for the one before.
+            stretch = width * max(min(VECTORS // rows, length // width), 1)
+        start = way.start(Bundle(f, origin, grid(len(origin), {0: stretch})))
+        whole, rest = divmod(length, stretch)
+
+        def by_row(totals: list[Value]) -> list[list[Value]]:
+            return [totals[first : first + len(start)] for first in range(0, len(totals), len(start))]
 
         def add(index: list[Index], count: int, totals: list[Value]) -> list[Value]:
-            totals = totals.copy()
-            for row in range(rows):
+            following = []
+            for row, own in enumerate(by_row(totals)):
                 places = grid(rank, {rank - 1: count})
                 places[:, len(origin) - 1] = row
-                bundle = Bundle(f, [*origin, *index], places)
-                for chain, vector in enumerate(bundle.vectors(body)):
-                    if (chain + 1) * width > count:
-                        vector = f.select(bundle.mask(chain), vector, neutral)
-                    totals[row * chains + chain] = combine(totals[row * chains + chain], vector)
-            return totals
+                following += way.add(own, Bundle(f, [*origin, *index], places), is_partial=True)
+            return following
 
         def visit(index: list[Index], totals: list[Value]) -> list[Value]:
-            if length >= stretch:
+            if whole:
                 totals = over(
-                    f,
-                    [length // stretch],
-                    2,
-                    totals,
-                    lambda at, ts: add([*index, at[0] * stretch], stretch, ts),
+                    f, [whole], 2, totals, lambda at, ts: add([*index, at[0] * stretch], stretch, ts)
                 )
-            return (
-                add([*index, length - length % stretch], length % stretch, totals)
-                if length % stretch
-                else totals
-            )
+            return add([*index, whole * stretch], rest, totals) if rest else totals
 
-        totals = over(f, outer, 1, [neutral] * (rows * chains), visit)
-        each_row = [
-            reduce(combine, totals[first : first + chains]) for first in range(0, len(totals), chains)
-        ]
-        return lanes.folded(each_row, width, combine)
+        each_row = by_row(over(f, outer, 1, start * rows, visit))
+        return lanes.folded([reduce(way.combine, way.vectors(own)) for own in each_row], width, way.combine)

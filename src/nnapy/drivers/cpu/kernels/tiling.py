@@ -10,7 +10,8 @@ from nnapy.drivers.cpu.targets import TARGETS
 # What the model assumes of a core, in each cycle.
 PRODUCTS, LOADS, SECOND_CACHE_BYTES = 2, 2, 28
 PRODUCT_LATENCY = 4
-WIDTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
+# Each vector of a panel is a stream of weights, and the processor follows only so many.
+WIDTHS = (1, 2, 3, 4, 5, 6, 8)
 
 
 class Problem(NamedTuple):

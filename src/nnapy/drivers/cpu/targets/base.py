@@ -35,10 +35,14 @@ class Target:
     registers = 16
     # Whether a load or store can leave some lanes out at no cost.
     masks_memory = False
+    # Whether `rounded` gives the least int32 for NaN and for whatever does not fit.
+    rounds_failures_down = False
     # The activations that the 8-bit dot product takes, if there is one. Weights are always signed.
     byte_type: DType | None = None
     # How many 16-bit products one lane sums.
     word_group = 1
+    # How many products LLVM can be given in a row before it runs out of registers.
+    unrolled_products = 24
     # How many operations of a formula one table lookup is worth.
     lookup_cost = 12
     # The processor that LLVM orders instructions for.

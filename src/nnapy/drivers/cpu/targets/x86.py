@@ -13,6 +13,7 @@ TRIPLE = "x86_64-unknown-linux-gnu"
 class Avx2(NativeHalves):
     lanes = 8
     word_group = 2
+    rounds_failures_down = True
     tuning = "znver5"
     # The names of this width's intrinsics.
     _pattern = "llvm.x86.avx2.{}"
@@ -71,6 +72,7 @@ class Avx512(Avx2):
     lanes = 16
     registers = 32
     masks_memory = True
+    unrolled_products = 100
     _pattern = "llvm.x86.avx512.{}.512"
     _multiply_words = "pmaddw.d"
 
