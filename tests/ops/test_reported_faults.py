@@ -5,7 +5,6 @@ import pytest
 from single_op import tensor, zeros
 
 from nnapy.graph import GraphBuilder, OperandType
-from nnapy.hal import PrepareOptions
 from nnapy.ops.arithmetic import Pow
 from nnapy.ops.convolution import Conv2D
 from nnapy.ops.normalization import Softmax
@@ -14,7 +13,7 @@ from nnapy.ops.registry import OperationCode
 from nnapy.ops.resize import ResizeBilinear
 from nnapy.ops.shaping import Reshape
 from nnapy.ops.slicing import Pad
-from nnapy.runtime import Model, devices
+from nnapy.runtime import Compilation, Model, devices
 
 
 def image(rows):
@@ -62,7 +61,7 @@ def test_every_device_gives_the_answer(name):
     able = [device for device in devices() if device.beyond_nnapi and not any(device.supports(graph))]
     assert "nnapi-reference" in [device.name for device in able]
     for device in able:
-        (actual,) = device.prepare(graph, PrepareOptions()).run([x.data])
+        (actual,) = Compilation(graph, devices=[device]).run([x.data])
         np.testing.assert_allclose(actual, result.data, rtol=1e-6, strict=True, err_msg=device.name)
 
 

@@ -62,15 +62,15 @@ class Emitter:
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         return view.reshape(shape) or self.copy(view).regroup(0, view.rank, shape)
 
-    def pad(self, view: View, widths: Sequence[tuple[int, int]], fill: "View | float") -> View:
-        """`view` with a border of `fill`, a number or a view of one element."""
+    def pad(self, view: View, widths: Sequence[tuple[int, int]], fill: View | float) -> View:
+        """`view` with a border of `fill`: a number, or a view that broadcasts to the result."""
         if not any(before or after for before, after in widths):
             return view
         if not isinstance(fill, View):
             fill = View.constant(np.array(fill, view.dtype))
         shape = tuple(n + before + after for n, (before, after) in zip(view.shape, widths, strict=True))
         inside = tuple(slice(before, before + n) for n, (before, _) in zip(view.shape, widths, strict=True))
-        whole = fill.restride(shape, (0,) * len(shape))
+        whole = fill.broadcast(shape)
         borders = [
             (*inside[:axis], border)
             for axis, middle in enumerate(inside)
@@ -103,7 +103,7 @@ class Emitter:
             return self.map(const(0, dtype), shape)
         return self.write(View.new(dtype, shape), accumulator(dtype), core)
 
-    def cover(self, x: View, fill: float, counts: Shape, window: Shape, stride: Shape, dilation: Shape,
+    def cover(self, x: View, fill: View | float, counts: Shape, window: Shape, stride: Shape, dilation: Shape,
               margin: Shape) -> View:  # fmt: skip
         """The sliding windows of x[batch, *space, channel], the first starting `margin` before it."""
         x = x.select(slice(None), *(slice(max(-before, 0), None) for before in margin))

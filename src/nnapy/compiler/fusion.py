@@ -13,6 +13,11 @@ LARGEST_FORMULA = 120
 
 
 def fuse(steps: list[Step | Loop]) -> list[Step | Loop]:
+    """A formula between two cores joins the first if it can: it usually narrows what passes between them."""
+    return _fused(_fused(steps, into_cores=False), into_cores=True)
+
+
+def _fused(steps: list[Step | Loop], into_cores: bool) -> list[Step | Loop]:
     """Works backwards, so that both arms of a diamond have merged before their common source is tried."""
     writers = Counter(buffer for step in steps for buffer in step.writes())
     readers: dict[Buffer, set[int]] = defaultdict(set)
@@ -24,7 +29,7 @@ def fuse(steps: list[Step | Loop]) -> list[Step | Loop]:
             if writers[buffer] == len(readers[buffer]) == 1:
                 (reader,) = readers[buffer]
                 consumer = kept[reader]
-                if isinstance(consumer, Step) and (merged := _merged(step, consumer)):
+                if isinstance(consumer, Step) and (merged := _merged(step, consumer, into_cores)):
                     place, step = reader, merged
         kept[place] = step
         for view in step.reads():
@@ -32,8 +37,10 @@ def fuse(steps: list[Step | Loop]) -> list[Step | Loop]:
     return [kept[place] for place in sorted(kept)]
 
 
-def _merged(producer: Step, consumer: Step) -> Step | None:
+def _merged(producer: Step, consumer: Step, into_cores: bool) -> Step | None:
     buffer, core = producer.out.buffer, consumer.core
+    if core and not into_cores:
+        return None
     if core and not isinstance(core, Reduction) and any(view.buffer is buffer for view in core.reads()):
         return None
     uses = {use for formula in consumer.formulas() for use in formula.loads() if use.payload.buffer is buffer}
@@ -61,6 +68,10 @@ def _inlined(producer: Step, consumer: Step, uses: set[Expr]) -> Step | None:
         moved = _seen_through(use.payload, formula, shape)
         if moved is None or (consumer.core and not _is_streamed(formula)):
             return None
+        # Whole vectors that were read from a computed position must stay whole, in a tile of any shape.
+        tiled = 2 if isinstance(consumer.core, Reduction) else consumer.out.rank if consumer.core else 1
+        if _gathers(moved, tiled) and (consumer.core or not _gathers(formula, 1)):
+            return None
         replacements[use] = moved
     return consumer.with_formulas(lambda expr: expr.substitute(replacements))
 
@@ -85,25 +96,27 @@ def _appended(producer: Step, consumer: Step, use: Expr) -> Step | None:
     if len(moved) < len(set(views)):
         return None
     consumer = consumer.with_views(moved.__getitem__)
-    if producer.core and not _is_streamed(consumer.result, consumer.out):
+    is_delicate = producer.core or _gathers(producer.result, producer.out.rank)
+    if is_delicate and (
+        _gathers(consumer.result, consumer.out.rank) or not _is_streamed(consumer.result, consumer.out)
+    ):
         return None
     return producer._replace(
         out=consumer.out, result=consumer.result.substitute({load(producer.out): producer.result})
     )
 
 
+def _moving_strides(view: View) -> list[int]:
+    return [stride for length, stride in zip(view.shape, view.strides, strict=True) if length > 1]
+
+
+def _gathers(formula: Expr, axes: int) -> bool:
+    """Whether some load's position is computed, and changes along the innermost `axes` axes."""
+    offsets = (view for node in formula.loads() for arg in node.args for view in arg.views())
+    return any(any(_moving_strides(view)[-axes:]) for view in offsets)
+
+
 def _is_streamed(formula: Expr, *others: View) -> bool:
     """Whether all memory is visited in order along the innermost axis, as suits the inside of a core."""
-    loads = list(formula.loads())
-    innermost = (
-        next(
-            (
-                stride
-                for length, stride in zip(view.shape[::-1], view.strides[::-1], strict=True)
-                if length > 1
-            ),
-            0,
-        )
-        for view in (*others, *(node.payload for node in loads))
-    )
-    return not any(node.args for node in loads) and all(stride in (0, 1) for stride in innermost)
+    views = (*others, *(node.payload for node in formula.loads()))
+    return all(stride in (0, 1) for view in views for stride in _moving_strides(view)[-1:])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnapy.compiler.expr import FLOAT32, INT8, INT32, UINT8, Expr, apply, extremes, load, table
+from nnapy.compiler.expr import FLOAT32, INT8, INT32, UINT8, Expr, extremes, load, table
 from nnapy.compiler.quantization import quantize
 from nnapy.compiler.steps import Contraction
 from nnapy.compiler.tensor import Lowering, Tensor
@@ -38,9 +38,7 @@ class Factors:
             and not any(weights.quantization.zero_points)
             and weights.view.size < 2**16 * weights.shape[channel_axis]
         )
-        if self.is_dynamic:
-            self.x = self.x if self.x.is_whole else emit.copy(self.x)
-        else:
+        if not (self.is_dynamic and x.view.size):
             self.keep_static()
 
     def keep_static(self) -> None:
@@ -49,6 +47,25 @@ class Factors:
         if self.headroom < 0:
             self.weights = self.emit.map(self._float_weights.real().cast(FLOAT32), self.weights.shape)
 
+    def input(self, x: View) -> tuple[View, View | int]:
+        """`x`, a view of the input, as it is to be multiplied, and how each item of its batch holds zero."""
+        if not self.is_dynamic:
+            return x, self.x_zero
+        # Each item is quantized over its own range, which includes zero, as LiteRT does.
+        emit, dtype = self.emit, UINT8 if self.emit.byte_type is None else self.emit.byte_type
+        low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
+        least = load(low).min(0)
+        step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
+        self._steps = emit.map(step.require(step < np.inf), low.shape)
+        self._zeros = emit.map(
+            quantize(extremes(dtype)[0] - least / step, dtype, *extremes(dtype)), low.shape
+        )
+        inverse, zero = (
+            load(emit.map(each, low.shape).broadcast(x.shape))
+            for each in (1 / step, load(self._zeros).cast(FLOAT32))
+        )
+        return emit.map(quantize(load(x) * inverse + zero, dtype, *extremes(dtype)), x.shape), self._zeros
+
     def contract(self, x: View, weights: View, rows: Shape, channels: Shape = ()) -> tuple[Expr, Shape]:
         """The real sums, with the bias, of x[*rows, *depth] and weights[*rows, *depth, n], and their shape.
 
@@ -56,12 +73,17 @@ class Factors:
         """
         shape = (*rows, weights.shape[-1])
         weights = weights.broadcast((*x.shape, shape[-1]))
-        if self.is_dynamic and x.size:
-            return self._biased(
-                self._contract_dynamically(x, weights, shape, channels), shape, channels
-            ), shape
         sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
-        return self.real(sums, channels), shape
+        if not self.is_dynamic:
+            return self.real(sums, channels), shape
+        distinct = weights.select(*(slice(None if stride else 1) for stride in weights.strides[: len(rows)]))
+        totals = distinct.array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
+        zero, step = (
+            load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in (self._zeros, self._steps)
+        )
+        exact = (load(sums) - zero.cast(INT32) * table(totals, shape)).cast(FLOAT32)
+        real = exact * step * _by_channel(self.units.astype(FLOAT32), shape, channels)
+        return self._biased(real, shape, channels), shape
 
     def real(self, sums: View, channels: Shape = ()) -> Expr:
         total, bias = load(sums), self.bias
@@ -84,28 +106,6 @@ class Factors:
         else:
             values = bias.stored().cast(FLOAT32) * _by_channel(self.units.astype(FLOAT32), channels, channels)
         return real + load(self.emit.map(values, channels).broadcast(shape))
-
-    def _contract_dynamically(self, x: View, weights: View, shape: Shape, channels: Shape) -> Expr:
-        """Quantizes each item of the batch over its own range, which includes zero, as LiteRT does."""
-        emit, rows = self.emit, len(shape) - 1
-        items = View.of(x.buffer, (x.shape[0], x.buffer.size // x.shape[0]))
-        low, high = (emit.reduce(combine, load(items), items.shape, [1]) for combine in ("min", "max"))
-        least = load(low).min(0)
-        step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
-        dtype = UINT8 if emit.byte_type is None else emit.byte_type
-        zero = apply("rint", extremes(dtype)[0] - least / step)
-        steps, inverses, zeros = (
-            emit.map(e, low.shape) for e in (step.require(step < np.inf), 1 / step, zero)
-        )
-        scaled = load(items) * load(inverses.broadcast(items.shape)) + load(zeros.broadcast(items.shape))
-        quantized = emit.map(quantize(scaled, dtype, *extremes(dtype)), items.shape)
-        sums = emit.accumulate(Contraction(x._replace(buffer=emit.dense(quantized).buffer), weights), shape)
-
-        distinct = weights.select(*(slice(None if stride else 1) for stride in weights.strides[:rows]))
-        totals = distinct.array().sum(tuple(range(rows, x.rank)), dtype=INT32)
-        each_zero, each_step = (load(v.along(1, 0).expand(1, *shape[1:])) for v in (zeros, steps))
-        exact = load(sums) - each_zero.cast(INT32) * table(totals, shape)
-        return exact.cast(FLOAT32) * each_step * _by_channel(self.units.astype(FLOAT32), shape, channels)
 
 
 def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:

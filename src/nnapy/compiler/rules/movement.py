@@ -93,7 +93,7 @@ def _pad(op: padding.Pad, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
 
 def _pad_with_value(op: padding.PadV2, emit: Lowering, out: Operand, x: Tensor, value: Tensor) -> Tensor:
     x, value = emit.alike([x, value], out)
-    return x.seen_as(emit.pad(x.view, op.paddings, value.view))
+    return x.seen_as(emit.pad(x.view, op.paddings, value.view.restride((), ())))
 
 
 def _mirror(op: padding.MirrorPad, emit: Emitter, x: View) -> View:

@@ -63,8 +63,8 @@ def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr
     if x.view.size < LARGE_IMAGE or not 1 < len(rows) * len(columns) <= MOST_REGIONS or not is_covered:
         return _padded(op, emit, out, x, "max")
     parts = []
-    for stretches in itertools.product(rows, columns):
-        region, starts, window = zip(*stretches, strict=True)
+    for (lines, top, height), (pixels, left, width) in itertools.product(rows, columns):
+        region, starts, window = (lines, pixels), (top, left), (height, width)
         counts = tuple(part.stop - part.start for part in region)
         windows = x.view.select(slice(None), *(slice(start, None) for start in starts)).windows(
             counts, window, op.stride, (1, 1)

@@ -38,8 +38,8 @@ def _without_pad(op: Any, x: Tensor, window: Shape) -> tuple[Tensor, Shape]:
 def _convolved(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
     """Weights are [*window, channels of a group, output channels]."""
     emit, (*window, depth, channels) = factors.emit, weights.shape
-    x = _channels_inmost(emit, factors.x)
-    taps = emit.cover(x, factors.x_zero, out.dims[1:-1], tuple(window), op.stride, op.dilation, margin)
+    x, zero = factors.input(_channels_inmost(emit, factors.x))
+    taps = emit.cover(x, zero, out.dims[1:-1], tuple(window), op.stride, op.dilation, margin)
     rows, groups = out.dims[:-1], x.shape[-1] // depth
     # The group becomes the last of the rows.
     taps = taps.regroup(taps.rank - 1, taps.rank, (groups, depth))
@@ -122,7 +122,7 @@ def _fully_connected(
 ) -> Tensor:
     factors = Factors(emit, x, weights, bias, channel_axis=0)
     rows = out.size // weights.shape[0]
-    matrix = _channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1])))
+    matrix, _ = factors.input(_channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1]))))
     return _finished(op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,)))
 
 
@@ -137,7 +137,7 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
         factors.keep_static()
     left, right = adjoint(factors.x, op.adj_x), adjoint(factors.weights, op.adj_y)
     if factors.is_dynamic:
-        left = emit.reshape(left, (out.size // out.dims[-1], left.shape[-1]))
+        left, _ = factors.input(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
         return emit.store(*factors.contract(left, right, left.shape[:1]), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
     return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)

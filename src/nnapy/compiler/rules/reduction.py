@@ -83,8 +83,5 @@ def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
     return emit.reduce("add", load(windows), windows.shape, [-1]).along(-1, 0)
 
 
-RULES: Rules = {
-    **dict.fromkeys(COMBINES, _reduce),
-    reduction.ArgMax: _arg_extreme,
-    reduction.ArgMin: _arg_extreme,
-}
+RULES: Rules = dict.fromkeys(COMBINES, _reduce)
+RULES |= dict.fromkeys((reduction.ArgMax, reduction.ArgMin), _arg_extreme)

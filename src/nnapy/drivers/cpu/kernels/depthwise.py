@@ -48,7 +48,8 @@ def _in_bytes(weights: Array) -> tuple[list[int], Array]:
     outliers = np.count_nonzero(weights != weights.clip(-128, 127), axis=(0, 2))
     neediest = max(reversed(range(width)), key=outliers.__getitem__)
     slots = [*range(width), *[neediest] * (-width % 4)]
-    rest, layers = weights.copy(), []
+    rest = weights.copy()
+    layers: list[Array] = []
     while rest.any() or not layers:
         layers.append(np.zeros((len(rest), len(slots), rest.shape[2]), INT8))
         for slot, tap in enumerate(slots):
@@ -168,6 +169,7 @@ class Convolve(Job):
         """How far a strip may walk, for the next strip to find its inputs still in the cache."""
         line_bytes = self.core.x.strides[1] * self.core.x.dtype.itemsize
         lines = CACHE_WAYS * (CACHE_PERIOD // math.gcd(line_bytes, CACHE_PERIOD)) * self.core.dilation[0]
+        lines = max(lines // self.core.stride[0], 1)
         if self.uses_dot or self.height > 3:
             return self.shape[1]  # starting again would cost them more
         return -(-self.shape[1] // -(-self.shape[1] // lines))

@@ -86,7 +86,8 @@ def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, pro
 def _in_bytes(ordered: View) -> tuple[View, Repeats]:
     """Weights that need nine bits as int8. What does not fit goes to further steps."""
     rest = ordered.array()
-    layers, steps, repeats = [], np.arange(rest.shape[2]), []
+    layers, steps = [], np.arange(rest.shape[2])
+    repeats: list[tuple[int, frozenset[int]]] = []
     while steps.size:
         layers.append(rest.clip(-128, 127))
         rest = rest - layers[-1]

@@ -14,7 +14,7 @@ from nnapy.drivers.cpu.codegen.bundle import VECTORS, Bundle, grid
 from nnapy.drivers.cpu.codegen.function import Function
 from nnapy.drivers.cpu.kernels.elementwise import lane_tile
 from nnapy.drivers.cpu.kernels.job import Job, even_tile, with_fewest_axes
-from nnapy.drivers.cpu.kernels.totals import totals_for
+from nnapy.drivers.cpu.kernels.totals import MOST_BYTES, totals_for
 from nnapy.drivers.cpu.processor import Processor
 
 # Loops over the extent are unrolled while their body stays below this many nodes.
@@ -69,7 +69,8 @@ class Reduce(Job):
         last, width = len(self.shape) - 1, f.target.lanes
         if self.along_rows:
             # Short rows are folded together. Long ones are read in order, which the prefetcher prefers.
-            vectors = -(-self.core.extent[-1] // width)
+            is_packed = totals_for(f, self.core, self.core.extent[-1], MOST_BYTES).is_packed
+            vectors = -(-self.core.extent[-1] // (width * VECTORS if is_packed else width))
             most = 4 * UNROLLED_NODES // (vectors * len(self.core.body.walk()))
             tile = {last: even_tile(list(f.extents(self.shape, last)), min(max(most, 1), width))}
         else:

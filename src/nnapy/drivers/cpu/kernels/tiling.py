@@ -54,7 +54,7 @@ def _cycles(problem: Problem, rows: int, vectors: int) -> float:
     processor, totals = problem.processor, rows * vectors
     vector_bytes = 4 * TARGETS[processor.target].lanes
     panel_bytes = problem.steps * vectors * vector_bytes
-    streamed = rows * 4 * problem.parts * (problem.vectors > vectors)
+    streamed: float = rows * 4 * problem.parts * (problem.vectors > vectors)
     streamed += (
         vectors
         * vector_bytes
@@ -65,6 +65,8 @@ def _cycles(problem: Problem, rows: int, vectors: int) -> float:
     step = max(limits) + 0.1 * (limits[1] + limits[3]) + 0.3
     if problem.row_bytes and rows * math.gcd(problem.row_bytes, 4096) > 6 * 4096:
         step *= 1.2  # the rows would crowd into one set of the cache
+    if limits[3] == max(limits):
+        step *= 1 + 0.02 * max(vectors - 3, 0)
     if panel_bytes > processor.second_cache // 2:
         step *= 1.2
     results = math.ceil(totals / problem.parts)
