@@ -151,6 +151,29 @@ def pool(s):
 
 
 @family()
+def pool_of_large_image(s):
+    """Its edges get steps of their own."""
+    x = s.tensor((1, s.between(44, 50), s.between(44, 50), s.pick(35, 48)))
+    record = s.pick(pooling.MaxPool2D, pooling.MaxPool2D, pooling.AveragePool2D)
+    s.apply(record(window=s.pair(2, 3), stride=s.pair(1, 2), padding="same"), x, like=x)
+
+
+@family(("int8", "uint8"))
+def sum_of_many_bytes(s):
+    """Around the most that 16 bits can hold."""
+    long, other = s.pick(8, 256, 257, 258), s.pick(17, 33, 64, 65)
+    shape, axis = s.pick(((2, long, other), 1), ((3, 16 * long + s.between(0, 1)), 1), ((2, 64 * long), 1))
+    s.apply(reduction.Mean(axes=(axis,)), s.tensor(shape, low=s.pick(-2, 1.9)))
+
+
+@family(("float32",))
+def arg_max_of_enlarged_image(s):
+    x = s.tensor((s.between(1, 2), *s.pair(2, 5), s.between(2, 21)))
+    enlarged = s.apply(resize.ResizeBilinear(size=(s.between(20, 30), s.between(5, 70))), x, like=x)
+    s.apply(reduction.ArgMax(axis=-1), enlarged, dtype="int64")
+
+
+@family()
 def reduce(s):
     shape = s.pick(s.shape(), s.shape(), s.shape(), (s.between(150, 200), 257))
     axes = tuple(s.rng.permutation(len(shape))[: s.between(1, len(shape))].tolist())

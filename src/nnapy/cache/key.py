@@ -1,10 +1,10 @@
 """Cache keys: a hash of all that decides what a graph compiles to."""
 
 import functools
-import hashlib
 import io
 import os
 import pickle
+from _blake2 import blake2b  # hashlib would load OpenSSL, for a tenth of a warm start
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +14,7 @@ import xxhash
 from nnapy.graph import Array, Graph, Op
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-# Larger constants are weights, where SHA-256 would take most of a warm load's time.
+# Larger constants are weights, where BLAKE2 would take most of a warm load's time.
 _BULK_BYTES = 4096
 
 
@@ -59,7 +59,7 @@ class _Describer(pickle.Pickler):
 
     def digest(self, value: object) -> bytes:
         self.dump(value)
-        return hashlib.sha256(self._stream.getbuffer()).digest()
+        return blake2b(self._stream.getbuffer(), digest_size=32).digest()
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Op):

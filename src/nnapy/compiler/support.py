@@ -4,29 +4,26 @@ import math
 
 import numpy as np
 
-from nnapy.compiler.rules import RULES
 from nnapy.graph import Graph, Op, Operand, Operation
-from nnapy.ops import arithmetic, recurrent_lstm, recurrent_rnn, recurrent_svdf, resize, shaping
-from nnapy.ops.composite import Composite
-from nnapy.ops.convolution import TransposeConv2D
 from nnapy.ops.deferred import Deferred
-from nnapy.ops.scan import Scan
 
-# Records that always fold away once shapes are known.
-FOLDED = (shaping.ShapeOf, shaping.Rank)
-DECOMPOSED = tuple(
-    record
-    for module in (recurrent_lstm, recurrent_rnn, recurrent_svdf)
-    for record in vars(module).values()
-    if isinstance(record, type) and issubclass(record, Composite) and hasattr(record, "name")
-)
-COMPILED: frozenset[type[Op]] = frozenset((*RULES, *FOLDED, *DECOMPOSED, Scan))
+# Stated by name, because importing the rules would add a quarter to a warm start. A test compares the two.
+FAMILIES = (
+    "activation", "arithmetic", "blocks", "conversion", "convolution", "indexing", "joining", "linear",
+    "logic", "normalization", "padding", "pooling", "recurrent_lstm", "recurrent_rnn", "recurrent_svdf",
+    "reduction", "resize", "scan", "shaping", "slicing",
+)  # fmt: skip
+EXCEPTIONS = ("ATAN2", "CUMSUM", "SCATTER_ND", "TOPK_V2")
 
 # Windows and their padding are laid out in memory, and a transposed convolution has a step per phase.
 LARGEST_WINDOW = 1 << 22
 MOST_PHASES = 1024
 # An attribute that arrives as an input is compiled in. A larger input is taken for data.
 LARGEST_PARAMETER = 64
+
+
+def is_compiled(record: type[Op]) -> bool:
+    return record.__module__.removeprefix("nnapy.ops.") in FAMILIES and record.name not in EXCEPTIONS
 
 
 def refusals(graph: Graph) -> list[str | None]:
@@ -62,10 +59,10 @@ def _known_when_specialised(graph: Graph) -> set[int]:
 def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
     op = operation.op
     record = op.record if isinstance(op, Deferred) else type(op)
-    if record not in COMPILED:
+    if not is_compiled(record):
         return f"{op.name} has no compiled form"
     if isinstance(op, Deferred):
-        if record is shaping.Range or record.name in ("SLICE", "STRIDED_SLICE"):
+        if op.name in ("RANGE", "SLICE", "STRIDED_SLICE"):
             # These bounds change from run to run, and each change would cost a compilation.
             known = known.difference(graph.inputs)
         if not known.issuperset(index for index in operation.inputs[-op.count :] if index is not None):
@@ -80,28 +77,25 @@ def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
         out.quantization and (out.quantization.axis is not None or out.dtype.itemsize > 4) for out in outputs
     ):
         return "its output is quantized per channel, or to 64 bits"
-    return _type_refusal(record, inputs) or _size_refusal(op)
+    return _type_refusal(op.name, inputs) or _size_refusal(op)
 
 
 def _is_plain_integer(operand: Operand) -> bool:
     return operand.dtype.kind in "iu" and not operand.quantization
 
 
-def _type_refusal(record: type[Op], inputs: list[Operand]) -> str | None:
-    if any(map(_is_plain_integer, inputs[:1])) and record in (
-        arithmetic.Pow,
-        resize.ResizeBilinear,
-    ):
-        return f"{record.name} is not compiled for plain integers"
-    if record is arithmetic.FloorMod and not all(map(_is_plain_integer, inputs)):
+def _type_refusal(name: str, inputs: list[Operand]) -> str | None:
+    if any(map(_is_plain_integer, inputs[:1])) and name in ("POW", "RESIZE_BILINEAR"):
+        return f"{name} is not compiled for plain integers"
+    if name == "FLOOR_MOD" and not all(map(_is_plain_integer, inputs)):
         return "FLOOR_MOD is compiled only for plain integers"
     return None
 
 
 def _size_refusal(op: Op) -> str | None:
     attributes = op.attributes
-    if isinstance(op, TransposeConv2D) and math.prod(op.stride) > MOST_PHASES:
-        return f"the stride {op.stride} is too large to compile"
+    if op.name == "TRANSPOSE_CONV_2D" and math.prod(attributes.get("stride", ())) > MOST_PHASES:
+        return f"the stride {attributes['stride']} is too large to compile"
     padding = attributes.get("padding", "")
     margins = [] if isinstance(padding, str) else [abs(before) + abs(after) + 1 for before, after in padding]
     dilations = [step**2 for step in attributes.get("dilation", ())]

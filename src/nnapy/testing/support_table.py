@@ -2,8 +2,8 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Collection
 
+from nnapy.compiler.support import is_compiled
 from nnapy.graph import Op, OperandType
 from nnapy.ops.operand_types import OPERAND_TYPES
 from nnapy.ops.registry import NNAPI_RECORDS, RECORDS
@@ -43,9 +43,9 @@ Each of these methods of [`Model`](api.md) also takes `output_type`, `output_sca
 """
 
 
-def support_page(compiled: Collection[type[Op]]) -> str:
+def support_page() -> str:
     """The page, given the records that `nnapy-cpu` compiles."""
-    marks = {record: "yes" if record in compiled else "no" for record in RECORDS.values()}
+    marks = {record: "yes" if is_compiled(record) else "no" for record in RECORDS.values()}
     numbered = sorted(NNAPI_RECORDS.items())
     return _PAGE.format(
         count=len(numbered),
@@ -80,6 +80,4 @@ def _call(record: type[Op]) -> str:
 
 
 if __name__ == "__main__":
-    from nnapy.drivers.cpu import COMPILED
-
-    print(support_page(COMPILED), end="")
+    print(support_page(), end="")

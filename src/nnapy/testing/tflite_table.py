@@ -1,9 +1,8 @@
 """Writes docs/tflite-operators.md from the operator mapping."""
 
 from collections import Counter
-from collections.abc import Container
 
-from nnapy.graph import Op
+from nnapy.compiler.support import is_compiled
 from nnapy.tflite.operators import builtin_rule, known_custom
 from nnapy.tflite.operators.rule import Rule
 from nnapy.tflite.schema import BUILTINS
@@ -62,11 +61,11 @@ Others can be [registered as Python functions](tflite.md#custom-operators).
 """
 
 
-def operator_page(compiled: Container[type[Op]]) -> str:
+def operator_page() -> str:
     def status(name: str, rule: Rule | None) -> str:
         if rule is None:
             return "refused"
-        has_kernels = all(record in compiled for record in rule.records)
+        has_kernels = all(map(is_compiled, rule.records))
         return "compiled" if has_kernels or name in _NEED_NO_KERNEL else "reference only"
 
     def rows(statuses: dict[str, str]) -> str:
@@ -83,6 +82,4 @@ def operator_page(compiled: Container[type[Op]]) -> str:
 
 
 if __name__ == "__main__":
-    from nnapy.drivers.cpu import COMPILED
-
-    print(operator_page(COMPILED), end="")
+    print(operator_page(), end="")

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from nnapy.compiler.support import COMPILED, refusals
+from nnapy.compiler.support import refusals
 from nnapy.drivers.cpu.model import CpuModel
 from nnapy.drivers.cpu.processor import host
 from nnapy.graph import DeviceType, Graph
 from nnapy.hal import Driver, Overhead, Performance, PreparedModel, PrepareOptions
-
-__all__ = ["COMPILED", "CpuDriver", "peak_multiply_adds"]
 
 
 class CpuDriver(Driver):

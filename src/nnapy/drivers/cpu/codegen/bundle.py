@@ -144,7 +144,7 @@ class Bundle:
         if expr.op in BYTEWISE:
             return operate(f, expr.op, expr.dtype, *map(self.packed, expr.args))
         if expr.op == "lookup":
-            return f.target.lookup(f, f.pointer(expr.payload), self.packed(expr.args[0]))
+            return f.target.lookup(f, f.table(expr.payload), self.packed(expr.args[0]))
         if expr.op != "quantize":
             return concatenate(_filled(self.vectors(expr)))
         packed = f.target.pack(f, _filled(self._rounded(expr, clamp=False)), expr.dtype, self.interleaved)

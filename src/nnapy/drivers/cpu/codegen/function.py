@@ -22,6 +22,7 @@ class Function(Builder):
         self.lengths, self.widths = lengths, widths
         self.control, self._call = Value(self, PTR, "%block"), Value(self, PTR, "%call")
         self._pointers: dict[tuple[Buffer, int], Value] = {}
+        self._tables: dict[Buffer, Buffer] = {}
         self._floats: dict[str, int] = {}
         self._float_buffer = Buffer(FLOAT32, 0, np.empty(0, FLOAT32))
         self._prologue: list[str] = []
@@ -51,6 +52,13 @@ class Function(Builder):
         return self.address(
             self.pointer(view.buffer, view.offset), dot(index, view.strides), Type.of(view.dtype)
         )
+
+    def table(self, entries: Buffer) -> Value:
+        """The address of a lookup table, in this target's form."""
+        if entries not in self._tables:
+            assert entries.value is not None
+            self._tables[entries] = View.constant(self.target.lookup_table(entries.value)).buffer
+        return self.pointer(self._tables[entries])
 
     def number(self, value: float) -> Value:
         """A float32 in every lane."""

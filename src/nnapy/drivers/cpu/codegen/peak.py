@@ -23,12 +23,10 @@ def measure(name: str, arithmetic: str) -> float:
     factor = element.times(target.lanes * group)
     places = [b.address(memory, chain, total) for chain in range(CHAINS)]
     with b.loop(0, ITERATIONS, values=[b.load(total, place) for place in places]) as loop:
-        # Each product has a factor of its own, fresh from memory, so that none can be shared or hoisted.
-        x = b.effect(factor, f"load volatile {factor}, {memory}")
-        loop.values = [
-            target.dot(b, value, x, b.load(factor, place))
-            for value, place in zip(loop.values, places, strict=True)
-        ]
+        # Inputs are fresh from memory, so that no product can be shared or hoisted.
+        inputs = (b.effect(factor, f"load volatile {factor}, {memory}") for _ in range(CHAINS // 2))
+        products = ((x, b.load(factor, place)) for x in inputs for place in places[:2])
+        loop.values = [target.dot(b, value, *pair) for value, pair in zip(loop.values, products, strict=True)]
     for value, place in zip(loop.values, places, strict=True):
         b.store(value, place)
     b.lines.append("ret void")

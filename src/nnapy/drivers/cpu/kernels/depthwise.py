@@ -71,7 +71,7 @@ class Convolve(Job):
         self.rows = self.shape[1] if self.is_single else self.shape[0]
         self.height, self.width, _ = core.weights.shape
         self.in_flight = math.ceil(self.height / core.stride[0])
-        room = (self.target.registers - 6) // (self.in_flight + 1)
+        room = (self.target.registers - 4) // (self.in_flight + 1)
         is_bytes = core.x.dtype.itemsize == core.weights.dtype.itemsize == 1
         self.uses_dot = (
             is_bytes and self.target.byte_type is not None and core.x.dtype == self.target.byte_type

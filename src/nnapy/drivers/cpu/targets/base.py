@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnapy.compiler.builder import FLOAT, I8, I16, I32, I64, PTR, Builder, Type, Value
 from nnapy.compiler.expr import extremes
-from nnapy.graph import DType
+from nnapy.graph import Array, DType
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
@@ -82,6 +82,10 @@ class Target:
         low, high = extremes(dtype)
         words = b.convert("trunc", _clamped(b, concatenate(vectors), -(2**15), 2**15 - 1), I16)
         return b.convert("trunc", _clamped(b, words, low, high), I8)
+
+    def lookup_table(self, entries: Array) -> Array:
+        """The 256 entries in the form that `lookup` reads."""
+        return entries
 
     def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
         """Entries of the 256 bytes at `table`."""

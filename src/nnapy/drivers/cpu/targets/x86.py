@@ -1,11 +1,15 @@
 """AVX2 and AVX-512, each with and without its dot-product extension."""
 
+import functools
+import operator
 from collections.abc import Sequence
+
+import numpy as np
 
 from nnapy.compiler.builder import I8, I16, I32, VOID, Builder, Type, Value
 from nnapy.compiler.expr import UINT8
 from nnapy.drivers.cpu.targets.base import NativeHalves, pairs, split
-from nnapy.graph import DType
+from nnapy.graph import Array, DType
 
 TRIPLE = "x86_64-unknown-linux-gnu"
 
@@ -17,7 +21,7 @@ class Avx2(NativeHalves):
     tuning = "znver5"
     # The names of this width's intrinsics.
     _pattern = "llvm.x86.avx2.{}"
-    _multiply_words, _shuffle_bytes = "pmadd.wd", "pshuf.b"
+    _multiply_words = "pmadd.wd"
 
     def __init__(self, cpu: str, features: Sequence[str] = ()) -> None:
         super().__init__(TRIPLE, cpu, features)
@@ -53,16 +57,23 @@ class Avx2(NativeHalves):
         order = [4 * block + vector for vector in range(4) for block in range(self.lanes // 4)]
         return b.bitcast(b.shuffle(order, b.bitcast(packed, vectors[0].type)), packed.type)
 
+    def lookup_table(self, entries: Array) -> Array:
+        """Rows of sixteen, each twice. An entry is the XOR of its own row and up to seven before."""
+        rows = entries.reshape(16, 16).copy()
+        for row in range(1, 16):
+            rows[row] ^= np.bitwise_xor.reduce(rows[max(row - 7, 0) : row])
+        return np.tile(rows, 2).ravel()
+
     def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
-        """Sixteen entries at a time. The shuffle gives zero for an index whose top bit is set."""
-        found = None
-        for first in range(0, 256, 16):
-            row = b.shuffle([*range(16)] * (self.lanes // 4), b.load(I8.times(16), b.address(table, first)))
-            near = b.intrinsic("uadd.sat", indexes, 0x70)
-            part = b.call(self._pattern.format(self._shuffle_bytes), indexes.type, row, near)
-            found, indexes = found | part if found else part, indexes - 16
-        assert found is not None
-        return found
+        """The shuffle gives zero for a negative index, so stepping the indexes down picks out the rows."""
+        parts = []
+        for row in range(16):
+            # Volatile, because to keep the rows for the next lookup would take every register.
+            address = b.address(table, row, indexes.type)
+            entries = b.effect(indexes.type, f"load volatile {indexes.type}, {address}, align 1")
+            parts.append(b.call("llvm.x86.avx2.pshuf.b", indexes.type, entries, indexes))
+            indexes = indexes - 16 if row < 8 else b.intrinsic("ssub.sat", indexes, 16)
+        return functools.reduce(operator.xor, parts)
 
     def relax(self, b: Builder) -> None:
         b.call("llvm.x86.sse2.pause", VOID, pure=False)
@@ -73,6 +84,7 @@ class Avx512(Avx2):
     registers = 32
     masks_memory = True
     unrolled_products = 100
+    lookup_cost = 4
     _pattern = "llvm.x86.avx512.{}.512"
     _multiply_words = "pmaddw.d"
 
@@ -80,6 +92,26 @@ class Avx512(Avx2):
         type, current_rounding = I32.times(16), b.constant(I32, 4)
         every_lane = b.constant(type, 0), b.constant(I16, -1)
         return b.call("llvm.x86.avx512.mask.cvtps2dq.512", type, x, *every_lane, current_rounding)
+
+    def lookup_table(self, entries: Array) -> Array:
+        return entries
+
+    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+        """The table as 128 pairs of entries, for the even bytes and then for the odd."""
+        quarters, words = split(b.load(I16.times(128), table), 32), b.bitcast(indexes, I16.times(32))
+
+        def pair_of(index: Value, sign: Value) -> Value:
+            name = "llvm.x86.avx512.vpermi2var.hi.512"
+            low, high = (b.call(name, words.type, first, index, second) for first, second in pairs(quarters))
+            return b.select(sign < 0, high, low)
+
+        even = pair_of(b.binary("lshr", words, 1), b.binary("shl", words, 8))
+        odd = pair_of(b.binary("lshr", words, 9), words)
+        even = b.select((words & 1).equals(0), even, b.binary("lshr", even, 8))
+        odd = b.select((words & 256).equals(0), b.binary("shl", odd, 8), odd)
+        return b.shuffle(
+            [64 * (lane % 2) + lane for lane in range(64)], *(b.bitcast(v, indexes.type) for v in (even, odd))
+        )
 
 
 class Avx512Vbmi(Avx512):
