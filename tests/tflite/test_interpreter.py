@@ -10,7 +10,8 @@ import pytest
 from ai_edge_litert import interpreter as litert
 from tflite_writer import Net, write
 
-from nnapy.graph import ResultCode
+from nnapy.drivers.cpu.model import CpuModel
+from nnapy.graph import OpFailed, ResultCode
 from nnapy.tflite import Interpreter, OpResolverType
 from nnapy.tflite.program import KEPT_COMPILATIONS
 from nnapy.tflite.source import COPIED_BYTES
@@ -163,6 +164,34 @@ def test_an_overwritten_large_file_gives_the_old_answer_or_an_error(large_file):
     ):
         with pytest.raises(RuntimeError, match="overwritten"):
             call()
+
+
+@pytest.mark.parametrize("has_fallen_back", [False, True])
+def test_a_run_that_the_reference_takes_over_does_not_read_an_overwritten_file(tmp_path, has_fallen_back):
+    net, table = Net(), models.noise((1024, 300))
+    net.outputs = [net.op("GATHER", [net.constant(table), net.input([2], "int32")], net.tensor([2, 300]))]
+    (path := tmp_path / "table.tflite").write_bytes(write(net))
+    interpreter, inside, outside = Interpreter(path), np.int32([3, 1000]), np.int32([3, 1024])
+    models.run(interpreter, inside)
+    if has_fallen_back:
+        with pytest.raises(RuntimeError, match="index 1024"):
+            models.run(interpreter, outside)
+    path.write_bytes(b"")
+    with pytest.raises(RuntimeError, match="overwritten"):
+        models.run(interpreter, outside)
+    np.testing.assert_array_equal(models.run(interpreter, inside), [table[inside]])
+
+
+def test_a_failed_driver_is_not_replaced_from_an_overwritten_file(large_file, monkeypatch):
+    def fail():
+        raise OpFailed("out of order")
+
+    monkeypatch.setattr(CpuModel, "bind", lambda *_: fail)
+    interpreter = Interpreter(large_file)
+    interpreter.allocate_tensors()
+    large_file.write_bytes(b"")
+    with pytest.raises(RuntimeError, match="overwritten"):
+        interpreter.invoke()
 
 
 @pytest.mark.parametrize("content", [models.triple(), models.recurrent(), models.positives()], ids=len)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from nnapy.ops.deferred import Deferred, resolved
 
 # Folding an operation may not make a constant larger than both this and 16 times its inputs.
 FOLDED_BYTES = 1 << 20
+# Called before a graph's constants are read. Set by a front end whose constants are views of a file.
+check_constants: ContextVar[Callable[[], None]] = ContextVar("check_constants", default=lambda: None)
 
 
 def specialize(graph: Graph, inputs: Sequence[Shape | Array | None] | None = None) -> Graph:
@@ -18,6 +21,7 @@ def specialize(graph: Graph, inputs: Sequence[Shape | Array | None] | None = Non
     `inputs` gives each graph input a shape, a value, or None if it is omitted; by default they
     stay as declared. Operands keep their indexes, and a folded one, even an output, holds its value.
     """
+    check_constants.get()()
     operands, omitted = _bound(graph, inputs)
     kept = []
     for position, declared in enumerate(graph.operations):
@@ -36,6 +40,7 @@ def evaluate(
     graph: Graph, inputs: Sequence[Array | None], between: Callable[[], None] = lambda: None
 ) -> list[Array]:
     """The outputs of `graph`, by the NumPy references. `between` runs before each operation."""
+    check_constants.get()()
     operands, omitted = _bound(graph, inputs)
     last_reader = {index: position for position, op in enumerate(graph.operations) for index in op.reads}
     results = set(graph.outputs)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from nnapy.graph import Array, Graph, Shape
-from nnapy.ops.evaluate import specialize
+from nnapy.ops.evaluate import check_constants, specialize
 from nnapy.runtime import Compilation
 from nnapy.tflite.backend import Backend
 from nnapy.tflite.convert import convert
@@ -72,7 +72,7 @@ class Program:
         """A call that runs on these very arrays."""
         compilation = self.compiled([array.shape for array in inputs])
         compute = self.backend.bind(compilation, inputs, outputs)
-        if not self.source.is_mapped or _holds_its_constants(compilation):
+        if not self.source.is_mapped:
             return compute
         check_intact = self.source.check_intact
 
@@ -80,7 +80,15 @@ class Program:
             check_intact()
             compute()
 
-        return checked
+        # Generated code does not need the file, but the reference does if it has to take over the run.
+        def checked_on_fallback() -> None:
+            token = check_constants.set(check_intact)
+            try:
+                compute()
+            finally:
+                check_constants.reset(token)
+
+        return checked_on_fallback if _holds_its_constants(compilation) else checked
 
 
 def _calls_subgraphs(graph: Graph) -> bool:
