@@ -9,8 +9,10 @@ from nnapy.ops import (
     arithmetic,
     convolution,
     indexing,
+    joining,
     linear,
     normalization,
+    padding,
     pooling,
     reduction,
     resize,
@@ -45,19 +47,19 @@ def inverted_residual(s, x):
 
 
 def padded_downsample(s, x):
-    padded = s.apply(slicing.Pad(paddings=((0, 0), s.pair(1, 2), s.pair(1, 2), (0, 0))), x, like=x)
+    padded = s.apply(padding.Pad(paddings=((0, 0), s.pair(1, 2), s.pair(1, 2), (0, 0))), x, like=x)
     return _conv(s, _depthwise(s, padded, (3, 3), stride=(2, 2), padding="valid"), s.pick(*WIDTHS))
 
 
 def padded_channels(s, x):
-    wider = s.apply(slicing.Pad(paddings=((0, 0), (0, 0), (0, 0), (0, s.between(1, 9)))), x, like=x)
+    wider = s.apply(padding.Pad(paddings=((0, 0), (0, 0), (0, 0), (0, s.between(1, 9)))), x, like=x)
     return s.apply(arithmetic.Add(activation="relu"), wider, _conv(s, x, s.dims(wider)[3], (3, 3)))
 
 
 def concatenation(s, x):
     channels, axis = s.dims(x)[3], s.pick(3, 3, 3, 1, 2)
     parts = [x, _conv(s, x, channels), _depthwise(s, x, (3, 3))][s.pick(0, 1) :]
-    return _conv(s, s.apply(slicing.Concatenation(axis=axis), *parts), s.pick(*WIDTHS))
+    return _conv(s, s.apply(joining.Concatenation(axis=axis), *parts), s.pick(*WIDTHS))
 
 
 def squeeze_excite(s, x):

@@ -11,6 +11,7 @@ from nnapy.ops import (
     conversion,
     convolution,
     indexing,
+    joining,
     linear,
     logic,
     normalization,
@@ -20,6 +21,7 @@ from nnapy.ops import (
     shaping,
     slicing,
 )
+from nnapy.ops.padding import MirrorPad, Pad
 
 UNWEIGHTED = tuple(form for form in FORMS if form != "dynamic")
 FLOATS = ("float32", "float16")
@@ -299,17 +301,17 @@ def moved(s, x):
             ends = (0,) * rank
             op = slicing.StridedSlice(begin=ends, end=ends, strides=strides, begin_mask=whole, end_mask=whole)
         case 4:
-            op = slicing.Pad(paddings=tuple(s.pair(0, 2) for _ in shape))
+            op = Pad(paddings=tuple(s.pair(0, 2) for _ in shape))
         case 5:
             widths = tuple(s.pair(0, min(length - 1, 2)) for length in shape)
-            op = slicing.MirrorPad(paddings=widths, mode=s.pick("reflect", "symmetric"))
+            op = MirrorPad(paddings=widths, mode=s.pick("reflect", "symmetric"))
         case 6:
             op = shaping.Tile(multiples=tuple(s.between(2, 3) if at == axis else 1 for at in range(rank)))
         case 7:
             op = shaping.Reshape(shape=tuple(s.rng.permutation(shape).tolist()))
         case _:
             other = s.tensor((*shape[:axis], s.between(1, 5), *shape[axis + 1 :]), like=x)
-            return s.apply(slicing.Concatenation(axis=axis), *[x, other, x][s.pick(0, 1) :], like=x)
+            return s.apply(joining.Concatenation(axis=axis), *[x, other, x][s.pick(0, 1) :], like=x)
     return s.apply(op, x, like=x)
 
 

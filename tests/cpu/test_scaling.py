@@ -8,7 +8,7 @@ from cpu.sketch import Sketch
 
 from nnapy.drivers.cpu.codegen.assemble import compile_image
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
-from nnapy.ops import activation, arithmetic, convolution, linear, shaping, slicing
+from nnapy.ops import activation, arithmetic, convolution, joining, linear, shaping
 
 
 def layers(s, count):
@@ -32,7 +32,7 @@ def diamonds(s, count):
 def branches(s, count):
     x = s.tensor((4, 8))
     parts = [s.apply(arithmetic.Mul(), x, s.tensor((8,), is_input=False)) for _ in range(count)]
-    s.apply(slicing.Concatenation(axis=0), *parts)
+    s.apply(joining.Concatenation(axis=0), *parts)
 
 
 def outputs(s, count):

@@ -4,7 +4,20 @@ import numpy as np
 import pytest
 from single_op import graph_of, ints, per_channel, tensor, zeros
 
-from nnapy.ops import activation, arithmetic, conversion, indexing, linear, logic, reduction, shaping, slicing
+from nnapy.ops import (
+    activation,
+    arithmetic,
+    blocks,
+    conversion,
+    indexing,
+    joining,
+    linear,
+    logic,
+    padding,
+    reduction,
+    shaping,
+    slicing,
+)
 from nnapy.ops.evaluate import evaluate
 from nnapy.ops.normalization import L2Normalization, LogSoftmax, Softmax
 from nnapy.ops.pooling import AveragePool2D
@@ -102,12 +115,12 @@ MOVING = [
     case(shaping.Range(start=5, limit=0, delta=-2), [], ints([5, 3, 1])),
     case(shaping.Range(start=0.0, limit=1.0, delta=0.4), [], tensor([0, 0.4, 0.8])),
     case(
-        shaping.SpaceToBatch(block=(2,), paddings=((1, 0),)),
+        blocks.SpaceToBatch(block=(2,), paddings=((1, 0),)),
         [ints([[[1], [2], [3]]])],
         ints([[[0], [2]], [[1], [3]]]),
     ),
     case(
-        shaping.BatchToSpace(block=(2,), crops=((1, 0),)),
+        blocks.BatchToSpace(block=(2,), crops=((1, 0),)),
         [ints([[[0], [2]], [[1], [3]]])],
         ints([[[1], [2], [3]]]),
     ),
@@ -130,15 +143,15 @@ MOVING = [
         ints([2, 3]),
     ),
     case(slicing.StridedSlice(begin=(9,), end=(-9,), strides=(-2,)), [ints([1, 2, 3])], ints([3, 1])),
-    case(slicing.Pack(axis=-1), [ints(1), ints(2)], ints([1, 2])),
-    case(slicing.Unpack(axis=0), [ints([1, 2])], ints(1), ints(2)),
+    case(joining.Pack(axis=-1), [ints(1), ints(2)], ints([1, 2])),
+    case(joining.Unpack(axis=0), [ints([1, 2])], ints(1), ints(2)),
     case(
-        slicing.Split(axis=0, count=3, sizes=(1, 0, -1)), [ints([1, 2, 3])], ints([1]), ints([]), ints([2, 3])
+        joining.Split(axis=0, count=3, sizes=(1, 0, -1)), [ints([1, 2, 3])], ints([1]), ints([]), ints([2, 3])
     ),
-    case(slicing.Pad(paddings=((1, 0),)), [tensor([9], "int8", 1, 5)], tensor([5, 9], "int8", 1, 5)),
-    case(slicing.MirrorPad(paddings=((2, 1),), mode="reflect"), [ints([1, 2, 3])], ints([3, 2, 1, 2, 3, 2])),
+    case(padding.Pad(paddings=((1, 0),)), [tensor([9], "int8", 1, 5)], tensor([5, 9], "int8", 1, 5)),
+    case(padding.MirrorPad(paddings=((2, 1),), mode="reflect"), [ints([1, 2, 3])], ints([3, 2, 1, 2, 3, 2])),
     case(
-        slicing.MirrorPad(paddings=((3, 1),), mode="symmetric"),
+        padding.MirrorPad(paddings=((3, 1),), mode="symmetric"),
         [ints([1, 2, 3])],
         ints([3, 2, 1, 1, 2, 3, 3]),
     ),

@@ -5,7 +5,17 @@ import pytest
 from single_op import ints, per_channel, tensor, zeros
 
 from nnapy.graph import BadData, OperandType
-from nnapy.ops import activation, arithmetic, convolution, linear, logic, normalization, shaping, slicing
+from nnapy.ops import (
+    activation,
+    arithmetic,
+    convolution,
+    joining,
+    linear,
+    logic,
+    normalization,
+    padding,
+    shaping,
+)
 from nnapy.ops.conversion import Cast
 from nnapy.ops.coverage import level_of
 from nnapy.ops.registry import OperationCode
@@ -98,9 +108,9 @@ LEVELS = [
     (ResizeBilinear(scale=(1, 1)), [IMAGE], IMAGE, 3),
     (ResizeBilinear(size=(2, 2), half_pixel_centers=True), [IMAGE], IMAGE, 4),
     (shaping.Reshape(shape=(1,)), [ints([1])], ints([1]), 6),
-    (slicing.Concatenation(axis=0), [unsigned(1), unsigned(1, scale=2)], unsigned(2), 3),
-    (slicing.Pad(paddings=((0, 0),)), [unsigned(1)], unsigned(1), 2),
-    (slicing.Pad(paddings=((0, 0),)), [unsigned(1, zero_point=3)], unsigned(1, zero_point=3), 3),
+    (joining.Concatenation(axis=0), [unsigned(1), unsigned(1, scale=2)], unsigned(2), 3),
+    (padding.Pad(paddings=((0, 0),)), [unsigned(1)], unsigned(1), 2),
+    (padding.Pad(paddings=((0, 0),)), [unsigned(1, zero_point=3)], unsigned(1, zero_point=3), 3),
 ]
 
 

@@ -8,11 +8,11 @@ from nnapy.graph import GraphBuilder, OperandType
 from nnapy.ops.arithmetic import Pow
 from nnapy.ops.convolution import Conv2D
 from nnapy.ops.normalization import Softmax
+from nnapy.ops.padding import Pad
 from nnapy.ops.reduction import Mean
 from nnapy.ops.registry import OperationCode
 from nnapy.ops.resize import ResizeBilinear
 from nnapy.ops.shaping import Reshape
-from nnapy.ops.slicing import Pad
 from nnapy.runtime import Compilation, Model, devices
 
 

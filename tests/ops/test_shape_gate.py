@@ -12,12 +12,15 @@ from nnapy.graph import BadData, Op, Operand, Quantization
 from nnapy.ops import (
     activation,
     arithmetic,
+    blocks,
     conversion,
     convolution,
     indexing,
+    joining,
     linear,
     logic,
     normalization,
+    padding,
     pooling,
     reduction,
     resize,
@@ -78,9 +81,9 @@ REFUSED = [
         [MATRIX],
         "index 2 is outside",
     ),
-    (slicing.Concatenation(axis=0), [MATRIX, zeros(2, 4)], "differ only along axis 0"),
-    (slicing.Split(axis=1, count=2, sizes=(4, -1)), [MATRIX], "must be 3, not 4"),
-    (slicing.MirrorPad(paddings=((2, 0), (0, 0)), mode="reflect"), [MATRIX], "length 2 is too short"),
+    (joining.Concatenation(axis=0), [MATRIX, zeros(2, 4)], "differ only along axis 0"),
+    (joining.Split(axis=1, count=2, sizes=(4, -1)), [MATRIX], "must be 3, not 4"),
+    (padding.MirrorPad(paddings=((2, 0), (0, 0)), mode="reflect"), [MATRIX], "length 2 is too short"),
     (indexing.Gather(), [MATRIX, ints([0, 2])], "index 2 is outside an axis of length 2"),
     (indexing.Gather(), [MATRIX, ints([-1])], "index -1 is outside"),
     (indexing.GatherNd(), [MATRIX, ints([0, 3])], "index 3 is outside an axis of length 3"),
@@ -97,8 +100,8 @@ def test_refusal_names_the_rule_and_the_value(op, inputs, message):
 
 
 FAMILIES = (
-    activation, arithmetic, conversion, convolution, indexing, linear, logic,
-    normalization, pooling, reduction, resize, shaping, slicing,
+    activation, arithmetic, blocks, conversion, convolution, indexing, joining, linear, logic,
+    normalization, padding, pooling, reduction, resize, shaping, slicing,
 )  # fmt: skip
 RECORDS = {
     member.name: member
@@ -186,7 +189,7 @@ def test_whatever_is_accepted_computes_in_the_promised_shape(name):
     assert accepted >= 5
 
 
-@pytest.mark.parametrize("op", [arithmetic.Neg(), shaping.Transpose(), slicing.Split(axis=0, count=1)])
+@pytest.mark.parametrize("op", [arithmetic.Neg(), shaping.Transpose(), joining.Split(axis=0, count=1)])
 def test_only_conversions_give_per_channel_outputs(op):
     with pytest.raises(BadData, match=r"output.* not per-channel"):
         run(op, MATRIX, like=per_channel([0] * 5, [1] * 5, axis=0))

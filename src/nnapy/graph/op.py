@@ -25,7 +25,8 @@ class Op:
 
     def __init_subclass__(cls) -> None:
         own = (field for field, kind in cls.__annotations__.items() if "ClassVar" not in str(kind))
-        cls.fields = tuple(dict.fromkeys((*cls.fields, *own)))
+        inherited = (field for base in cls.__bases__ if issubclass(base, Op) for field in base.fields)
+        cls.fields = tuple(dict.fromkeys((*inherited, *own)))
 
     def __init__(self, **attributes: Any) -> None:
         if unknown := attributes.keys() - self.fields:

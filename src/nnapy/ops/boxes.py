@@ -1,14 +1,15 @@
 """What the detection records share. A box is its low corner and then its high corner."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Quantization
 from nnapy.ops.attributes import Layout, layout_shape
+from nnapy.ops.checks import Item
 from nnapy.ops.signature import F16, F32, I32, Q8, Q8_SIGNED, Q16, Data, SlotType
-from nnapy.ops.sizes import Elements, Item
+from nnapy.ops.sizes import Elements
 
 # Beside 8-bit tensors, NNAPI's coordinates are 16-bit, in eighths of a pixel.
 EIGHTHS = Quantization.uniform(0.125)
@@ -34,10 +35,6 @@ def floats(operand: Operand, stored: Array | None = None) -> Array:
     if operand.quantization is None:
         return values
     return (values - operand.quantization.zero_point) * np.float32(operand.quantization.scale)
-
-
-def stored_in(outputs: Sequence[Operand], *values: Array) -> list[Array]:
-    return [output.store(value) for output, value in zip(outputs, values, strict=True)]
 
 
 def descending(scores: Array) -> Array:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Flag, auto
+from typing import TypeVar
 
 from nnapy.graph import BadData, Inputs, Operand, Shape
+
+Item = TypeVar("Item")
 
 
 class Kind(Flag):
@@ -154,3 +157,21 @@ def sole_input(inputs: Inputs, allowed: Kind) -> Operand:
     (operand,) = check_inputs(inputs, {"input": allowed})
     assert operand is not None
     return operand
+
+
+def fixed_count(inputs: Sequence[Item | None], *counts: int) -> list[Item | None]:
+    """`inputs`, which must number one of `counts`, filled up with None to the last of them."""
+    if len(inputs) not in counts:
+        raise BadData(f"there must be {' or '.join(map(str, counts))} inputs, not {len(inputs)}")
+    return [*inputs, *[None] * (counts[-1] - len(inputs))]
+
+
+def given(inputs: Inputs) -> list[Operand]:
+    """The inputs that are not omitted."""
+    return [operand for operand in inputs if operand is not None]
+
+
+def check_positive(role: str, *values: float, or_zero: bool = False) -> None:
+    for value in values:
+        if not (value > 0 or (or_zero and value == 0)):
+            raise BadData(f"the {role} must be positive{' or zero' * or_zero}, not {value}")

@@ -11,9 +11,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nnapy.graph import Array, BadData, DType, Inputs, Op, Operand, Quantization, Shape
-from nnapy.ops.boxes import descending, floats, just_below, stored_in, suppress
+from nnapy.ops.boxes import descending, floats, just_below, suppress
+from nnapy.ops.checks import check_positive, fixed_count, given
+from nnapy.ops.function import stored_in
 from nnapy.ops.signature import BOOL, FLOAT_OF_T, FLOATS, I32, Attribute, Data, Nnapi, Signature, since
-from nnapy.ops.sizes import Elements, Sizes, check_positive, fixed_count, given
+from nnapy.ops.sizes import Elements, Sizes
 
 # The anchors are dealt into this many piles to estimate the highest scores.
 PILES = 128

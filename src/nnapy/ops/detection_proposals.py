@@ -21,11 +21,12 @@ from nnapy.ops.boxes import (
     image_axes,
     just_below,
     overlaps,
-    stored_in,
     suppress,
 )
+from nnapy.ops.checks import fixed_count, given
+from nnapy.ops.function import stored_in
 from nnapy.ops.signature import FLOAT_OF_T, Attribute, Data, Nnapi, Signature, since
-from nnapy.ops.sizes import INT32, Sizes, fixed_count, given
+from nnapy.ops.sizes import INT32, Sizes
 
 SCORES = Data("scores")
 IMAGE_SIZES = Data("image_sizes", COORDINATES_OF_T)

@@ -16,10 +16,11 @@ from nnapy.ops.boxes import (
     check_corners,
     floats,
     image_axes,
-    stored_in,
 )
+from nnapy.ops.checks import check_positive, fixed_count, given
+from nnapy.ops.function import stored_in
 from nnapy.ops.signature import FLOAT_OF_T, LAYOUT, REAL, Attribute, Data, Nnapi, Signature, X, since
-from nnapy.ops.sizes import INT32, Sizes, check_positive, fixed_count, given
+from nnapy.ops.sizes import INT32, Sizes
 
 REGION_SLOTS = (X, BOXES, BATCHES, Attribute("size", width=2), Attribute("stride", FLOAT_OF_T, 2))
 # How far a refined keypoint may lie from the heatmap's highest cell.

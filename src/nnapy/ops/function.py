@@ -11,10 +11,8 @@ from nnapy.ops.checks import Kind, broadcast_shape, check_alike, check_inputs, c
 
 def converted(operand: Operand, output: Operand) -> Array:
     """The value of `operand` as `output` would store it."""
-    same_scale = operand.quantization == output.quantization or None in (
-        operand.quantization,
-        output.quantization,
-    )
+    source, target = operand.quantization, output.quantization
+    same_scale = source == target or source is None or target is None
     if same_scale and operand.dtype == output.dtype:
         return operand.data
     check_kind("input of a conversion", operand, Kind.NUMBER | Kind.BOOL)
@@ -94,3 +92,7 @@ class MayGiveScalar(Function):
 
     def kept(self, shape: Shape) -> Shape:
         return shape or (1,) * self.at_least_1d
+
+
+def stored_in(outputs: Sequence[Operand], *values: Array) -> list[Array]:
+    return [output.store(value) for output, value in zip(outputs, values, strict=True)]

@@ -18,8 +18,7 @@ from nnapy.ops.checks import (
 )
 from nnapy.ops.function import Function, converted
 from nnapy.ops.signature import AXIS, I32, REAL, Attribute, Data, Nnapi, Signature, X, since
-from nnapy.ops.signature_parts import check_same_quantization
-from nnapy.ops.signature_rules import keeps_quantization, max_rank, rank_of
+from nnapy.ops.signature_rules import check_same_quantization, keeps_quantization, max_rank, rank_of
 
 
 def _concatenable(inputs: Inputs, outputs: Sequence[Operand]) -> int | None:

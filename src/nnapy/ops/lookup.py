@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.ops.checks import check_positive, fixed_count, given
 from nnapy.ops.fingerprint import fingerprint64
+from nnapy.ops.sampling import drawn_classes
 from nnapy.ops.signature import F16, F32, FLOATS, I32, Q8, Attribute, Data, Nnapi, Signature, coded, since
-from nnapy.ops.sizes import FLOATING, INT32, Sizes, check_positive, fixed_count, given
+from nnapy.ops.sizes import FLOATING, INT32, Sizes
 
 
 def _rows(role: str, operand: Operand | None) -> Shape:
@@ -124,13 +126,7 @@ class RandomMultinomial(Op):
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         logits, seeds = (operand.data for operand in given(inputs))
-        is_possible = np.isfinite(logits)
-        if not is_possible.any(axis=1).all():
+        if not np.isfinite(logits).any(axis=1).all():
             raise BadData("each row of the logits must have a finite value")
-        logits = np.where(is_possible, logits.astype(np.float64), -np.inf)
-        totals = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
-        generator = np.random.default_rng(seeds.astype(np.uint32))
-        draws = np.empty(outputs[0].dims, outputs[0].dtype)
-        for row, total in zip(draws, totals, strict=True):
-            row[:] = total.searchsorted(generator.random(self.samples) * total[-1], side="right")
-        return [draws]
+        uniform = np.random.default_rng(seeds.astype(np.uint32)).random(outputs[0].dims)
+        return [drawn_classes(logits, uniform, outputs[0].dtype)]

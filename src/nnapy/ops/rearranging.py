@@ -14,9 +14,9 @@ from nnapy.ops.checks import (
     check_equal,
     check_inputs,
     check_rank,
+    given,
 )
 from nnapy.ops.function import Elementwise, Function
-from nnapy.ops.sizes import given
 
 
 class MatrixDiag(Function):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.graph import Inputs, Operand, Quantization, Shape
+from nnapy.graph import Inputs, Op, Operand, Quantization, Shape
 from nnapy.ops import signature as sig
 from nnapy.ops.attributes import Activation
+from nnapy.ops.checks import fixed_count
 from nnapy.ops.composite import Composite, Symbols, symbols_of
 from nnapy.ops.recurrent import (
     ACTIVATION,
@@ -23,7 +24,7 @@ from nnapy.ops.recurrent import (
 from nnapy.ops.recurrent_lstm_integer import BasicLstmLayer, IntegerLstmLayer
 from nnapy.ops.recurrent_lstm_layer import GATES, PEEPING_GATES, LstmLayer
 from nnapy.ops.signature import OUTPUT, Attribute, Data, Nnapi, Signature, SlotType, T, X, since
-from nnapy.ops.sizes import Sizes, fixed_count
+from nnapy.ops.sizes import Sizes
 from nnapy.ops.tracing import Symbol, constant
 
 
@@ -49,7 +50,23 @@ LAYER_SLOTS: list[sig.Slot] = [X, *_weight_slots(), *STATES, ACTIVATION, *CLIPS]
 NORM_SLOTS = _gate_slots("norm_weights")
 
 
-def _forward(op: "Lstm | SequenceLstm", inputs: Symbols) -> Direction:
+class Cell(Op):
+    """The attributes that the LSTM records share."""
+
+    activation: Activation = "tanh"
+    # Bounds on the magnitudes of the cell state and of the projected output. 0 is no bound.
+    cell_clip: float = 0.0
+    projection_clip: float = 0.0
+
+
+class OneWayCell(Cell):
+    # For integer cells: the scales of the gates before normalization, and of the projection's input.
+    gate_scales: tuple[float, ...] = ()
+    hidden_scale: float = 0.0
+    hidden_zero_point: int = 0
+
+
+def _forward(op: OneWayCell, inputs: Symbols) -> Direction:
     x, *tensors = fixed_count(inputs, 20, 24)
     if x is None or x.operand.dtype.kind == "f":
         return Direction(LstmLayer(tensors, op.activation, op.cell_clip, op.projection_clip), x)
@@ -57,19 +74,11 @@ def _forward(op: "Lstm | SequenceLstm", inputs: Symbols) -> Direction:
     return Direction(IntegerLstmLayer(tensors, op.cell_clip, op.projection_clip, op.gate_scales, hidden), x)
 
 
-class Lstm(Composite):
+class Lstm(OneWayCell, Composite):
     """One step -> scratch, output state, cell state, output. The scratch output is zeros."""
 
     name = "LSTM"
-    activation: Activation = "tanh"
-    # Bounds on the magnitudes of the cell state and of the projected output. 0 is no bound.
-    cell_clip: float = 0.0
-    projection_clip: float = 0.0
     with_scratch: bool = False
-    # For integer cells: the scales of the gates before normalization, and of the projection's input.
-    gate_scales: tuple[float, ...] = ()
-    hidden_scale: float = 0.0
-    hidden_zero_point: int = 0
 
     nnapi = Nnapi(
         16,
@@ -145,16 +154,10 @@ class Quantized16BitLstm(Composite):
         return self._direction(inputs).step()[::-1]
 
 
-class SequenceLstm(Sequential):
+class SequenceLstm(Sequential, OneWayCell):
     """The inputs and attributes of `Lstm` -> output, output state, cell state."""
 
     name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-    activation: Activation = "tanh"
-    cell_clip: float = 0.0
-    projection_clip: float = 0.0
-    gate_scales: tuple[float, ...] = ()
-    hidden_scale: float = 0.0
-    hidden_zero_point: int = 0
 
     nnapi = Nnapi(92, *one_way_signatures([*LAYER_SLOTS, TIME_MAJOR, *NORM_SLOTS], STATES))
 
@@ -162,16 +165,13 @@ class SequenceLstm(Sequential):
         return [_forward(self, inputs)]
 
 
-class BidirectionalSequenceLstm(Bidirectional):
+class BidirectionalSequenceLstm(Bidirectional, Cell):
     """x, weights, states, an auxiliary input, its weights, and optionally normalization weights.
 
     Each group holds the forward direction's tensors and then the backward one's.
     """
 
     name = "BIDIRECTIONAL_SEQUENCE_LSTM"
-    activation: Activation = "tanh"
-    cell_clip: float = 0.0
-    projection_clip: float = 0.0
 
     nnapi = Nnapi(
         42,

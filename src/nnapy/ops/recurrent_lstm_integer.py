@@ -8,12 +8,13 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Quantization, Shape
 from nnapy.ops import fixed_point as fixed
 from nnapy.ops.arithmetic import Abs, Div, Floor, Maximum, Rsqrt, Sign
+from nnapy.ops.checks import check_positive
 from nnapy.ops.composite import Symbols, required
 from nnapy.ops.fixed_point import integers, rescale, saturate, scale_of, shift_right, zero_point_of
 from nnapy.ops.logic import GreaterEqual
 from nnapy.ops.recurrent_lstm_layer import GATES, Kinds, LstmLayer, clipped
 from nnapy.ops.reduction import ReduceMax, ReduceSum
-from nnapy.ops.sizes import INT32, Sizes, check_positive, quantized
+from nnapy.ops.sizes import INT32, Sizes, quantized
 from nnapy.ops.tracing import Symbol, apply, concatenate, constant
 
 ROW_SUM, ROW_MAX = ReduceSum(axes=(1,), keep_dims=True), ReduceMax(axes=(1,), keep_dims=True)
@@ -158,10 +159,8 @@ class BasicLstmLayer(FixedPointLstmLayer):
         ):
             if operand.quantization != wanted:
                 raise BadData(f"the {role} must have scale {wanted.scale} and zero point {wanted.zero_point}")
-        if (
-            len({each.operand.quantization for each in (*self.weights.values(), *self.recurrent.values())})
-            > 1
-        ):
+        matrices = (*self.weights.values(), *self.recurrent.values())
+        if len({matrix.operand.quantization for matrix in matrices}) > 1:
             raise BadData("all weights must have the same scale and zero point")
         return shapes
 

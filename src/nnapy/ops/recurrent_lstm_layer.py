@@ -6,10 +6,11 @@ from typing import NamedTuple
 from nnapy.graph import BadData, Operand, Shape
 from nnapy.ops.arithmetic import Rsqrt
 from nnapy.ops.attributes import Activation
+from nnapy.ops.checks import check_positive
 from nnapy.ops.composite import Symbols, operand_of, required
 from nnapy.ops.recurrent import Layer, activate, dense
 from nnapy.ops.reduction import Mean
-from nnapy.ops.sizes import FLOATING, NUMBERS, Elements, Sizes, check_positive
+from nnapy.ops.sizes import FLOATING, NUMBERS, Elements, Sizes
 from nnapy.ops.tracing import Symbol, concatenate
 
 GATES = ("input", "forget", "cell", "output")

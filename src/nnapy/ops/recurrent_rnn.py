@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nnapy.graph import Inputs, Operand, Shape
 from nnapy.ops.attributes import Activation
+from nnapy.ops.checks import fixed_count
 from nnapy.ops.composite import Composite, Symbols, operand_of, required, symbols_of
 from nnapy.ops.recurrent import (
     ACTIVATION,
@@ -21,7 +22,7 @@ from nnapy.ops.recurrent import (
     two_way_signatures,
 )
 from nnapy.ops.signature import F16, F32, OUTPUT, Data, Nnapi, Signature, X, coded
-from nnapy.ops.sizes import FLOATING, Sizes, fixed_count
+from nnapy.ops.sizes import FLOATING, Sizes
 from nnapy.ops.tracing import Symbol
 
 STATE = Data("state")

@@ -6,12 +6,13 @@ import numpy as np
 
 from nnapy.graph import BadData, Inputs, Operand, Shape
 from nnapy.ops.attributes import Activation
+from nnapy.ops.checks import check_positive, fixed_count
 from nnapy.ops.composite import Composite, Symbols, required
 from nnapy.ops.fixed_point import accumulate, integers, rescale, saturate, scale_of, zero_point_of
 from nnapy.ops.recurrent import ACTIVATION, activate, dense
 from nnapy.ops.reduction import ReduceSum
 from nnapy.ops.signature import FLOATS, OUTPUT, Attribute, Data, Nnapi, Signature, X, since
-from nnapy.ops.sizes import FLOATING, INT32, NUMBERS, Sizes, check_positive, fixed_count, quantized
+from nnapy.ops.sizes import FLOATING, INT32, NUMBERS, Sizes, quantized
 from nnapy.ops.tracing import Symbol, concatenate, constant
 
 # The element types of the five inputs.

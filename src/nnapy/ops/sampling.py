@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.graph import Array, Inputs, Op, Operand, Shape
-from nnapy.ops.boxes import stored_in
-from nnapy.ops.checks import Kind, check_at_least, check_inputs, check_rank, sole_input
-from nnapy.ops.sizes import given
+from nnapy.graph import Array, DType, Inputs, Op, Operand, Shape
+from nnapy.ops.checks import Kind, check_at_least, check_inputs, check_rank, given, sole_input
+from nnapy.ops.function import stored_in
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -29,6 +28,16 @@ def _philox(seeds: tuple[int, int], start: int, blocks: int) -> Array:
         first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
         a, b, c, d = (second >> 32) ^ b ^ keys[0], second & _WORD, (first >> 32) ^ d ^ keys[1], first & _WORD
     return np.stack([a, b, c, d], axis=1).reshape(-1)
+
+
+def drawn_classes(logits: Array, uniform: Array, dtype: DType) -> Array:
+    """For each row, the class that each of its numbers from 0 up to 1 picks. Only finite logits count."""
+    logits = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
+    totals = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
+    draws = np.empty(uniform.shape, dtype)
+    for row, total, fractions in zip(draws, totals, uniform, strict=True):
+        row[:] = total.searchsorted(fractions * total[-1], side="right")
+    return draws
 
 
 class RandomUniform(Op):
@@ -78,13 +87,11 @@ class Multinomial(Op):
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         logits, position = (operand.data for operand in given(inputs))
-        logits = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
-        totals = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
-        start, draws = position.item(), np.empty(outputs[0].dims, outputs[0].dtype)
-        high, low = _philox(self.seeds, start, draws.size)[: 2 * draws.size].reshape(-1, 2).T
-        uniform = (((high & 0xFFFFF) << 32 | low) / (1 << 52)).reshape(draws.shape)
-        for row, total, fractions in zip(draws, totals, uniform, strict=True):
-            row[:] = total.searchsorted(fractions * total[-1], side="right")
+        start, count = position.item(), outputs[0].size
+        high, low = _philox(self.seeds, start, count)[: 2 * count].reshape(-1, 2).T
+        uniform = (((high & 0xFFFFF) << 32 | low) / (1 << 52)).reshape(outputs[0].dims)
         # TensorFlow sets this much of the stream aside for each call.
         reserved = len(logits) * -(-self.samples // 4) * 4 * 512
-        return stored_in(outputs, draws, np.array(start + reserved))
+        return stored_in(
+            outputs, drawn_classes(logits, uniform, outputs[0].dtype), np.array(start + reserved)
+        )

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Graph, Inputs, Shape
 from nnapy.ops.control import Control, Runner
+from nnapy.ops.control_signatures import parameters_of, results_of
 
 
 class Scan(Control):
@@ -27,8 +28,7 @@ class Scan(Control):
         return iter((self.body,))
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
-        taken = [self.body.operands[index] for index in self.body.inputs]
-        made = [self.body.operands[index] for index in self.body.outputs]
+        taken, made = parameters_of(self.body), results_of(self.body)
         if len(inputs) != len(taken) or not 0 <= self.carried < self.carried + self.stepped <= len(taken):
             raise BadData(f"there must be {len(taken)} inputs, at least one of them with a value per step")
         first = inputs[self.carried]
@@ -48,7 +48,7 @@ class Scan(Control):
         states: Sequence[Array] = values[: self.carried]
         sequences, invariants = values[self.carried :][: self.stepped], values[self.carried + self.stepped :]
         steps = range(len(sequences[0]))
-        results = (self.body.operands[index] for index in self.body.outputs[self.carried :])
+        results = results_of(self.body)[self.carried :]
         stacks = [np.empty((len(steps), *result.dims), result.dtype) for result in results]
         for step in reversed(steps) if self.reverse else steps:
             made = runners[0]([*states, *(sequence[step, ...] for sequence in sequences), *invariants])

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.boxes import descending, just_below, overlaps, stored_in, suppress
-from nnapy.ops.checks import Kind, check_at_least, check_equal, check_inputs, check_rank, sole_input
-from nnapy.ops.function import Elementwise
-from nnapy.ops.sizes import given
+from nnapy.ops.boxes import descending, just_below, overlaps, suppress
+from nnapy.ops.checks import Kind, check_at_least, check_equal, check_inputs, check_rank, given, sole_input
+from nnapy.ops.function import Elementwise, stored_in
 
 
 class Where(Op):

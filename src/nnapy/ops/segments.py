@@ -6,9 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import Kind, check_alike, check_at_least, check_equal, check_inputs, check_rank
+from nnapy.ops.checks import Kind, check_alike, check_at_least, check_equal, check_inputs, check_rank, given
 from nnapy.ops.function import Function
-from nnapy.ops.sizes import given
 
 _TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape, limits
-from nnapy.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from nnapy.ops.checks import (
     Kind,
     axis_index,
@@ -38,11 +37,6 @@ from nnapy.ops.signature import (
 )
 from nnapy.ops.signature_parts import moving, never_scalar, output_like_input, parameter_shape
 from nnapy.ops.signature_rules import max_rank
-
-__all__ = [
-    "BatchToSpace", "BroadcastTo", "ChannelShuffle", "DepthToSpace", "ExpandDims", "Fill", "Range", "Rank",
-    "Reshape", "Reverse", "ShapeOf", "SpaceToBatch", "SpaceToDepth", "Squeeze", "Tile", "Transpose",
-]  # fmt: skip
 
 
 class Reshape(Movement):

@@ -4,7 +4,7 @@
         name = "ADD"
         nnapi = Nnapi(0, Signature([X, Y, ACTIVATION], since(1, *REAL) | since(4, I32)))
 
-These are only declarations, so that a record is cheap to import. `signature_match` applies them.
+These are only declarations, so that a record is cheap to import. `signature_forms` applies them.
 Levels are the numbers 1 to 8. An operand type's own level (3 for float16, BOOL and per-channel, 4
 for signed asymmetric) always counts, so a signature need not repeat it.
 """

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnapy.graph import BadData, Inputs, Op, Operand, OperandType, Quantization
 from nnapy.ops.signature import I32, Attribute, Rule, Scope, Signature, Slot
-from nnapy.ops.signature_rules import keeps_quantization, rank_of
+from nnapy.ops.signature_rules import check_same_quantization, keeps_quantization, rank_of
 
 MARGINS = Attribute("paddings", I32, rank=2)
 
@@ -19,12 +19,6 @@ def moving(slots: Sequence[Slot], types: dict[OperandType, int], *rules: Rule) -
 def never_scalar(signature: Signature) -> Signature:
     """`signature` for a `MayGiveScalar` record."""
     return signature._replace(fixed={"at_least_1d": True}, free=["at_least_1d"])
-
-
-def check_same_quantization(operand: Operand, output: Operand) -> None:
-    if operand.quantization != output.quantization:
-        wanted, found = (q and (q.scale, q.zero_point) for q in (operand.quantization, output.quantization))
-        raise BadData(f"the output must have the input's scale and zero point, {wanted}, not {found}")
 
 
 def output_like_input(inputs: Inputs, outputs: Sequence[Operand]) -> None:

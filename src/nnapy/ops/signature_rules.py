@@ -71,8 +71,14 @@ def small_output_scale_needs_level_3(inputs: Inputs, outputs: Sequence[Operand])
     return None if output_scale_exceeds_product(inputs, outputs) else 3
 
 
+def check_same_quantization(operand: Operand, output: Operand) -> None:
+    if operand.quantization != output.quantization:
+        wanted, found = (q and (q.scale, q.zero_point) for q in (operand.quantization, output.quantization))
+        raise BadData(f"the output must have the input's scale and zero point, {wanted}, not {found}")
+
+
 def keeps_quantization(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
     """A scope: NNAPI's data-moving operations do not requantize."""
-    for output in outputs:
-        if inputs[0] is not None and output.quantization != inputs[0].quantization:
-            raise BadData("the output must have the scale and zero point of the input")
+    if (x := inputs[0]) is not None:
+        for output in outputs:
+            check_same_quantization(x, output)

@@ -1,11 +1,9 @@
 """Checks the shapes of many operands against each other, by giving their axes names."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
-from nnapy.graph import BadData, Inputs, Operand
-
-Item = TypeVar("Item")
+from nnapy.graph import BadData, Operand
 
 
 class Elements(NamedTuple):
@@ -29,18 +27,6 @@ def quantized(dtype: str) -> Elements:
         f"{dtype} with one scale",
         lambda x: x.dtype == dtype and x.quantization is not None and len(x.quantization.scales) == 1,
     )
-
-
-def fixed_count(inputs: Sequence[Item | None], *counts: int) -> list[Item | None]:
-    """`inputs`, which must number one of `counts`, filled up with None to the last of them."""
-    if len(inputs) not in counts:
-        raise BadData(f"there must be {' or '.join(map(str, counts))} inputs, not {len(inputs)}")
-    return [*inputs, *[None] * (counts[-1] - len(inputs))]
-
-
-def given(inputs: Inputs) -> list[Operand]:
-    """The inputs that are not omitted."""
-    return [operand for operand in inputs if operand is not None]
 
 
 class Sizes(dict[str, int]):
@@ -71,9 +57,3 @@ class Sizes(dict[str, int]):
         for axis in axes:
             if self[axis] < least:
                 raise BadData(f"the axis {axis!r} must have a length of at least {least}, not {self[axis]}")
-
-
-def check_positive(role: str, *values: float, or_zero: bool = False) -> None:
-    for value in values:
-        if not (value > 0 or (or_zero and value == 0)):
-            raise BadData(f"the {role} must be positive{' or zero' * or_zero}, not {value}")

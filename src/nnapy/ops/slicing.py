@@ -1,4 +1,4 @@
-"""Operations that cut a piece from a tensor. Those that join, part and pad can be imported from here too."""
+"""Operations that cut a piece from a tensor."""
 
 from typing import TypeAlias
 
@@ -7,13 +7,9 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.checks import check_at_least, check_equal
 from nnapy.ops.function import MayGiveScalar, Movement
-from nnapy.ops.joining import Concatenation, Pack, Split, Unpack
-from nnapy.ops.padding import MirrorPad, Pad, PadV2
 from nnapy.ops.signature import I32, REAL, Attribute, Nnapi, Signature, X, since
 from nnapy.ops.signature_parts import moving
 from nnapy.ops.signature_rules import keeps_quantization, max_rank
-
-__all__ = ["Concatenation", "MirrorPad", "Pack", "Pad", "PadV2", "Slice", "Split", "StridedSlice", "Unpack"]
 
 # An integer or a slice for each axis, and None for each new axis.
 BasicIndex: TypeAlias = tuple[int | slice | None, ...]

@@ -6,10 +6,8 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.attributes import Activation, Padding, Pair, activate, check_activation, window_geometry
-from nnapy.ops.boxes import stored_in
-from nnapy.ops.checks import Kind, check_at_least, check_equal, check_rank, sole_input
-from nnapy.ops.function import Function
-from nnapy.ops.sizes import given
+from nnapy.ops.checks import Kind, check_at_least, check_equal, check_rank, given, sole_input
+from nnapy.ops.function import Function, stored_in
 from nnapy.ops.taps import window_taps
 from nnapy.ops.weighted import Weighted
 

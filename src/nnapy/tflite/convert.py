@@ -8,7 +8,7 @@ from nnapy.ops.evaluate import evaluate
 from nnapy.tflite import storage
 from nnapy.tflite.description import ModelFile, Node
 from nnapy.tflite.operators import rule_for
-from nnapy.tflite.scope import Scope, State
+from nnapy.tflite.scope import GraphState, Scope
 
 _ADVICE = {
     "Flex": "a Flex operator needs TensorFlow itself: convert the model without SELECT_TF_OPS",
@@ -107,7 +107,7 @@ def _translate(scope: Scope, node: Node) -> None:
 
 
 def _converted(model: ModelFile, number: int, outputs: Sequence[int] | None) -> tuple[Scope, Graph]:
-    scope = Scope(model, number, State(GraphBuilder()), _translate)
+    scope = Scope(model, number, GraphState(GraphBuilder()), _translate)
     inputs = [scope.define(index) for index in scope.subgraph.inputs]
     scope.run()
     results = [scope.read(index) for index in (scope.subgraph.outputs if outputs is None else outputs)]

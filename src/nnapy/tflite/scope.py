@@ -12,7 +12,7 @@ from nnapy.tflite.description import ModelFile, Node, Tensor
 _UNUSED = Operand(np.dtype(np.float32), None)
 
 
-class State:
+class GraphState:
     """The variables that a graph touches. Each enters as a hidden input and leaves as a hidden output."""
 
     def __init__(self, builder: GraphBuilder) -> None:
@@ -47,7 +47,7 @@ class Scope:
     """One use of a subgraph. Its tensors take the next operand indexes of the graph, in order."""
 
     def __init__(
-        self, model: ModelFile, number: int, state: State, translate: Callable[["Scope", Node], None]
+        self, model: ModelFile, number: int, state: GraphState, translate: Callable[["Scope", Node], None]
     ) -> None:
         self.model, self.number, self.state, self._translate = model, number, state, translate
         self.subgraph = model.subgraphs[number]
@@ -60,7 +60,7 @@ class Scope:
         self.handles: dict[int, str] = {}
         self.variable_tensors: dict[str, int] = {}
 
-    def enter(self, number: int, state: State) -> "Scope":
+    def enter(self, number: int, state: GraphState) -> "Scope":
         """The scope of a called subgraph: in this graph if `state` is ours, else in its own."""
         return Scope(self.model, number, state, self._translate)
 

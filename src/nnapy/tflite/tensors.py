@@ -22,10 +22,10 @@ def as_runtime_error(error: Error) -> Error:
     """`error` as a RuntimeError, which is what LiteRT raises from allocating and invoking."""
     if isinstance(error, RuntimeError):
         return error
-    return Rejected(*error.args) if isinstance(error, BadData) else RunFailed(error)
+    return BadDataAtRun(*error.args) if isinstance(error, BadData) else RunFailed(error)
 
 
-class Rejected(BadData, RuntimeError):
+class BadDataAtRun(BadData, RuntimeError):
     """Bad data that LiteRT would only have met in allocating or invoking."""
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nnapy.graph import Error, Graph
 from nnapy.ops.evaluate import specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.delegate import DelegateCore
+from nnapy.tflite.delegate_backend import DelegateCore
 from nnapy.tflite.description import ModelFile, Node, Subgraph, Tensor
 from nnapy.tflite.litert.context import Context
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnapy.graph import BadState, Error
-from nnapy.tflite.delegate import DelegateBackend, DelegateCore
+from nnapy.tflite.delegate_backend import DelegateBackend, DelegateCore
 from nnapy.tflite.litert import abi
 from nnapy.tflite.litert.claims import Survey
 from nnapy.tflite.litert.context import Context

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnapy.graph import BadData, Graph, GraphBuilder, Op
 from nnapy.ops.control import If, While
 from nnapy.tflite.operators.rule import ANY_NUMBER, Rule, Site
-from nnapy.tflite.scope import Scope, State
+from nnapy.tflite.scope import GraphState, Scope
 
 
 def _check_count(subject: str, declared: Sequence[int], given: Sequence[int]) -> None:
@@ -30,7 +30,7 @@ def _pass(source: Scope, tensors: Sequence[int], target: Scope, receivers: Seque
             target.bind(receiver, source.read(index))
 
 
-def _entered(site: Site, option: str, arguments: Sequence[int], state: State) -> Scope:
+def _entered(site: Site, option: str, arguments: Sequence[int], state: GraphState) -> Scope:
     callee = site.scope.enter(site.options[option], state)
     _check_count(f"the inputs of subgraph {callee.number}", callee.subgraph.inputs, arguments)
     _pass(site.scope, arguments, callee, callee.subgraph.inputs)
@@ -55,7 +55,7 @@ def _called(site: Site, options: Sequence[str], arguments: Sequence[int]) -> lis
     """
     scope, callees = site.scope, []
     for option in options:
-        callee = _entered(site, option, arguments, State(GraphBuilder()))
+        callee = _entered(site, option, arguments, GraphState(GraphBuilder()))
         inputs = [callee.define(index) for index in _values(callee, callee.subgraph.inputs)]
         callee.run()
         outputs = [callee.read(index) for index in _values(callee, callee.subgraph.outputs)]

@@ -36,6 +36,10 @@ def window_options(site: Site, axes: str = "hw") -> dict[str, Any]:
     }
 
 
+def pooling_window(site: Site) -> tuple[int, int]:
+    return site.options["filter_height"], site.options["filter_width"]
+
+
 def dilation(site: Site, axes: str = "hw") -> tuple[int, ...]:
     return tuple(site.options[f"dilation_{axis}_factor"] for axis in axes)
 

@@ -7,7 +7,7 @@ from nnapy.graph import BadData, Op
 from nnapy.ops.convolution import TransposeConv2D
 from nnapy.ops.detection_postprocess import TfliteDetectionPostprocess
 from nnapy.ops.upsampling import MaxPoolWithArgmax2D, MaxUnpool2D
-from nnapy.tflite.operators.decoding import window_options
+from nnapy.tflite.operators.decoding import pooling_window, window_options
 from nnapy.tflite.operators.rule import Rule, Site
 
 # MediaPipe's options are TFLite's C structures: these fields, each an int32.
@@ -33,14 +33,12 @@ def _transpose_conv(site: Site) -> Op:
 
 def _max_pool(site: Site) -> Op:
     attributes = _window(site, _POOLING_FIELDS)
-    return MaxPoolWithArgmax2D(
-        window=(site.options["filter_height"], site.options["filter_width"]), **attributes
-    )
+    return MaxPoolWithArgmax2D(window=pooling_window(site), **attributes)
 
 
 def _max_unpool(site: Site) -> Op:
     stride = _window(site, _POOLING_FIELDS)["stride"]
-    return MaxUnpool2D(window=(site.options["filter_height"], site.options["filter_width"]), stride=stride)
+    return MaxUnpool2D(window=pooling_window(site), stride=stride)
 
 
 def _flexbuffer_number(stored: bytes, key: str) -> float:

@@ -14,6 +14,7 @@ from nnapy.tflite.operators.decoding import (
     integers,
     mapped,
     pair,
+    pooling_window,
     window_options,
 )
 from nnapy.tflite.operators.rule import Rule, Site
@@ -54,8 +55,7 @@ def _pooling(record: type[Op]) -> Rule:
         if x.dtype.kind in "iu" and x.quantization is None:  # Plain integers are steps of 1.
             steps = x._replace(quantization=Quantization.uniform(1))
             site.inputs, site.outputs = [site.apply(Cast(), site.inputs, steps)], [site.temporary(steps)]
-        window = (site.options["filter_height"], site.options["filter_width"])
-        return record(window=window, **window_options(site))
+        return record(window=pooling_window(site), **window_options(site))
 
     return Rule((record,), translate, results=("moved",))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnapy.graph import Op, Operand
-from nnapy.ops import indexing, shaping, slicing
+from nnapy.ops import blocks, indexing, joining, padding, shaping, slicing
 from nnapy.tflite.operators.decoding import choice, deferred, integer, integers, mapped, number, pairs
 from nnapy.tflite.operators.rule import ANY_NUMBER, Rule, Site, plain
 
@@ -36,30 +36,30 @@ def _zeros_like(site: Site) -> Op:
 
 def _concatenation(site: Site) -> Op:
     choice(site, "fused_activation_function", ["none"])
-    return slicing.Concatenation(axis=site.options["axis"])
+    return joining.Concatenation(axis=site.options["axis"])
 
 
 def _pack(site: Site) -> Op:
-    return slicing.Pack(axis=site.options["axis"])
+    return joining.Pack(axis=site.options["axis"])
 
 
 def _split(site: Site) -> Op:
-    return deferred(slicing.Split, {"axis": integer}, count=len(site.outputs), sizes=None)
+    return deferred(joining.Split, {"axis": integer}, count=len(site.outputs), sizes=None)
 
 
 def _split_v(site: Site) -> Op:
-    return deferred(slicing.Split, {"sizes": integers, "axis": integer}, count=len(site.outputs))
+    return deferred(joining.Split, {"sizes": integers, "axis": integer}, count=len(site.outputs))
 
 
 def _pad(site: Site) -> Op:
     if site.inputs[1] is not None:
-        return deferred(slicing.PadV2, _PADDINGS)
+        return deferred(padding.PadV2, _PADDINGS)
     del site.inputs[1]
-    return deferred(slicing.Pad, _PADDINGS)
+    return deferred(padding.Pad, _PADDINGS)
 
 
 def _mirror_pad(site: Site) -> Op:
-    return deferred(slicing.MirrorPad, _PADDINGS, mode=choice(site, "mode", ("reflect", "symmetric")))
+    return deferred(padding.MirrorPad, _PADDINGS, mode=choice(site, "mode", ("reflect", "symmetric")))
 
 
 def _embedding_lookup(site: Site) -> Op:
@@ -91,24 +91,24 @@ RULES = {
     "SHAPE": plain(shaping.ShapeOf, result="integer"),
     "RANK": plain(shaping.Rank, result="integer"),
     "RANGE": mapped(shaping.Range, 0, ("same",), {"start": number, "limit": number, "delta": number}),
-    "DEPTH_TO_SPACE": mapped(shaping.DepthToSpace, options="block=block_size"),
-    "SPACE_TO_DEPTH": mapped(shaping.SpaceToDepth, options="block=block_size"),
-    "SPACE_TO_BATCH_ND": mapped(shaping.SpaceToBatch, tensors={"block": integers, "paddings": pairs}),
-    "BATCH_TO_SPACE_ND": mapped(shaping.BatchToSpace, tensors={"block": integers, "crops": pairs}),
+    "DEPTH_TO_SPACE": mapped(blocks.DepthToSpace, options="block=block_size"),
+    "SPACE_TO_DEPTH": mapped(blocks.SpaceToDepth, options="block=block_size"),
+    "SPACE_TO_BATCH_ND": mapped(blocks.SpaceToBatch, tensors={"block": integers, "paddings": pairs}),
+    "BATCH_TO_SPACE_ND": mapped(blocks.BatchToSpace, tensors={"block": integers, "crops": pairs}),
     "SLICE": mapped(slicing.Slice, tensors={"begin": integers, "size": integers}),
     "STRIDED_SLICE": mapped(
         slicing.StridedSlice,
         tensors={"begin": integers, "end": integers, "strides": integers},
         options="begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset",
     ),
-    "CONCATENATION": Rule((slicing.Concatenation,), _concatenation, 1, ANY_NUMBER),
-    "PACK": Rule((slicing.Pack,), _pack, 1, ANY_NUMBER),
-    "UNPACK": mapped(slicing.Unpack, results="moved", options="axis"),
-    "SPLIT": Rule((slicing.Split,), _split, 2, results="moved", order=(1, 0)),
-    "SPLIT_V": Rule((slicing.Split,), _split_v, 3, results="moved"),
-    "PAD": Rule((slicing.Pad,), _pad, 2, 1, ("moved",), (0, 2, 1)),
-    "PADV2": Rule((slicing.PadV2,), _pad, 2, 1, ("moved",), (0, 2, 1)),
-    "MIRROR_PAD": Rule((slicing.MirrorPad,), _mirror_pad, 2, results=("moved",)),
+    "CONCATENATION": Rule((joining.Concatenation,), _concatenation, 1, ANY_NUMBER),
+    "PACK": Rule((joining.Pack,), _pack, 1, ANY_NUMBER),
+    "UNPACK": mapped(joining.Unpack, results="moved", options="axis"),
+    "SPLIT": Rule((joining.Split,), _split, 2, results="moved", order=(1, 0)),
+    "SPLIT_V": Rule((joining.Split,), _split_v, 3, results="moved"),
+    "PAD": Rule((padding.Pad,), _pad, 2, 1, ("moved",), (0, 2, 1)),
+    "PADV2": Rule((padding.PadV2,), _pad, 2, 1, ("moved",), (0, 2, 1)),
+    "MIRROR_PAD": Rule((padding.MirrorPad,), _mirror_pad, 2, results=("moved",)),
     "GATHER": mapped(indexing.Gather, 2, options="axis batch_dims"),
     "GATHER_ND": plain(indexing.GatherNd, 2, "moved"),
     "EMBEDDING_LOOKUP": Rule((indexing.EmbeddingLookup,), _embedding_lookup, 2, results=("any",)),

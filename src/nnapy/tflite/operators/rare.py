@@ -62,10 +62,8 @@ def _random(record: type[Op], data: int, result: Result, tensors: Decoders) -> R
         seeds = tuple(np.array([site.options["seed"], site.options["seed2"]]).astype(np.int32).tolist())
         if not any(seeds):
             seeds = (secrets.randbits(63), secrets.randbits(63))
-        state, key = (
-            site.scope.state,
-            f"stream of tensor {site.node.outputs[0]} of subgraph {site.scope.number}",
-        )
+        state = site.scope.state
+        key = f"stream of tensor {site.node.outputs[0]} of subgraph {site.scope.number}"
         site.inputs.insert(data, state.read(key, _STREAM_POSITION))
         following = site.temporary(site.operand(site.inputs[data]))
         state.write(key, _STREAM_POSITION, following)
