@@ -145,7 +145,12 @@ def _select(op: Op, emit: Lowering, out: Operand, condition: Tensor, x: Tensor, 
 
 
 def _convert(op: Op, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
-    return emit.store(x.real(), x.shape, out)
+    real = x.real()
+    if out.quantization and not x.quantization:
+        # Pixels scaled to [-1, 1] all lie a hair from a tie, so this takes LiteRT's very steps.
+        scale = out.quantization.scale
+        real = apply("rint", real * float(np.float32(1) / np.float32(scale))) * scale
+    return emit.store(real, x.shape, out)
 
 
 def _truncated(x: Expr, dtype: DType) -> Expr:

@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 
-from nnapy.compiler.expr import FLOAT32, INT8, Expr, apply, extremes, load, table
+from nnapy.compiler.expr import FLOAT32, INT8, Expr, apply, const, extremes, load, select, table
+from nnapy.compiler.quantization import TIE_BREAKER
 from nnapy.compiler.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.rules.reduction import reduced
 from nnapy.compiler.steps import Depthwise
@@ -90,6 +91,10 @@ def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Tensor
         real = apply("sqrt", _means(op, emit, out, squares))
     else:
         real = (_maxima if isinstance(op, pooling.MaxPool2D) else _means)(op, emit, out, x)
+    if isinstance(op, pooling.AveragePool2D) and out.quantization and out.dtype == INT8:
+        # A quarter of the means of 2×2 windows are ties. LiteRT rounds them away from the stored zero.
+        scale, zero = out.quantization.scale, out.quantization.zero_point
+        real += select(real < -zero * scale, const(-2 * TIE_BREAKER * scale, FLOAT32), 0)
     return emit.store(ACTIVATIONS[op.activation](real), out.dims, out)
 
 
