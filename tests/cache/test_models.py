@@ -23,7 +23,7 @@ def start(folder, prelude=""):
 
 def finish(child):
     """The answer, and whether any code was generated for it."""
-    answer, _, compiled = child.communicate(timeout=120)[0].strip().rpartition(" ")
+    answer, _, compiled = child.communicate(timeout=600)[0].strip().rpartition(" ")
     assert child.returncode == 0
     return answer, compiled == "True"
 

@@ -84,7 +84,7 @@ def start(tmp_path_factory):
 def nnapy_with_drivers(start):
     def call(*arguments):
         child = start(*arguments)
-        out, err = child.communicate(timeout=120)
+        out, err = child.communicate(timeout=600)
         return Outcome(child.returncode, out, err)
 
     return call

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from nnapy.cli.images import ImageInput, Normalisation, default_normalisation
+from nnapy.cli.images import ImageInput, Normalisation, default_normalisation, read_image
 from nnapy.graph import BadData, Operand, Quantization
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
@@ -90,3 +90,8 @@ def test_what_cannot_be_an_image_input_is_refused():
         read(Image.fromarray(PIXELS), shape=(1, 640))
     with pytest.raises(BadData, match="floating-point pixels"):
         read(Image.new("F", (2, 2)), ".tiff")
+
+
+def test_the_transparent_level_of_a_16_bit_image_is_white():
+    Image.fromarray(np.uint16([[0, 1, 257 * 100]])).save("deep.png", transparency=1)
+    assert np.asarray(read_image(Path("deep.png"), "L")).tolist() == [[0, 255, 100]]

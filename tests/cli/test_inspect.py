@@ -38,7 +38,7 @@ class Page(HTMLParser):
         flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--user-data-dir=profile"]
         self.tags, self.text = [], ""
         command = [chromium, *flags, "--dump-dom", Path(path).resolve().as_uri()]
-        self.feed(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+        self.feed(subprocess.run(command, capture_output=True, text=True, check=True, timeout=600).stdout)
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))

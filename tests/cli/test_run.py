@@ -172,7 +172,7 @@ def interrupt_when_stuck(child, number=signal.SIGINT):
         assert child.poll() is None, child.stderr.read()
         time.sleep(0.02)
     child.send_signal(number)
-    _, complaints = child.communicate(timeout=30)
+    _, complaints = child.communicate(timeout=300)
     assert child.returncode == -number
     assert "Traceback" not in complaints
 

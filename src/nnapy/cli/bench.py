@@ -8,7 +8,7 @@ import typer
 
 from nnapy.cli.engines import ENGINES, Job
 from nnapy.cli.options import Devices, Json, Shapes, SignatureKey, Threads
-from nnapy.cli.results import check_not_source
+from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
 from nnapy.graph import BadData, Error
 
@@ -63,11 +63,8 @@ def bench(
             kernels = profile_kernels(net, values, threads, seconds / 2) if profile or trace else []
         except Error as error:
             report["error"] = describe(error)
-            warn(
-                f"nnapy: {report['error']}"
-                if str(model) in str(error)
-                else f"nnapy: {model}: {report['error']}"
-            )
+            subject = "" if str(model) in report["error"] else f"{model}: "
+            warn(f"nnapy: {subject}{report['error']}")
             continue
         events += trace_events(model.name, number, kernels)
         if profile:
@@ -114,6 +111,10 @@ def _show(report: dict[str, Any]) -> None:
         _show_kernels(report["kernels"])
 
 
+def _gigabytes_per_second(nbytes: int, seconds: float) -> str | None:
+    return f"{nbytes / seconds / 1e9:.1f}" if nbytes and seconds else None
+
+
 def _show_kernels(kernels: list[dict[str, Any]]) -> None:
     total = sum(kernel["seconds"] for kernel in kernels)
     limit = sum(kernel["limit_seconds"] or 0 for kernel in kernels)
@@ -124,25 +125,13 @@ def _show_kernels(kernels: list[dict[str, Any]]) -> None:
             f"{kernel['seconds'] / total:.1%}" if total else None,
             duration(kernel["limit_seconds"]),
             percent(kernel["share_of_peak"]),
-            f"{kernel['bytes_moved'] / kernel['seconds'] / 1e9:.1f}"
-            if kernel["bytes_moved"] and kernel["seconds"]
-            else None,
+            _gigabytes_per_second(kernel["bytes_moved"], kernel["seconds"]),
             kernel["device"],
             kernel["name"],
         ]
         for number, kernel in enumerate(kernels)
     ]
-    rows.append(
-        [
-            "all",
-            duration(total),
-            "",
-            duration(limit or None),
-            percent(limit / total if limit else None),
-            "",
-            "",
-            "",
-        ]
-    )
+    share_of_peak = limit / total if limit and total else None
+    rows.append(["all", duration(total), "", duration(limit or None), percent(share_of_peak), "", "", ""])
     table([">#", ">Time", ">Of run", ">Limit", ">Of peak", ">GB/s", "Device", "Kernel"], rows)
     say()

@@ -1,14 +1,13 @@
 """`nnapy conformance`."""
 
-import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nnapy.cli.terminal import say
+from nnapy.cli.terminal import progress_bar, say
 from nnapy.graph import BadData
 
 _MODE_HELP = (
@@ -31,32 +30,21 @@ def conformance(
 
     names, files, driver = _modes_named(mode, MODES), case_files(folder), runtime.device(device)
     counts: Counter[str] = Counter()
-    for path in _with_progress(files):
-        runs = ((case, name) for case in load_cases(path) if match in case.name for name in names)
-        for case, name in runs:
-            if MODES[name].applies(case):
-                outcome = run_case(case, driver, MODES[name], caching)
-                counts[outcome.status] += 1
-                if outcome.status == "failed" or (verbose and outcome.status == "skipped"):
-                    say(f"{outcome.status.upper()} {case.name} ({name}): {outcome.reason}")
+    with progress_bar(len(files)) as advance:
+        for path in files:
+            runs = ((case, name) for case in load_cases(path) if match in case.name for name in names)
+            for case, name in runs:
+                if MODES[name].applies(case):
+                    outcome = run_case(case, driver, MODES[name], caching)
+                    counts[outcome.status] += 1
+                    if outcome.status == "failed" or (verbose and outcome.status == "skipped"):
+                        say(f"{outcome.status.upper()} {case.name} ({name}): {outcome.reason}")
+            advance()
     if match and not counts:
         raise BadData(f"no case for this mode has {match!r} in its name")
     say(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if counts["failed"]:
         raise typer.Exit(1)
-
-
-def _with_progress(files: Sequence[Path]) -> Iterator[Path]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    # Lines meant for a pipe or a file must not be diverted to the bar's terminal.
-    diverts = sys.stdout.isatty()
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=diverts
-    ) as bar:
-        yield from bar.track(files, description="Running")
 
 
 def _modes_named(text: str, names: Collection[str]) -> list[str]:

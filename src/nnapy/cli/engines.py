@@ -1,20 +1,11 @@
-"""nnapy and its peers behind one interface, for timing side by side.
+"""nnapy and its peers behind one interface, for timing side by side."""
 
-As a program, this measures one engine's start in a process that has done nothing else.
-"""
-
-import json
-import os
 import sys
-import time
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from nnapy.cli.terminal import describe
 from nnapy.graph import Array, BadData
 
 # Sets the inputs, runs the model and reads the outputs.
@@ -90,33 +81,3 @@ ENGINES = {
     "litert": Engine("ai_edge_litert.interpreter", "ai-edge-litert", _litert),
     "openvino": Engine("openvino", "openvino", _openvino),
 }
-
-
-class Start(NamedTuple):
-    load_seconds: float
-    first_run_seconds: float
-    # Resident memory after the first run, beyond that after the imports.
-    memory_bytes: int
-
-
-def _resident_bytes() -> int:
-    with open("/proc/self/statm") as statistics:
-        return int(statistics.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def _measure_start(engine: Engine, job: Job, values: Sequence[Array]) -> Start:
-    module = engine.imported()
-    memory, began = _resident_bytes(), time.perf_counter()
-    run = engine.load(module, job)
-    loaded = time.perf_counter()
-    run(values)
-    return Start(loaded - began, time.perf_counter() - loaded, _resident_bytes() - memory)
-
-
-if __name__ == "__main__":
-    name, fields, inputs = json.load(sys.stdin)
-    try:
-        values = [np.ones(shape, dtype) for shape, dtype in inputs]
-        print(json.dumps(_measure_start(ENGINES[name], Job(*fields), values)))
-    except Exception as failure:
-        sys.exit(describe(failure))

@@ -95,8 +95,16 @@ def read_image(path: Path, mode: str) -> Image.Image:
     if image.mode == "F":
         raise BadData("floating-point pixels have no fixed range; save the model's input as a .npy file")
     if image.mode.startswith("I"):
-        # Pillow's own conversion would clip 16-bit levels instead of scaling them.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+        image = _in_eight_bits(image)
     if image.has_transparency_data and mode != "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip 16-bit grey levels instead of scaling them."""
+    levels = np.asarray(image)
+    grey = Image.fromarray((levels.clip(0, 65535) / 257).round().astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
+    return grey

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nnapy.cli.options import Devices, Json, ModelPath, Shapes, SignatureKey, Threads
-from nnapy.cli.results import check_not_source
+from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import byte_size, describe, print_json, say, table
 from nnapy.graph import Error
 
@@ -51,7 +51,7 @@ def inspect(
 
 
 def _show(report: dict[str, Any]) -> None:
-    from nnapy.cli.report import operation_table, summary_lines, tensor_table
+    from nnapy.cli.report_tables import operation_table, summary_lines, tensor_table
 
     say(f"{report['model']}: {byte_size(report['bytes'])}")
     say()

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from nnapy.cli.report import Report, operation_table, summary_lines, tensor_table
+from nnapy.cli.report import Report
+from nnapy.cli.report_tables import operation_table, summary_lines, tensor_table
 from nnapy.cli.terminal import byte_size, duration, percent, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -40,7 +40,7 @@ def overlapped(
     infer: Callable[[Decoded], Outcome],
     interrupted: Callable[[], bool],
 ) -> Iterator[tuple[Item, Future[Outcome]]]:
-    """Each item with its finished outcome, in order, until `interrupted()`.
+    """Each item with its finished outcome, in order. Once `interrupted()`, only those that are ready.
 
     The calling thread only waits, so that neither a huge image nor a slow model can hold up an interrupt.
     """
@@ -55,9 +55,12 @@ def overlapped(
     try:
         in_hand = deque(islice(upcoming, 2 * decoder_count))
         while in_hand and not interrupted():
-            if wait([in_hand[0][1]], _POLL_SECONDS).done:
+            _, oldest = in_hand[0]
+            if wait([oldest], _POLL_SECONDS).done:
                 yield in_hand.popleft()
                 in_hand.extend(islice(upcoming, 1))
+        # The model may have run ahead of the writing.
+        yield from list(takewhile(lambda started: started[1].done(), in_hand))
     finally:
         for pool in (runner, decoders):
             pool.shutdown(wait=False, cancel_futures=True)

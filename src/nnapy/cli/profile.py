@@ -78,9 +78,8 @@ def trace_events(model: str, process: int, kernels: Sequence[KernelTime]) -> lis
     track = {"ph": "X", "pid": process, "tid": process}
     # Whole nanoseconds, so that rounding cannot make neighbours overlap.
     clock = 0
-    for number, times in enumerate(
-        list(zip(*(kernel.runs for kernel in kernels), strict=True))[:_TRACED_RUNS]
-    ):
+    runs = zip(*(kernel.runs[:_TRACED_RUNS] for kernel in kernels), strict=True)
+    for number, times in enumerate(runs):
         lengths = [max(round(seconds * 1e9), 2) for seconds in times]
         events.append(
             track | {"name": f"run {number}", "cat": "run", "ts": clock / 1e3, "dur": sum(lengths) / 1e3}

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnapy.cli.labels import Guess
+from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import printable, say
 from nnapy.graph import Array, BadData
 
@@ -41,8 +41,9 @@ def show(result: Result, many: bool) -> None:
         for guess in guesses:
             label = f"class {guess.number}" if guess.label is None else f"{guess.label} ({guess.number})"
             say(f"{indent}{guess.score:9.4f}  {label}")
-    for name, value in () if result.best else result.outputs.items():
-        say(f"{indent}{name}: {value.dtype}{list(value.shape)}  {_first_values(value)}")
+    if not result.best:
+        for name, value in result.outputs.items():
+            say(f"{indent}{name}: {value.dtype}{list(value.shape)}  {_first_values(value)}")
 
 
 def _first_values(value: Array) -> str:
@@ -84,15 +85,6 @@ def check_destination(path: Path, sources: Iterable[Path], many: bool, output_co
     if path.suffix.lower() == ".npy" and (many or output_count != 1):
         raise BadData(f"{path} can hold only one array: use .npz or .jsonl for several inputs or outputs")
     check_not_source(path, sources)
-
-
-def check_not_source(path: Path, sources: Iterable[Path]) -> None:
-    """Refuses a file to be written that is also read, under whatever name, or that has no folder."""
-    if not path.parent.is_dir():
-        raise BadData(f"cannot write {path}: there is no folder {path.parent}")
-    for source in sources if path.exists() else ():
-        if os.path.exists(source) and path.samefile(source):
-            raise BadData(f"writing {path} would overwrite the input {source}: name another file")
 
 
 def open_writer(path: Path, many: bool) -> AbstractContextManager[Writer]:

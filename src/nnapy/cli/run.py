@@ -1,8 +1,6 @@
 """`nnapy run`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +9,7 @@ import typer
 from nnapy.cli import results
 from nnapy.cli.labels import find_classifier
 from nnapy.cli.options import Devices, Json, Mean, ModelPath, SignatureKey, Std, Threads
-from nnapy.cli.terminal import describe, warn
+from nnapy.cli.terminal import describe, progress_bar, warn
 from nnapy.graph import Array, BadData
 
 
@@ -44,11 +42,8 @@ def run(
     samples = find_samples(inputs, net.inputs)
     many = len(samples) > 1 or inputs[0].is_dir()
     if output:
-        sources = [
-            model,
-            *([labels] if labels else []),
-            *(file for sample in samples for file in sample.files),
-        ]
+        sample_files = [file for sample in samples for file in sample.files]
+        sources = filter(None, [model, labels, *sample_files])
         results.check_destination(output, sources, many, len(net.outputs))
     classifier = find_classifier(net.outputs, labels, None if labels else metadata.labels(net.file))
     reader = SampleReader(net, samples, mean, std)
@@ -66,7 +61,7 @@ def run(
 
     finished = failed = 0
     with signals_deferred() as interrupted, ExitStack() as stack:
-        advance = stack.enter_context(_progress(len(samples)))
+        advance = stack.enter_context(progress_bar(len(samples)))
         write = None
         for sample, outcome in overlapped(samples, reader.read, infer, interrupted):
             try:
@@ -94,19 +89,3 @@ def run(
             warn("Interrupted: " * interrupted() + summary + (f"; results are in {output}" if write else ""))
     if failed:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
-    if total == 1 or not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    # What is printed meanwhile passes through this console, to appear above the bar.
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda: bar.advance(task)

@@ -81,14 +81,7 @@ class SampleReader:
             for (name, operand), file in zip(net.inputs.items(), sample.files, strict=False):
                 if name in self.images or file.suffix.lower() in _ARRAY_SUFFIXES:
                     continue
-                if mean or std:
-                    normalisation = Normalisation(
-                        _numbers("--mean", mean or "0"), _numbers("--std", std or "1")
-                    )
-                else:
-                    own = metadata.normalization(net.file, list(net.inputs).index(name))
-                    normalisation = default_normalisation(operand, Normalisation(*own) if own else None)
-                self.images[name] = ImageInput(operand, normalisation)
+                self.images[name] = ImageInput(operand, _normalisation(net, name, mean, std))
         if (mean or std) and not self.images:
             raise BadData("--mean and --std apply to images only: arrays are given to the model as they are")
 
@@ -136,6 +129,13 @@ def _read_array(path: Path) -> Array:
         return np.lib.format.open_memmap(path, "r")
     except (ValueError, EOFError) as error:
         raise BadData(f"not a .npy file of numbers ({error})") from None
+
+
+def _normalisation(net: LoadedModel, name: str, mean: str | None, std: str | None) -> Normalisation:
+    if mean or std:
+        return Normalisation(_numbers("--mean", mean or "0"), _numbers("--std", std or "1"))
+    declared = metadata.normalization(net.file, list(net.inputs).index(name))
+    return default_normalisation(net.inputs[name], Normalisation(*declared) if declared else None)
 
 
 def _numbers(option: str, text: str) -> tuple[float, ...]:
