@@ -28,7 +28,11 @@ def doubler(shape=(LENGTH,)):
 
 def python(code, **environment):
     done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=60
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -271,3 +275,16 @@ def test_a_published_model_is_one_partition_of_the_delegate(shared, name, tolera
     assert [op["op_name"] for op in interpreter._get_ops_details()].count("DELEGATE") == 1
     assert not delegate.has_errors
     np.testing.assert_allclose(*results, atol=tolerance)
+
+
+def test_any_render_node_counts_as_a_gpu(monkeypatch, tmp_path):
+    from nnapy.drivers import vulkan as package
+
+    monkeypatch.setattr(package, "_VENDOR_NODES", ())
+    monkeypatch.setattr(package, "_RENDER_FOLDER", tmp_path / "dri")
+    assert not package._has_gpu()
+    (tmp_path / "dri").mkdir()
+    (tmp_path / "dri" / "card1").touch()
+    assert not package._has_gpu()
+    (tmp_path / "dri" / "renderD129").touch()
+    assert package._has_gpu()

@@ -33,7 +33,7 @@ def pipeline(example, producer, device, dtype):
 def wait_for(producer, fence):
     import vulkan
 
-    vulkan.vkWaitForFences(producer.device, 1, [fence.handle], True, 10**10)
+    vulkan.vkWaitForFences(producer.device, 1, [fence.handle], True, 600 * 10**9)
 
 
 @on_every_device

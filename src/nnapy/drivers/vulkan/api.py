@@ -64,6 +64,16 @@ def check_not_forked() -> None:
         raise UnavailableDevice("Vulkan was started before this process forked, and works only in the parent")
 
 
+def properties(physical: Handle, structure: Handle) -> Handle:
+    """`structure`, filled in by the physical device."""
+    vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=structure))
+    return structure
+
+
+def offered_extensions(physical: Handle) -> set[str]:
+    return {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
+
+
 class Owner:
     """Destroys the objects that it makes on a device when it is collected, the last made first."""
 

@@ -25,6 +25,10 @@ _BETWEEN_SHADERS = vk.VkMemoryBarrier(
 _BETWEEN_ANY = vk.VkMemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=_ACCESSES | vk.VK_ACCESS_HOST_READ_BIT)
 
 
+# An allocation, and an offset in it.
+Address = tuple[Allocation, int]
+
+
 class Device:
     def __init__(self, physical: Physical) -> None:
         self.physical = physical
@@ -91,7 +95,7 @@ class Commands(Owner):
     def _fence(self) -> Handle:
         return vk.ffi.new("VkFence[1]", [self.make("Fence", vk.VkFenceCreateInfo())])
 
-    def copy(self, source: tuple[Allocation, int], destination: tuple[Allocation, int], nbytes: int) -> None:
+    def copy(self, source: Address, destination: Address, nbytes: int) -> None:
         region = vk.VkBufferCopy(srcOffset=source[1], dstOffset=destination[1], size=nbytes)
         vk.vkCmdCopyBuffer(self.handle, source[0].buffer, destination[0].buffer, 1, [region])
 

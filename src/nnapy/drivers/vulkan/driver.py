@@ -9,7 +9,7 @@ import vulkan as vk
 from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import refusals
 from nnapy.drivers.specialising import Signature, static_graph
-from nnapy.drivers.vulkan.api import check_not_forked, translated
+from nnapy.drivers.vulkan.api import check_not_forked, properties, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
 from nnapy.drivers.vulkan.executable import Executable
@@ -90,11 +90,9 @@ class VulkanDriver(Driver):
         is_summed = (
             name in _SUMMED_IN_INT64 and operands[0].dtype.kind in "iu" and not operands[0].quantization
         )
-        return (
-            f"{name} needs int64, which this GPU lacks"
-            if (is_wide or is_summed) and not target.int64
-            else None
-        )
+        if (is_wide or is_summed) and not target.int64:
+            return f"{name} needs int64, which this GPU lacks"
+        return None
 
     @translated()
     def _load(self, graph: Graph, cache: DiskCache, signature: Signature) -> Executable:
@@ -117,7 +115,7 @@ def drivers() -> list[Driver]:
     usable: dict[bytes, Physical] = {}
     for each in found:
         if each.shortcoming() is None:
-            identity = each.properties(vk.VkPhysicalDeviceIDProperties())
+            identity = properties(each.handle, vk.VkPhysicalDeviceIDProperties())
             usable.setdefault(bytes(identity.deviceUUID), each)
     if not usable:
         reasons = "; ".join(filter(None, (each.shortcoming() for each in found)))

@@ -8,7 +8,7 @@ import vulkan as vk
 
 from nnapy.drivers.vulkan.api import Handle
 from nnapy.drivers.vulkan.buffers import upload
-from nnapy.drivers.vulkan.device import COMPUTE, Commands, Device
+from nnapy.drivers.vulkan.device import COMPUTE, Address, Commands, Device
 from nnapy.drivers.vulkan.image import Image, Space
 from nnapy.drivers.vulkan.memory import Allocation, Use
 from nnapy.drivers.vulkan.pipelines import Pipelines
@@ -28,6 +28,15 @@ class Region(NamedTuple):
 
 # An array is bytes that pass through staging memory. None is an argument that is absent, or not wanted.
 Place: TypeAlias = Region | Array | None
+
+
+class Route(NamedTuple):
+    """Where the shaders find each space, and the copies that bring arguments there and back."""
+
+    spaces: dict[int, Address]
+    # The source, the destination and the length.
+    uploads: list[tuple[Address, Address, int]]
+    downloads: list[tuple[Address, Address, int]]
 
 
 class Executable:
@@ -98,11 +107,9 @@ class Session:
             del self._recordings[next(iter(self._recordings))]
         return commands
 
-    def _record(
-        self, loaded: Executable, places: Sequence[Place], commands: Commands, clock: Handle = None
-    ) -> Commands:
-        image, uploads, downloads = loaded.image, [], []
-        spaces: dict[int, tuple[Allocation, int]] = {
+    def _route(self, loaded: Executable, places: Sequence[Place]) -> Route:
+        uploads, downloads = [], []
+        spaces: dict[int, Address] = {
             Space.CONSTANTS: (loaded.constants, 0),
             Space.ARENA: (self._arena, 0),
             Space.VOID_FLAG: (self._void_flag, 0),
@@ -123,6 +130,14 @@ class Session:
                 else:
                     downloads.append((inner, outer, nbytes))
             spaces[Space.ARGUMENTS + slot] = inner
+        return Route(spaces, uploads, downloads)
+
+    def _record(
+        self, loaded: Executable, places: Sequence[Place], commands: Commands, clock: Handle = None
+    ) -> Commands:
+        """`clock` is a query pool, which takes a timestamp before each dispatch and after the last."""
+        image = loaded.image
+        spaces, uploads, downloads = self._route(loaded, places)
         uses = [
             (code, [(spaces[space][0].buffer, spaces[space][1] + at, nbytes) for space, at, nbytes in bound])
             for code, _, bound in image.launches
@@ -133,13 +148,14 @@ class Session:
             commands.copy(*copy)
         if uploads:
             commands.barrier()
-        current = 0
+        current_stage = 0
         for number, (launch, stage, starts) in enumerate(image.dispatches):
-            if stage != current or clock:
+            if stage != current_stage or clock:
                 commands.barrier_between_shaders()
             if clock:
                 vk.vkCmdWriteTimestamp(commands.handle, COMPUTE, clock, number)
-            (code, grid, _), current = image.launches[launch], stage
+            current_stage = stage
+            code, grid, _ = image.launches[launch]
             loaded.pipelines.dispatch(commands, code, descriptors[launch], grid, starts)
         if clock:
             vk.vkCmdWriteTimestamp(commands.handle, COMPUTE, clock, len(image.dispatches))

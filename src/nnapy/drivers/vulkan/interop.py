@@ -8,7 +8,7 @@ import threading
 
 import vulkan as vk
 
-from nnapy.drivers.vulkan.api import FOR_EVER, Handle, Owner, translated
+from nnapy.drivers.vulkan.api import FOR_EVER, Handle, Owner, offered_extensions, translated
 from nnapy.drivers.vulkan.memory import Allocation
 from nnapy.drivers.vulkan.physical import FENCE_DESCRIPTORS, HOST_MEMORY
 from nnapy.graph import BadState
@@ -19,8 +19,7 @@ _SYNC_FILE = vk.VK_EXTERNAL_FENCE_HANDLE_TYPE_SYNC_FD_BIT
 
 def device_extensions(physical: Handle) -> list[str]:
     """Those to enable when creating the device."""
-    offered = {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
-    return sorted(offered & {HOST_MEMORY, FENCE_DESCRIPTORS})
+    return sorted(offered_extensions(physical) & {HOST_MEMORY, FENCE_DESCRIPTORS})
 
 
 class ImportedBuffer:
@@ -62,9 +61,8 @@ class ExportedFence(Owner):
         return os.dup(fence.fileno())
 
     def _relay(self, fence: Fence) -> None:
-        fence.signal(
-            failed=vk.lib.vkWaitForFences(self._device, 1, [self.handle], True, FOR_EVER) != vk.VK_SUCCESS
-        )
+        result = vk.lib.vkWaitForFences(self._device, 1, [self.handle], True, FOR_EVER)
+        fence.signal(failed=result != vk.VK_SUCCESS)
 
 
 def _exports_sync_files(physical: Handle) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import vulkan as vk
 
 from nnapy.compiler.planning import aligned
-from nnapy.drivers.vulkan.api import Handle, Owner, translated
+from nnapy.drivers.vulkan.api import Handle, Owner, properties, translated
 from nnapy.graph import Array
 from nnapy.graph.errors import ResourceExhaustedPersistent, Unmappable
 from nnapy.hal import SharedMemory
@@ -43,9 +43,9 @@ class Allocation(Owner):
         # Unlike a handle, never used again.
         self.serial, self.nbytes = next(_serials), nbytes
         external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=_HOST_POINTER) if pointer else None
-        size, ceiling = max(nbytes, 1), vk.VkPhysicalDeviceMaintenance3Properties()
-        vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=ceiling))
-        if size > (most := ceiling.maxMemoryAllocationSize):
+        size = max(nbytes, 1)
+        most = properties(physical, vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
+        if size > most:
             raise ResourceExhaustedPersistent(f"{size} bytes are needed at once, and the GPU allows {most}")
         self.buffer = self.make("Buffer", vk.VkBufferCreateInfo(pNext=external, size=size, usage=_USAGE))
         needs = vk.vkGetBufferMemoryRequirements(device, self.buffer)
@@ -68,12 +68,9 @@ class Allocation(Owner):
     @classmethod
     def over(cls, physical: Handle, device: Handle, memory: SharedMemory) -> Self:
         """A buffer that is `memory` itself. It must be destroyed before that is unmapped."""
-        limits = vk.VkPhysicalDeviceExternalMemoryHostPropertiesEXT()
-        vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=limits))
-        if (
-            not 0 < limits.minImportedHostPointerAlignment <= mmap.PAGESIZE
-            or not memory.prot & mmap.PROT_WRITE
-        ):
+        limits = properties(physical, vk.VkPhysicalDeviceExternalMemoryHostPropertiesEXT())
+        imports_pages = 0 < limits.minImportedHostPointerAlignment <= mmap.PAGESIZE
+        if not imports_pages or not memory.prot & mmap.PROT_WRITE:
             raise Unmappable("the GPU imports no memory by the page, or this memory is read-only")
         with translated():
             return cls(

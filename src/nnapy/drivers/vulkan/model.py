@@ -72,7 +72,7 @@ class VulkanModel(SpecialisingModel[Executable]):
         pool, device = request.pools[argument.pool], self._device
         if isinstance(pool, DeviceBuffer) and pool.device is device:
             return Region(pool.allocation, 0, is_direct=True)
-        is_large = isinstance(pool, SharedMemory) and argument.length >= SMALLEST_IMPORT
+        is_large = argument.length >= SMALLEST_IMPORT
         if isinstance(pool, SharedMemory) and is_large and (imported := device.imported(pool)):
             is_aligned = argument.offset % device.alignment == 0
             return Region(imported, argument.offset, device.is_unified and is_aligned)

@@ -2,7 +2,15 @@
 
 import vulkan as vk
 
-from nnapy.drivers.vulkan.api import VULKAN_1_2, VULKAN_1_3, Handle, check_not_forked, instance
+from nnapy.drivers.vulkan.api import (
+    VULKAN_1_2,
+    VULKAN_1_3,
+    Handle,
+    check_not_forked,
+    instance,
+    offered_extensions,
+    properties,
+)
 from nnapy.drivers.vulkan.target import Matrices, Target
 
 HOST_MEMORY, FENCE_DESCRIPTORS = "VK_EXT_external_memory_host", "VK_KHR_external_fence_fd"
@@ -45,7 +53,7 @@ class Physical:
         self.identity = (self.name, self._properties.driverVersion, bytes(self._properties.pipelineCacheUUID))
         self.is_discrete = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
         self.is_software = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        offered = {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
+        offered = offered_extensions(handle)
         self.extensions = offered & {HOST_MEMORY, FENCE_DESCRIPTORS}
         self._structures = [
             (make, names)
@@ -70,10 +78,6 @@ class Physical:
         missing = sorted(_REQUIRED - self.features)
         return f"{self.name} lacks {' and '.join(missing)}" if missing else None
 
-    def properties(self, structure: Handle) -> Handle:
-        vk.vkGetPhysicalDeviceProperties2(self.handle, vk.VkPhysicalDeviceProperties2(pNext=structure))
-        return structure
-
     def feature_chain(self) -> Handle:
         """What enables `features`, as the pNext of a device's description."""
         chain = None
@@ -84,10 +88,11 @@ class Physical:
         return vk.VkPhysicalDeviceFeatures2(pNext=chain, features=core)
 
     def target(self) -> Target:
-        limits, controls = self.limits, self.properties(vk.VkPhysicalDeviceFloatControlsProperties())
+        limits = self.limits
+        controls = properties(self.handle, vk.VkPhysicalDeviceFloatControlsProperties())
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 256)
         target = Target(
-            workgroup=1 << threads.bit_length() - 1,
+            workgroup=1 << (threads.bit_length() - 1),
             shared_bytes=limits.maxComputeSharedMemorySize,
             groups_per_axis=limits.maxComputeWorkGroupCount[0],
             bindings=limits.maxPerStageDescriptorStorageBuffers,
@@ -99,7 +104,7 @@ class Physical:
             float16="shaderFloat16" in self.features,
             dot_product=self._has_fast_dot_product(),
             matrices=self._matrices(),
-            subgroup=self.properties(vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize,
+            subgroup=properties(self.handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize,
         )
         if self.is_software:
             return target._replace(busy_threads=256, loop_rounds=_SOFTWARE_LOOP_ROUNDS)
@@ -108,7 +113,7 @@ class Physical:
     def _has_fast_dot_product(self) -> bool:
         if "shaderIntegerDotProduct" not in self.features:
             return False
-        speeds = self.properties(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
+        speeds = properties(self.handle, vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
         return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
 
     def _matrices(self) -> tuple[Matrices, ...]:

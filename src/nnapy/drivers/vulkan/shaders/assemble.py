@@ -1,15 +1,14 @@
 """Compiles a graph to an image: shaders, their dispatches in order, the constants and the arena's plan."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from nnapy.compiler import elementary
 from nnapy.compiler.expr import INT8, UINT8
 from nnapy.compiler.lower import lower
-from nnapy.compiler.planning import Lifetime, aligned, plan
+from nnapy.compiler.planning import aligned, plan
 from nnapy.compiler.steps import Depthwise, Loop, Reduction, Step
 from nnapy.compiler.view import Buffer
 from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
@@ -17,7 +16,8 @@ from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
 from nnapy.drivers.vulkan.shaders.halving import halved
 from nnapy.drivers.vulkan.shaders.legalising import legalised
 from nnapy.drivers.vulkan.shaders.packing import Packed
-from nnapy.drivers.vulkan.shaders.shader import MOST_BINDINGS, VOID_FLAG, Shader
+from nnapy.drivers.vulkan.shaders.scheduling import Job, Repeated, assign_stages, buffer_lifetimes, unrolled
+from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader, most_bindings
 from nnapy.drivers.vulkan.shaders.spirv import Capability
 from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import Array, Graph, OpFailed
@@ -32,32 +32,15 @@ KERNELS: dict[type, Callable[[Shader, Step], None]] = {
 }
 # A table is a scattered read, which costs a GPU about this many operations.
 LOOKUP_COST = 16
-# For each buffer of a loop's body, the outer buffer and the element at which it starts in this round.
-Homes = Mapping[Buffer, tuple[Buffer, int]]
-
-
-class Job(NamedTuple):
-    step: Step
-    shader: Shader
-
-
-class Repeated(NamedTuple):
-    loop: Loop
-    body: list["Job | Repeated"]
 
 
 def compile_image(graph: Graph, target: Target) -> Image:
     """`graph` is static."""
     program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
     steps = halved(program.steps) if graph.relaxed else program.steps
-    calls = list(_unrolled(_jobs(steps, target, graph.relaxed, ()), {}))
-    stages = _stages(calls)
-    lifetimes: dict[Buffer, Lifetime] = {}
-    for (_, bound), stage in zip(calls, stages, strict=True):
-        for buffer, _ in bound:
-            lifetimes[buffer] = lifetimes.get(buffer, Lifetime(buffer.nbytes, stage, stage))._replace(
-                last=stage
-            )
+    calls = list(unrolled(_jobs(steps, target, graph.relaxed, ()), {}))
+    stages = assign_stages(calls)
+    lifetimes = buffer_lifetimes(calls, stages)
     if (largest := max((buffer.nbytes for buffer in lifetimes), default=0)) > target.buffer_bytes:
         raise ResourceExhaustedPersistent(
             f"a tensor has {largest} bytes, and a shader can bind {target.buffer_bytes}"
@@ -78,15 +61,15 @@ def compile_image(graph: Graph, target: Target) -> Image:
     numbers: dict[Shader, int] = {}
     launches: list[Launch] = []
     kernels, dispatches = [], []
-    for ((step, f), bound), stage in zip(calls, stages, strict=True):
-        if f not in numbers:
-            numbers[f] = len(launches)
-            code = Code(f.finish(), len(bound), Capability.COOPERATIVE_MATRIX in f.capabilities)
+    for ((step, shader), bound), stage in zip(calls, stages, strict=True):
+        if shader not in numbers:
+            numbers[shader] = len(launches)
+            code = Code(shader.finish(), len(bound), Capability.COOPERATIVE_MATRIX in shader.capabilities)
             places = [(int(homes[b][0]), homes[b][1], b.nbytes) for b, _ in bound]
-            launches.append(Launch(codes.setdefault(code, len(codes)), f.grid, places))
+            launches.append(Launch(codes.setdefault(code, len(codes)), shader.grid, places))
             kernels.append(_described(step))
-        starts = [start for _, start in bound] if f.moved else []
-        dispatches.append(Dispatch(numbers[f], stage, starts))
+        starts = [start for _, start in bound] if shader.moved else []
+        dispatches.append(Dispatch(numbers[shader], stage, starts))
     return Image(
         codes=list(codes),
         launches=launches,
@@ -109,58 +92,26 @@ def _jobs(
             jobs.append(Repeated(step, _jobs(step.body, target, relaxed, inner)))
             continue
         for part in legalised(step, target, relaxed):
-            f = Shader(target, moved)
-            KERNELS[type(part.core)](f, part.with_formulas(elementary.expand))
-            _check(f)
-            jobs.append(Job(part, f))
+            shader = Shader(target, moved)
+            KERNELS[type(part.core)](shader, part.with_formulas(elementary.expand))
+            _check(shader)
+            jobs.append(Job(part, shader))
     return jobs
 
 
-def _check(f: Shader) -> None:
+def _check(shader: Shader) -> None:
     for capability, is_offered in (
-        (Capability.INT64, f.target.int64),
-        (Capability.FLOAT64, f.target.float64),
+        (Capability.INT64, shader.target.int64),
+        (Capability.FLOAT64, shader.target.float64),
     ):
-        if capability in f.capabilities and not is_offered:
+        if capability in shader.capabilities and not is_offered:
             raise OpFailed(f"a shader needs {capability.name.lower()}, which this GPU lacks")
     for needed, most, what in (
-        (len(f.bindings), min(f.target.bindings, MOST_BINDINGS), "buffers"),
-        (f.loop_rounds, f.target.loop_rounds, "rounds of its loops"),
+        (len(shader.bindings), most_bindings(shader.target), "buffers"),
+        (shader.loop_rounds, shader.target.loop_rounds, "rounds of its loops"),
     ):
         if needed > most:
             raise ResourceExhaustedPersistent(f"a shader needs {needed} {what}, and this GPU allows {most}")
-
-
-def _unrolled(jobs: list[Job | Repeated], homes: Homes) -> Iterator[tuple[Job, list[tuple[Buffer, int]]]]:
-    """Each dispatch, with the buffer and the first element of each of its bindings."""
-    for job in jobs:
-        if isinstance(job, Job):
-            yield job, [homes.get(buffer, (buffer, 0)) for buffer in job.shader.bindings]
-            continue
-        for turn in range(job.loop.length):
-            inside = dict(homes)
-            for inner, outer in (*job.loop.inputs, *job.loop.outputs):
-                home, start = homes.get(outer.buffer, (outer.buffer, 0))
-                inside[inner] = home, start + outer.offset + turn * outer.strides[0]
-            yield from _unrolled(job.body, inside)
-
-
-def _stages(calls: list[tuple[Job, list[tuple[Buffer, int]]]]) -> list[int]:
-    """The stage of each dispatch. Those of one stage are independent, and have no barrier between them."""
-    stages, stage = [], 0
-    read: set[Buffer] = set()
-    written: set[Buffer] = set()
-    for (step, f), bound in calls:
-        homes = {
-            inner: home for inner, (home, _) in zip(f.bindings, bound, strict=True) if inner is not VOID_FLAG
-        }
-        out = homes.pop(step.out.buffer)
-        if out in read or not written.isdisjoint(homes.values()):
-            stage, read, written = stage + 1, set(), set()
-        read.update(homes.values())
-        written.add(out)
-        stages.append(stage)
-    return stages
 
 
 def _constants(buffers: Collection[Buffer], alignment: int) -> tuple[dict[Buffer, int], list[Array]]:

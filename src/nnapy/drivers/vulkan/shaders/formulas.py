@@ -45,10 +45,10 @@ class Site(NamedTuple):
     def evaluate(self, formula: Expr, total: Value | None = None) -> Value:
         values: dict[Expr, Value] = {}
         for node in formula.walk():
-            is_total = total is not None and node.op == "accumulator"
-            values[node] = (
-                total if total and is_total else self._node(node, [values[arg] for arg in node.args])
-            )
+            if total is not None and node.op == "accumulator":
+                values[node] = total
+            else:
+                values[node] = self._node(node, [values[arg] for arg in node.args])
         return values[formula]
 
     def _places(self, view: View) -> list[Value]:

@@ -9,7 +9,7 @@ from nnapy.compiler.steps import Contraction, Depthwise, Reduction, Step
 from nnapy.compiler.view import Buffer, View
 from nnapy.drivers.vulkan.shaders import depthwise
 from nnapy.drivers.vulkan.shaders.packing import pack
-from nnapy.drivers.vulkan.shaders.shader import MOST_BINDINGS
+from nnapy.drivers.vulkan.shaders.shader import most_bindings
 from nnapy.drivers.vulkan.target import Target
 
 
@@ -26,26 +26,23 @@ def legalised(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
         emit.write(step.out, step.result, core)
     for part in fuse(emit.steps):
         assert isinstance(part, Step)
-        yield from _within_bindings(part, min(target.bindings, MOST_BINDINGS))
+        yield from _within_bindings(part, most_bindings(target))
 
 
 def _within_bindings(step: Step, most: int) -> Iterator[Step]:
     """The step, unfused as far as it takes for no part to bind more than `most` buffers."""
 
-    def tables(formula: Expr) -> set[Buffer]:
+    def buffers_of(formula: Expr) -> set[Buffer]:
         looked_up = {node.payload for node in formula.walk() if node.op == "lookup"}
         return looked_up | {node.payload.buffer for node in formula.loads()}
 
     # The output and the void flag are bound too.
     core, room = step.core, most - 2
-    factors = (
-        tables(core.body)
-        if isinstance(core, Reduction)
-        else {v.buffer for v in core.reads()}
-        if core
-        else set()
-    )
-    if len(tables(step.result) | factors) <= room:
+    if isinstance(core, Reduction):
+        factors = buffers_of(core.body)
+    else:
+        factors = {view.buffer for view in core.reads()} if core else set()
+    if len(buffers_of(step.result) | factors) <= room:
         yield step
         return
     emit = Emitter()
@@ -53,7 +50,7 @@ def _within_bindings(step: Step, most: int) -> Iterator[Step]:
 
     def unfused(formula: Expr, shape: tuple[int, ...]) -> Expr:
         def apart(part: Expr) -> Expr:
-            if len(tables(part)) <= room:
+            if len(buffers_of(part)) <= room:
                 return part
             args = tuple(load(emit.map(arg, shape)) for arg in part.args)
             return node(part.op, part.dtype, args, part.payload)

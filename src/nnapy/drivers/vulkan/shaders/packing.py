@@ -13,6 +13,7 @@ from nnapy.compiler.view import View, coalesced
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
 from nnapy.drivers.vulkan.target import Target
+from nnapy.graph import DType
 
 # With fewer rows than this to share each weight, it is better to divide the depth among threads.
 FEWEST_ROWS = 4
@@ -58,7 +59,7 @@ def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
         view = view.regroup(last, last + 1, (parts, length // parts))
         return view.transpose([last, *range(last), *range(last + 1, view.rank)])
 
-    sums = View.new(FLOAT32 if core.x.dtype.kind == "f" else INT32, (parts, *step.out.shape))
+    sums = View.new(_sum_type(core), (parts, *step.out.shape))
     _pack_whole(emit, Step(sums, accumulator(sums.dtype), core.with_views(parted)), target, relaxed)
     each = load(sums.transpose([*range(1, sums.rank), 0]))
     emit.write(step.out, step.result, Reduction("add", each, (parts,)))
@@ -117,6 +118,10 @@ def _batches_first(step: Step) -> tuple[Step, int]:
     return step.with_views(lambda view: view.regroup(batch_rank, rank, rows)), batch_rank
 
 
+def _sum_type(core: Contraction) -> DType:
+    return FLOAT32 if core.x.dtype.kind == "f" else INT32
+
+
 def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
     if core.x.dtype.kind == "f":
         return "float16" if relaxed and target.float16 else "float32"
@@ -136,7 +141,7 @@ def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> V
 
 
 def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
-    rank, dtype = step.out.rank - 1, FLOAT32 if core.x.dtype.kind == "f" else INT32
+    rank, dtype = step.out.rank - 1, _sum_type(core)
     order = [*range(rank), core.x.rank, *range(rank, core.x.rank)]
     x, weights = (
         load(view.transpose(order)).cast(dtype) - zero

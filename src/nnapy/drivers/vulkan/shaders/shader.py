@@ -26,6 +26,10 @@ MOST_BINDINGS = 32
 QUAD = 4
 
 
+def most_bindings(target: Target) -> int:
+    return min(target.bindings, MOST_BINDINGS)
+
+
 def stored_type(dtype: DType) -> Type:
     return Type("u" if dtype == BOOL else dtype.kind, 8 * dtype.itemsize)
 
