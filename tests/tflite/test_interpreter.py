@@ -2,6 +2,7 @@
 
 import gc
 import os
+import subprocess
 import weakref
 
 import interpreter_models as models
@@ -140,6 +141,18 @@ def test_a_small_file_may_be_overwritten(tmp_path):
     np.testing.assert_array_equal(
         models.run(interpreter, x), models.run(Interpreter(None, models.dense()), x)
     )
+
+
+def test_a_large_model_may_come_through_a_pipe(large_file):
+    with subprocess.Popen(["cat", large_file], stdout=subprocess.PIPE) as writer:
+        piped = Interpreter(f"/dev/fd/{writer.stdout.fileno()}")
+    x = models.noise((1, 1024))
+    np.testing.assert_array_equal(models.run(piped, x), models.run(Interpreter(large_file), x))
+
+
+def test_an_endless_stream_that_is_no_model_is_refused():
+    with pytest.raises(ValueError, match=r"not a \.tflite model"):
+        Interpreter("/dev/zero")
 
 
 def test_a_large_file_may_be_replaced(large_file):

@@ -26,12 +26,16 @@ def read(content: bytes | bytearray | memoryview | mmap.mmap) -> ModelFile:
     """The description of a model, whose constants are views of `content`. Raises BadData."""
     view = memoryview(content).toreadonly().cast("B")
     limits.FILE_BYTES.check(len(view))
-    if view[4:8] != schema.IDENTIFIER:
+    if not has_identifier(view):
         raise BadData(f"this is not a .tflite model: {_what_else(bytes(view[:32]))}")
     try:
         return _Reader(view).model()
     except BadData as error:
         raise error.within("the .tflite model is truncated or corrupt") from None
+
+
+def has_identifier(content: bytes | memoryview) -> bool:
+    return content[4:8] == schema.IDENTIFIER
 
 
 def _what_else(start: bytes) -> str:

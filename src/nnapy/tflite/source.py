@@ -2,11 +2,11 @@
 
 import mmap
 import os
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from nnapy.graph import BadData, BadState, limits
 from nnapy.tflite.description import ModelFile
-from nnapy.tflite.reader import read
+from nnapy.tflite.reader import has_identifier, read
 
 Origin: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -42,7 +42,7 @@ class Source:
             self._version = size, _ = _version(stream.fileno())
             limits.FILE_BYTES.check(size)
             if size <= COPIED_BYTES:
-                return stream.read(COPIED_BYTES)
+                return _copied(stream)
             self._descriptor = os.dup(stream.fileno())
             return mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ)
 
@@ -67,6 +67,15 @@ class Source:
     def __del__(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
+
+
+def _copied(stream: BinaryIO) -> bytes:
+    """A pipe has no size, so it is read to its end, unless it does not begin like a model."""
+    parts = [stream.read(COPIED_BYTES)]
+    while has_identifier(parts[0]) and len(parts[-1]) == COPIED_BYTES:
+        limits.FILE_BYTES.check(len(parts) * COPIED_BYTES)
+        parts.append(stream.read(COPIED_BYTES))
+    return b"".join(parts)
 
 
 def _version(descriptor: int) -> tuple[int, int]:
