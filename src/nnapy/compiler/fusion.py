@@ -46,11 +46,8 @@ def _merged(producer: Step, consumer: Step, into_cores: bool) -> Step | None:
     uses = {use for formula in consumer.formulas() for use in formula.loads() if use.payload.buffer is buffer}
     size = sum(len(formula.walk()) for formula in (producer.result, *consumer.formulas()))
     # Reading an element twice would mean computing it twice.
-    if (
-        size > LARGEST_FORMULA
-        or any(use.args for use in uses)
-        or sum(u.payload.size for u in uses) > buffer.size
-    ):
+    may_repeat = any(use.args for use in uses) or sum(use.payload.size for use in uses) > buffer.size
+    if may_repeat or size > LARGEST_FORMULA:
         return None
     merged = None if producer.core else _inlined(producer, consumer, uses)
     if merged is None and core is None and len(uses) == 1:
@@ -90,20 +87,17 @@ def _appended(producer: Step, consumer: Step, use: Expr) -> Step | None:
     if not use.payload.transpose(order).is_whole:
         return None
     views = [consumer.out, *consumer.result.views()]
-    moved = {
-        view: reshaped for view in views if (reshaped := view.transpose(order).reshape(producer.out.shape))
-    }
+    shape = producer.out.shape
+    moved = {view: reshaped for view in views if (reshaped := view.transpose(order).reshape(shape))}
     if len(moved) < len(set(views)):
         return None
     consumer = consumer.with_views(moved.__getitem__)
-    is_delicate = producer.core or _gathers(producer.result, producer.out.rank)
-    if is_delicate and (
-        _gathers(consumer.result, consumer.out.rank) or not _is_streamed(consumer.result, consumer.out)
-    ):
+    # A core or a gather keeps its order of work, so what joins it must suit that order.
+    is_in_order = _is_streamed(consumer.result, consumer.out) and not _gathers(consumer.result, len(shape))
+    if not is_in_order and (producer.core or _gathers(producer.result, len(shape))):
         return None
-    return producer._replace(
-        out=consumer.out, result=consumer.result.substitute({load(producer.out): producer.result})
-    )
+    result = consumer.result.substitute({load(producer.out): producer.result})
+    return producer._replace(out=consumer.out, result=result)
 
 
 def _moving_strides(view: View) -> list[int]:

@@ -14,40 +14,26 @@ class Factors:
     """The input and weights of one operation, both as integers or else both as float32."""
 
     def __init__(
-        self, emit: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int
+        self, emit: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, may_quantize: bool
     ) -> None:
+        """The output channels lie along `axis` of the weights. A float input is quantized as it arrives
+        only if `may_quantize`, and must then go through `prepared`.
+        """
         self.emit, self.bias = emit, bias
-        self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, 0, 0
         # What one unit of an integer sum, or of an integer bias, stands for in each channel.
         self.units = np.ones(1)
         for quantization in filter(None, (x.quantization, weights.quantization)):
             self.units = self.units * quantization.scales
-        self.headroom = _headroom(x, weights, channel_axis)
-        self._float_weights = weights
-        if self.headroom >= 0:
-            if emit.held(x.declared)[0] != x.view.dtype and emit.byte_type is not None:
-                x = emit.store(x.real(), x.shape, x.declared)
-            self.x, self.x_zero, self.weights_zero = x.view, x.zero, weights.zero
-        else:
-            self.x = emit.map(x.real().cast(FLOAT32), x.shape)
-        # Dynamic-range quantization: such weights ask for their input to be quantized as it arrives.
-        self.is_dynamic = (
-            x.quantization is None
-            and weights.quantization is not None
-            and (weights.view.dtype, weights.view.is_constant) == (INT8, True)
-            and not any(weights.quantization.zero_points)
-            and weights.view.size < 2**16 * weights.shape[channel_axis]
-        )
-        if not (self.is_dynamic and x.view.size):
-            self.keep_static()
-
-    def keep_static(self) -> None:
-        """Leaves a float input unquantized, as suits products that cost less than the quantization."""
-        self.is_dynamic = False
+        self.headroom = _headroom(x, weights, axis)
+        self.is_dynamic = may_quantize and _is_dynamic_range(x, weights, axis)
         if self.headroom < 0:
-            self.weights = self.emit.map(self._float_weights.real().cast(FLOAT32), self.weights.shape)
+            x = _as_float(emit, x)
+            weights = weights if self.is_dynamic else _as_float(emit, weights)
+        elif emit.byte_type is not None and emit.held(x.declared)[0] != x.view.dtype:
+            x = emit.store(x.real(), x.shape, x.declared)
+        self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, x.zero, weights.zero
 
-    def input(self, x: View) -> tuple[View, View | int]:
+    def prepared(self, x: View) -> tuple[View, View | int]:
         """`x`, a view of the input, as it is to be multiplied, and how each item of its batch holds zero."""
         if not self.is_dynamic:
             return x, self.x_zero
@@ -57,14 +43,13 @@ class Factors:
         least = load(low).min(0)
         step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
         self._steps = emit.map(step.require(step < np.inf), low.shape)
-        self._zeros = emit.map(
-            quantize(extremes(dtype)[0] - least / step, dtype, *extremes(dtype)), low.shape
-        )
+        bounds = extremes(dtype)
+        self._zeros = emit.map(quantize(bounds[0] - least / step, dtype, *bounds), low.shape)
         inverse, zero = (
             load(emit.map(each, low.shape).broadcast(x.shape))
             for each in (1 / step, load(self._zeros).cast(FLOAT32))
         )
-        return emit.map(quantize(load(x) * inverse + zero, dtype, *extremes(dtype)), x.shape), self._zeros
+        return emit.map(quantize(load(x) * inverse + zero, dtype, *bounds), x.shape), self._zeros
 
     def contract(self, x: View, weights: View, rows: Shape, channels: Shape = ()) -> tuple[Expr, Shape]:
         """The real sums, with the bias, of x[*rows, *depth] and weights[*rows, *depth, n], and their shape.
@@ -108,11 +93,23 @@ class Factors:
         return real + load(self.emit.map(values, channels).broadcast(shape))
 
 
+def _as_float(emit: Lowering, tensor: Tensor) -> Tensor:
+    return Tensor(emit.map(tensor.real().cast(FLOAT32), tensor.shape), None, tensor.declared)
+
+
+def _is_dynamic_range(x: Tensor, weights: Tensor, axis: int) -> bool:
+    """Symmetric int8 weights, too few to overflow, ask for a float input to be quantized as it arrives."""
+    if x.quantization or not weights.quantization or any(weights.quantization.zero_points) or not x.view.size:
+        return False
+    view = weights.view
+    return view.dtype == INT8 and view.is_constant and view.size < 2**16 * view.shape[axis]
+
+
 def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:
     return table(values.reshape(channels) if channels and values.size > 1 else values, shape)
 
 
-def _headroom(x: Tensor, weights: Tensor, channel_axis: int) -> float:
+def _headroom(x: Tensor, weights: Tensor, axis: int) -> float:
     """How far every sum is bound to stay from overflowing int32. Negative where integers will not do."""
     if not x.quantization or not weights.quantization or len(set(weights.quantization.zero_points)) > 1:
         return -1
@@ -121,10 +118,8 @@ def _headroom(x: Tensor, weights: Tensor, channel_axis: int) -> float:
     )
     if max(largest_x, largest_weight) > 2**15 or (x.view.dtype.itemsize > 1 and x.zero):
         return -1
-    total = largest_weight * weights.view.size / max(weights.shape[channel_axis], 1)
+    total = largest_weight * weights.view.size / max(weights.shape[axis], 1)
     if largest_x * total >= 2**30 and weights.view.is_constant:
-        by_channel = np.moveaxis(weights.view.array(), channel_axis, 0).reshape(
-            weights.shape[channel_axis], -1
-        )
+        by_channel = np.moveaxis(weights.view.array(), axis, 0).reshape(weights.shape[axis], -1)
         total = np.abs(by_channel.astype(INT32) - weights.zero).sum(1).max()
     return float(2**31 - 1 - largest_x * total)

@@ -23,9 +23,8 @@ LARGE_IMAGE, MOST_REGIONS = 1 << 16, 9
 
 
 def _margin(op: pooling.Pool2D, x: Tensor) -> Shape:
-    return tuple(
-        before for before, _ in window_geometry(x.shape[1:3], op.window, op.stride, (1, 1), op.padding)[1]
-    )
+    _, margins = window_geometry(x.shape[1:3], op.window, op.stride, (1, 1), op.padding)
+    return tuple(before for before, _ in margins)
 
 
 def _clipped(op: pooling.Pool2D, x: Tensor, out: Operand, axis: int) -> tuple[Array, Array]:
@@ -34,24 +33,24 @@ def _clipped(op: pooling.Pool2D, x: Tensor, out: Operand, axis: int) -> tuple[Ar
     return starts.clip(min=0), np.minimum(starts + op.window[axis], x.shape[axis + 1]) - starts.clip(min=0)
 
 
+def _combined(emit: Lowering, combine: str, windows: Tensor) -> Expr:
+    return reduced(emit, combine, windows, (3, 4)).with_views(lambda view: view.regroup(3, 5, ()))
+
+
 def _padded(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor, combine: str) -> Expr:
     fill = x.zero if combine == "add" else extremes(x.view.dtype)[0]
     windows = emit.cover(x.view, fill, out.dims[1:3], op.window, op.stride, (1, 1), _margin(op, x))
-    return reduced(emit, combine, x.seen_as(windows), (3, 4)).with_views(lambda view: view.regroup(3, 5, ()))
+    return _combined(emit, combine, x.seen_as(windows))
 
 
 def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr:
-    overlaps = (
-        min(out.dims[1:3]) > 1
-        and math.prod(op.window) > math.prod(op.stride)
-        and max(op.window) <= LARGEST_CONVOLVED
-    )
-    if overlaps and x.view.strides[3] == 1 and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1):
+    overlaps = min(out.dims[1:3]) > 1 and math.prod(op.window) > math.prod(op.stride)
+    is_convolvable = x.view.strides[3] == 1 and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1)
+    if overlaps and is_convolvable and max(op.window) <= LARGEST_CONVOLVED:
         ones = View.constant(np.ones((*op.window, x.shape[3]), INT8 if x.quantization else FLOAT32))
         core = Depthwise(x.view, ones, x.zero, 0, op.stride, (1, 1), _margin(op, x))
-        sums = load(emit.accumulate(core, out.dims)).cast(FLOAT32) * (
-            x.quantization.scale if x.quantization else 1
-        )
+        unit = x.quantization.scale if x.quantization else 1
+        sums = load(emit.accumulate(core, out.dims)).cast(FLOAT32) * unit
     else:
         sums = _padded(op, emit, out, x, "add")
     counts = np.outer(*(_clipped(op, x, out, axis)[1].clip(min=1) for axis in (0, 1)))
@@ -65,16 +64,11 @@ def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr
         return _padded(op, emit, out, x, "max")
     parts = []
     for (lines, top, height), (pixels, left, width) in itertools.product(rows, columns):
-        region, starts, window = (lines, pixels), (top, left), (height, width)
-        counts = tuple(part.stop - part.start for part in region)
-        windows = x.view.select(slice(None), *(slice(start, None) for start in starts)).windows(
-            counts, window, op.stride, (1, 1)
-        )
-        maxima = reduced(emit, "max", x.seen_as(windows), (3, 4)).with_views(
-            lambda view: view.regroup(3, 5, ())
-        )
+        counts = lines.stop - lines.start, pixels.stop - pixels.start
+        corner = x.view.select(slice(None), slice(top, None), slice(left, None))
+        maxima = _combined(emit, "max", x.seen_as(corner.windows(counts, (height, width), op.stride, (1, 1))))
         part = emit.store(maxima, (out.dims[0], *counts, out.dims[3]), x.declared)
-        parts.append(((slice(None), *region), load(part.view)))
+        parts.append(((slice(None), lines, pixels), load(part.view)))
     return part.seen_as(emit.assemble(out.dims, parts)).real()
 
 

@@ -30,15 +30,14 @@ def _without_pad(op: Any, x: Tensor, window: Shape) -> tuple[Tensor, Shape]:
     if x.unpadded is None or any(x.unpadded[1][0] + x.unpadded[1][-1]) or not x.unpadded[0].size:
         return x, margin
     inner, widths = x.unpadded
-    return x.seen_as(inner), tuple(
-        own + before for own, (before, _) in zip(margin, widths[1:-1], strict=True)
-    )
+    both = tuple(own + before for own, (before, _) in zip(margin, widths[1:-1], strict=True))
+    return x.seen_as(inner), both
 
 
 def _convolved(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
     """Weights are [*window, channels of a group, output channels]."""
     emit, (*window, depth, channels) = factors.emit, weights.shape
-    x, zero = factors.input(_channels_inmost(emit, factors.x))
+    x, zero = factors.prepared(_channels_inmost(emit, factors.x))
     taps = emit.cover(x, zero, out.dims[1:-1], tuple(window), op.stride, op.dilation, margin)
     rows, groups = out.dims[:-1], x.shape[-1] // depth
     # The group becomes the last of the rows.
@@ -55,9 +54,9 @@ def _conv(
 ) -> Tensor:
     order = (0, 1, 2, 3, 4) if isinstance(op, convolution.Conv3D) else (1, 2, 3, 0)
     x, margin = _without_pad(op, x, weights.view.transpose(order).shape[:-2])
-    factors = Factors(emit, x, weights, bias, channel_axis=order[-1])
-    if weights.shape[1:] == (*weights.shape[1:3], 1) and x.shape[-1] > 1 and len(order) == 4:
-        factors.keep_static()
+    has_group_per_channel = weights.view.rank == 4 and weights.shape[3] == 1 < x.shape[3]
+    factors = Factors(emit, x, weights, bias, axis=order[-1], may_quantize=not has_group_per_channel)
+    if has_group_per_channel:
         return _each_channel(op, factors, factors.weights.transpose(order).along(2, 0), margin, out)
     return _convolved(op, factors, factors.weights.transpose(order), margin, out)
 
@@ -66,8 +65,7 @@ def _depthwise(
     op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     x, margin = _without_pad(op, x, weights.shape[1:3])
-    factors = Factors(emit, x, weights, bias, channel_axis=3)
-    factors.keep_static()
+    factors = Factors(emit, x, weights, bias, axis=3, may_quantize=False)
     if x.shape[3] == 1 < out.dims[3]:
         return _convolved(op, factors, factors.weights.transpose((1, 2, 0, 3)), margin, out)
     return _each_channel(op, factors, factors.weights.along(0, 0), margin, out)
@@ -91,8 +89,7 @@ def _transposed(
 ) -> Tensor:
     """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
     size, cut = op.geometry(x.shape, weights.shape)
-    factors = Factors(emit, x, weights, bias, channel_axis=0)
-    factors.keep_static()
+    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=False)
     window = weights.shape[1:3]
     # One padded copy serves every phase: output o takes tap t from input (o + cut − t) / stride.
     margin = tuple((taps - 1) // step for taps, step in zip(window, op.stride, strict=True))
@@ -109,20 +106,16 @@ def _transposed(
             counts.append(len(range(first, size[axis], step)))
         windows = image.windows(tuple(counts), taps.shape[:2], (1, 1), (1, 1))
         part = _finished(op, emit, out, *factors.contract(windows, taps, windows.shape[:3]))
-        region = (
-            slice(None),
-            *(slice(first, None, step) for first, step in zip(phase, op.stride, strict=True)),
-        )
-        parts.append((region, load(part.view)))
+        parts.append(((slice(None), *map(slice, phase, size, op.stride)), load(part.view)))
     return part.seen_as(emit.assemble(out.dims, parts))
 
 
 def _fully_connected(
     op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    factors = Factors(emit, x, weights, bias, channel_axis=0)
+    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=True)
     rows = out.size // weights.shape[0]
-    matrix, _ = factors.input(_channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1]))))
+    matrix, _ = factors.prepared(_channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1]))))
     return _finished(op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,)))
 
 
@@ -132,12 +125,11 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
 
     if x.quantization is None and x.view.dtype.kind in "iu":
         return _integer_matmul(emit, out, adjoint(x.view, op.adj_x), adjoint(y.view, op.adj_y))
-    factors = Factors(emit, x, y, None, channel_axis=y.view.rank - 1 - op.adj_y)
-    if y.view.rank > 2 or op.adj_x:
-        factors.keep_static()
+    is_layer = y.view.rank == 2 and not op.adj_x
+    factors = Factors(emit, x, y, None, axis=y.view.rank - 1 - op.adj_y, may_quantize=is_layer)
     left, right = adjoint(factors.x, op.adj_x), adjoint(factors.weights, op.adj_y)
     if factors.is_dynamic:
-        left, _ = factors.input(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
+        left, _ = factors.prepared(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
         return emit.store(*factors.contract(left, right, left.shape[:1]), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
     return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)
@@ -146,10 +138,9 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
 def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Tensor:
     """Plain integers are too wide for any dot product."""
     shape = (*out.dims[:-1], left.shape[-1], out.dims[-1])
-    factors = (
-        load(view.broadcast(shape)) for view in (left.expand(left.rank, 1), right.expand(right.rank - 2, 1))
-    )
-    first, second = (factor.cast(INT32 if out.dtype == INT32 else INT64) for factor in factors)
+    views = left.expand(left.rank, 1), right.expand(right.rank - 2, 1)
+    dtype = INT32 if out.dtype == INT32 else INT64
+    first, second = (load(view.broadcast(shape)).cast(dtype) for view in views)
     sums = emit.reduce("add", first * second, shape, [-2])
     return emit.store(load(sums), sums.shape, out)
 

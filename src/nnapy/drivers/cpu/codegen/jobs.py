@@ -17,7 +17,6 @@ from nnapy.drivers.cpu.kernels.layout import Packed
 from nnapy.drivers.cpu.kernels.packing import pack
 from nnapy.drivers.cpu.kernels.reduction import Reduce
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.drivers.cpu.targets import TARGETS
 
 JOBS: dict[type, type[Job]] = {
     type(None): Elementwise,
@@ -60,14 +59,8 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
         sums = emit.depthwise_by_reduction(core, step.out.shape)
         emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
     elif isinstance(core, Depthwise):
-        x = core.x
-        is_ordered = (
-            x.is_dense
-            or x.strides[1] >= x.shape[2] * x.strides[2] >= x.shape[2] * x.shape[3] * x.strides[3] > 0
-        )
-        if not is_ordered or (x.buffer.external and not TARGETS[processor.target].masks_memory):
-            core = core._replace(x=emit.copy(x))
-        emit.write(step.out, step.result, core)
+        x = core.x if depthwise.reads_in_place(core.x, processor) else emit.copy(core.x)
+        emit.write(step.out, step.result, core._replace(x=x))
     elif isinstance(core, Reduction):
         emit.write(step.out, step.result, _last_round(emit, step, core))
     else:

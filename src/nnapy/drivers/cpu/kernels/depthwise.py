@@ -39,6 +39,13 @@ def suits(core: Depthwise, processor: Processor) -> bool:
     )
 
 
+def reads_in_place(x: View, processor: Processor) -> bool:
+    """Lines and pixels must follow one another, and without masks there must be memory around them."""
+    (_, _, width, depth), (_, line, pixel, channel) = x.shape, x.strides
+    is_ordered = x.is_dense or line >= width * pixel >= width * depth * channel > 0
+    return is_ordered and (TARGETS[processor.target].masks_memory or not x.buffer.external)
+
+
 def _in_bytes(weights: Array) -> tuple[list[int], Array]:
     """Which tap of a line each slot of the dot products holds, and int8 weights [layer, line, slot, channel].
 
@@ -71,17 +78,8 @@ class Convolve(Job):
         self.rows = self.shape[1] if self.is_single else self.shape[0]
         self.height, self.width, _ = core.weights.shape
         self.in_flight = math.ceil(self.height / core.stride[0])
-        room = (self.target.registers - 4) // (self.in_flight + 1)
-        is_bytes = core.x.dtype.itemsize == core.weights.dtype.itemsize == 1
-        self.uses_dot = (
-            is_bytes and self.target.byte_type is not None and core.x.dtype == self.target.byte_type
-        )
-        self.uses_dot &= self.target.registers >= VECTORS * self.in_flight + 4
-        # A second vector shares the cost of packing bytes, or of a line's address if the weights fit.
-        holds_more = 2 * (self.height * self.width + self.in_flight + 2) <= self.target.registers
-        is_even = self.shape[3] % (2 * self.target.lanes) == 0 or core.stride[1] == 1
-        is_double = room >= 2 and (is_bytes or (holds_more and is_even))
-        self.vectors = VECTORS if self.uses_dot else 1 + is_double
+        self.vectors = self._strip_vectors()
+        self.uses_dot = self.vectors == VECTORS
         self.lanes = self.vectors * self.target.lanes
         self.strips = strips_of(step, core, self.lanes)
         self.result, weights, self.bias = self._arithmetic()
@@ -94,14 +92,25 @@ class Convolve(Job):
         self.columns = len(self.strips.starts)
         self.multiply_adds = step.out.size * self.height * self.width
         self.arithmetic = "int8" if self.uses_dot else "float32"
-        self.overread = (
-            (abs(core.margin[1]) + self.shape[2] * core.stride[1] + self.width * core.dilation[1])
-            * pixel_stride(core)
-            * core.x.dtype.itemsize
-        )
+        pixels = abs(core.margin[1]) + self.shape[2] * core.stride[1] + self.width * core.dilation[1]
+        self.overread = pixels * pixel_stride(core) * core.x.dtype.itemsize
         line = self.columns * (len(self.products) * 0.6 + self.vectors * self.formula_cycles(self.result))
         self.cycles = line * self.shape[0] * self.shape[1]
         self.call_cycles = 30 + line * min(core.dilation[0], self.shape[1]) * (self.in_flight / 2 + 0.5)
+
+    def _strip_vectors(self) -> int:
+        """Four, for the dot product of bytes; or else one or two of floats."""
+        core, target = self.core, self.target
+        is_bytes = core.x.dtype.itemsize == core.weights.dtype.itemsize == 1
+        has_dot = is_bytes and target.byte_type is not None and core.x.dtype == target.byte_type
+        if has_dot and VECTORS * self.in_flight + 4 <= target.registers:
+            return VECTORS
+        if 2 * (self.in_flight + 1) + 4 > target.registers:
+            return 1
+        # A second vector shares the cost of packing bytes, or of a line's address if the weights fit.
+        holds_weights = 2 * (self.height * self.width + self.in_flight + 2) <= target.registers
+        is_filled = self.shape[3] % (2 * target.lanes) == 0 or core.stride[1] == 1
+        return 2 if is_bytes or (holds_weights and is_filled) else 1
 
     def written(self) -> Access:
         return Access.of(self.step.out.select(0) if self.is_single else self.step.out)
@@ -167,12 +176,12 @@ class Convolve(Job):
 
     def _lines_at_a_time(self) -> int:
         """How far a strip may walk, for the next strip to find its inputs still in the cache."""
-        line_bytes = self.core.x.strides[1] * self.core.x.dtype.itemsize
-        lines = CACHE_WAYS * (CACHE_PERIOD // math.gcd(line_bytes, CACHE_PERIOD)) * self.core.dilation[0]
-        lines = max(lines // self.core.stride[0], 1)
+        core, total = self.core, self.shape[1]
         if self.uses_dot or self.height > 3:
-            return self.shape[1]  # starting again would cost them more
-        return -(-self.shape[1] // -(-self.shape[1] // lines))
+            return total  # starting again would cost them more
+        sets = CACHE_PERIOD // math.gcd(core.x.strides[1] * core.x.dtype.itemsize, CACHE_PERIOD)
+        most = max(CACHE_WAYS * sets * core.dilation[0] // core.stride[0], 1)
+        return math.ceil(total / math.ceil(total / most))
 
     def _masks(self) -> tuple[Array, Array]:
         """Which elements lie in the image, as [kind, tap, element of the window]; and each strip's kind."""

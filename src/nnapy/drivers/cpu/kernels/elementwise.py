@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnapy.compiler.builder import Index
 from nnapy.compiler.expr import Expr
 from nnapy.compiler.steps import Step
@@ -13,9 +11,11 @@ from nnapy.drivers.cpu.codegen.bundle import VECTORS, Bundle, grid
 from nnapy.drivers.cpu.codegen.function import Function
 from nnapy.drivers.cpu.kernels.job import Job, even_tile, with_fewest_axes
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph import Array
 
 # A formula of more nodes than this gets fewer vectors at a time: it has work enough, and needs registers.
 LONG_FORMULA = 48
+TURNING_CYCLES = 3
 
 
 def lane_tile(f: Function, out: View, formula: Expr) -> dict[int, int]:
@@ -35,7 +35,7 @@ def lane_tile(f: Function, out: View, formula: Expr) -> dict[int, int]:
     return {last: extents[0]}
 
 
-def hoist(f: Function, formula: Expr, places: np.ndarray, moving: Sequence[int]) -> None:
+def hoist(f: Function, formula: Expr, places: Array, moving: Sequence[int]) -> None:
     """Loads, ahead of the loops along the `moving` axes, as many as fit of the values that stay the same."""
     bundle = Bundle(f, [0] * places.shape[1], places)
     spare = f.target.registers // 2
@@ -55,16 +55,15 @@ class Elementwise(Job):
         step, merged = with_fewest_axes(step.with_views(lambda view: view.transpose(order)), step.out.rank)
         super().__init__(step, processor)
         width = self.target.lanes
-        self.set_grain(
-            merged, VECTORS * width if len(self.shape) == 1 else min(width, -(-4 * width // self.shape[-1]))
-        )
+        bundle = VECTORS * width
+        self.set_grain(merged, bundle if len(self.shape) == 1 else min(width, -(-bundle // self.shape[-1])))
         self.across = self._transposed_axis()
         if self.across == 0:
             self.grain = width
-        fill = min(1, self.shape[-1] / width) if any(node.args for node in step.result.loads()) else 1
-        self.cycles = (
-            step.out.size / width / fill * (self.formula_cycles(step.result) + 3 * (self.across is not None))
-        )
+        is_indexed = any(node.args for node in step.result.loads())
+        vectors = step.out.size / (min(width, self.shape[-1]) if is_indexed else width)
+        turning = 0 if self.across is None else TURNING_CYCLES
+        self.cycles = vectors * (self.formula_cycles(step.result) + turning)
 
     def _transposed_axis(self) -> int | None:
         """The axis that some load is contiguous along, if that is not the one that the output is."""
@@ -102,15 +101,10 @@ class Elementwise(Job):
         used = (square[..., across] < tile[across]) & (square[..., last] < tile[last])
         turned = {}
         for node in self.step.result.loads():
-            if (
-                not node.args
-                and node.payload.strides[across] == 1
-                and node.payload.strides[last] not in (0, 1)
-            ):
-                columns = [
-                    Bundle(f, origin, square[:, at], used[:, at]).vectors(node)[0] for at in range(width)
-                ]
-                turned[node] = lanes.transposed(columns)
+            strides = node.payload.strides
+            if not node.args and strides[across] == 1 and strides[last] not in (0, 1):
+                columns = (Bundle(f, origin, square[:, at], used[:, at]) for at in range(width))
+                turned[node] = lanes.transposed([column.vectors(node)[0] for column in columns])
         for first in range(0, tile[across], VECTORS):
             rows = slice(first, first + VECTORS)
             bundle = Bundle(f, origin, square[rows].reshape(-1, last + 1), used[rows].ravel())

@@ -55,18 +55,15 @@ def _cycles(problem: Problem, rows: int, vectors: int) -> float:
     vector_bytes = 4 * TARGETS[processor.target].lanes
     panel_bytes = problem.steps * vectors * vector_bytes
     streamed: float = rows * 4 * problem.parts * (problem.vectors > vectors)
-    streamed += (
-        vectors
-        * vector_bytes
-        * (1 if panel_bytes > processor.first_cache // 2 else rows / problem.shared_rows)
-    )
+    is_resident = panel_bytes <= processor.first_cache // 2
+    streamed += vectors * vector_bytes * (rows / problem.shared_rows if is_resident else 1)
     limits = totals / PRODUCTS, (rows + vectors) / LOADS, PRODUCT_LATENCY, streamed / SECOND_CACHE_BYTES
     # Whatever is near the bottleneck gets in its way.
     step = max(limits) + 0.1 * (limits[1] + limits[3]) + 0.3
     if problem.row_bytes and rows * math.gcd(problem.row_bytes, 4096) > 6 * 4096:
         step *= 1.2  # the rows would crowd into one set of the cache
     if limits[3] == max(limits):
-        step *= 1 + 0.02 * max(vectors - 3, 0)
+        step *= 1 + 0.02 * max(vectors - 3, 0)  # fewer streams arrive sooner
     if panel_bytes > processor.second_cache // 2:
         step *= 1.2
     results = math.ceil(totals / problem.parts)
