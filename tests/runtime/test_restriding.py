@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from runtime_fakes import Accelerator
 
 import nnapy
+from nnapy.hal import Overhead, Performance
+from nnapy.runtime import discovery
 from nnapy.runtime.restriding import PATIENCE, Restrider
 
 
@@ -26,6 +29,16 @@ def test_every_copy_has_the_values(seed, monkeypatch):
         restrider.fill(value)
         np.testing.assert_array_equal(restrider.target, value)
     assert len(compilations) == 1
+
+
+def test_no_other_device_is_given_the_copy(monkeypatch):
+    eager = Accelerator(beyond_nnapi=True, performance=Performance(0, 0), overhead=Overhead(0, 0))
+    monkeypatch.setattr(discovery, "default_devices", lambda: [eager, *discovery.cpu_devices()])
+    value = np.arange(6000, dtype=np.float32).reshape(100, 60).T
+    restrider = Restrider(np.zeros(value.shape, value.dtype))
+    for _ in range(PATIENCE + 1):
+        restrider.fill(value)
+    assert (restrider.target == value).all() and eager.prepared == []
 
 
 @pytest.mark.parametrize("view", [np.s_[::2, :, :], np.s_[:50, :, :3]], ids=["stepped", "cropped"])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnapy.graph import Array, GraphBuilder, Operand, Shape
-from nnapy.runtime.compilation import Compilation
+from nnapy.runtime.compilation import Compilation, Mode
 
 # A layout is worth a compilation once it has been met this often, in an array of at least this many elements.
 PATIENCE = 3
@@ -30,14 +30,11 @@ class Restrider:
         if copier := self._copiers.get(value.strides):
             copier(value)
             return
-        self._copy(value)
+        self.target[...] = value
         if value.size >= SMALLEST and (value.strides in self._met or len(self._met) < MOST_LAYOUTS):
             self._met[value.strides] += 1
-            if self._met[value.strides] == PATIENCE:
-                self._copiers[value.strides] = self._compiled(value) or self._copy
-
-    def _copy(self, value: Array) -> None:
-        self.target[...] = value
+            if self._met[value.strides] == PATIENCE and (copier := self._compiled(value)):
+                self._copiers[value.strides] = copier
 
     def _compiled(self, value: Array) -> Callable[[Array], None] | None:
         """None unless `value` is a rearrangement of numbers that fill a block of memory."""
@@ -53,7 +50,7 @@ class Restrider:
         turned = builder.apply(Transpose(permutation=tuple(np.argsort(order).tolist())), [source], result)
         graph = builder.build([source], [builder.apply(Reverse(axes=reversed_axes), [turned], result)])
         staged = np.empty_like(stored)
-        rearrange = Compilation(graph).bind([staged], [self.target])
+        rearrange = Compilation(graph, mode=Mode.CPU_ONLY).bind([staged], [self.target])
         # Seen with the value's own strides, so that filling it is one plain copy.
         alike = np.flip(staged.transpose(np.argsort(order)), reversed_axes)
 
