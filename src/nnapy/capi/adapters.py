@@ -37,7 +37,8 @@ def operand_type(given: Any) -> tuple[int, tuple[int, ...], float, int]:
     """The arguments of `Model.add_operand`."""
     dimensions, rank = given.dimensions, given.dimensionCount
     if bool(dimensions) != bool(rank):
-        raise BadData(f"a type's dimensions must {'not ' * bool(rank)}be null if dimensionCount is {rank}")
+        rule = "must not be null" if rank else "must be null"
+        raise BadData(f"a type's dimensions {rule} if dimensionCount is {rank}")
     return given.type, tuple(dimensions[0:rank]) if rank else (), given.scale, given.zeroPoint
 
 

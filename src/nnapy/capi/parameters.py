@@ -90,7 +90,8 @@ def text(name: str) -> Parameter:
 
 
 def handle(handles: Handles, name: str, const: bool = False) -> Parameter:
-    return Parameter([Field(f"{'const ' * const}{handles.ctype}*", name, "uintptr_t")], handles.__getitem__)
+    qualifier = "const " if const else ""
+    return Parameter([Field(f"{qualifier}{handles.ctype}*", name, "uintptr_t")], handles.__getitem__)
 
 
 def handle_array(handles: Handles, name: str, count: str, may_be_null: bool) -> Parameter:
@@ -135,7 +136,9 @@ def creates(handles: Handles, name: str) -> Result:
     return Result(Field(f"{handles.ctype}**", name, "uintptr_t*"), handles.add, 0)
 
 
-def freeing(handles: Handles, name: str, summary: str, last: Callable[[Any], object] = id) -> Function:
-    """The function that frees a handle, and gives its object to `last`."""
+def freeing(
+    handles: Handles, name: str, summary: str, before: Callable[[Any], object] = lambda held: None
+) -> Function:
+    """The function that frees a handle, once it has called `before` on the handle's object."""
     taken = handle(handles, name)._replace(read=handles.take)
-    return Function(f"{handles.ctype}_free", summary, last, [taken], returns=NOTHING, winds_down=True)
+    return Function(f"{handles.ctype}_free", summary, before, [taken], returns=NOTHING, winds_down=True)

@@ -10,6 +10,7 @@ from nnapy.hal import Buffer
 from nnapy.hal.memory import bytes_of
 from nnapy.hal.request import Tensor
 from nnapy.runtime.memory import Memory, Use
+from nnapy.runtime.settings import partial_shape
 
 # A shape with None for what is unknown, or an operand whose shape is taken, unknown rank included.
 ShapeOverride: TypeAlias = Sequence[int | None] | Operand | None
@@ -31,10 +32,9 @@ def overridden(operand: Operand, shape: ShapeOverride) -> Operand:
     """`operand` with `shape`, which may add to what the model says but not change or withdraw it."""
     if shape is None:
         return operand
-    new = shape.shape if isinstance(shape, Operand) else tuple(n if n is None else int(n) for n in shape)
+    given = shape.shape if isinstance(shape, Operand) else shape
+    new = None if given is None else partial_shape(given)
     result = operand._replace(shape=new)
-    if new is not None and any(n is not None and n < 0 for n in new):
-        raise BadData(f"a shape cannot be negative: {list(new)}")
     if operand.shape is not None and (
         new is None
         or len(new) != len(operand.shape)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from nnapy.graph import BadData, BadState
 from nnapy.hal import PreparedModel
 from nnapy.runtime.compilation import Compilation
+from nnapy.runtime.settings import wrong_kind
 from nnapy.runtime.steps import Step
 
 
@@ -14,6 +15,8 @@ class Burst:
     """Pass it to `Execution.compute`, one execution at a time."""
 
     def __init__(self, compilation: Compilation) -> None:
+        if not isinstance(compilation, Compilation):
+            raise wrong_kind("the compilation", "a Compilation", compilation)
         self._program = compilation.program
         self._in_use = threading.Lock()
         self._opened: dict[Step, PreparedModel] = {}

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Compilation:
         }
         default_mode = Mode.FALLBACK if devices is None else Mode.NO_FALLBACK
         self.mode = default_mode if mode is None else settings.member(Mode, mode)
-        if threads < 1:
+        if settings.integer(threads, "the number of threads") < 1:
             raise BadData(f"the number of threads must be at least 1, not {threads}")
         self._options = PrepareOptions(threads=threads)
         self._timeout: float | None = None
@@ -99,9 +99,12 @@ class Compilation:
 
     def set_caching(self, folder: str | os.PathLike[str] | None, token: bytes | None = None) -> None:
         self._check_open()
+        if not isinstance(token, bytes | bytearray | memoryview | np.ndarray | None):
+            raise settings.wrong_kind("a cache token", "bytes", token)
+        token = None if token is None else bytes(token)
         if token is not None and len(token) != CACHE_TOKEN_BYTES:
             raise BadData(f"a cache token must have {CACHE_TOKEN_BYTES} bytes, not {len(token)}")
-        self._options = self._options._replace(cache_dir=None, cache_token=token and bytes(token))
+        self._options = self._options._replace(cache_dir=None, cache_token=token)
         if folder:
             from pathlib import Path  # Slow to import.
 
@@ -157,7 +160,8 @@ class Compilation:
             if value is not given:
                 raise BadData(f"input {position} must be a C-contiguous array to be bound")
         for position, (output, operand) in enumerate(zip(outputs, self.outputs, strict=True)):
-            if output.dtype != operand.dtype or not (output.flags.c_contiguous and output.flags.writeable):
+            is_typed = isinstance(output, np.ndarray) and output.dtype == operand.dtype
+            if not (is_typed and output.flags.c_contiguous and output.flags.writeable):
                 raise BadData(f"output {position} must be a writable C-contiguous array of {operand.dtype}")
         call, recover = self.program.bind(
             inputs, outputs, Call(TimeLimits(None, settings.loop_nanoseconds(loop_timeout)))
@@ -174,7 +178,7 @@ class Compilation:
     def output_shapes(self, input_shapes: Sequence[Sequence[int] | None]) -> list[Shape | None]:
         """The shape of each output for inputs of these shapes, or None where it depends on the data."""
         check_count(input_shapes, self.inputs, "input")
-        shapes = [None if shape is None else tuple(map(int, shape)) for shape in input_shapes]
+        shapes = [None if shape is None else _full_shape(shape) for shape in input_shapes]
         operands = self.program.operands_for(shapes)
         return [operands[index].dims if operands[index].is_static else None for index in self.graph.outputs]
 
@@ -202,17 +206,17 @@ class Compilation:
 
     def input_alignment(self, index: int) -> int:
         """The power of two that the input's address had best be a multiple of."""
-        return max(driver.alignment for driver in self._users(self.graph.inputs, index, "input"))
+        return max(driver.alignment for driver in self._drivers_using(self.graph.inputs, index, "input"))
 
     def input_padding(self, index: int) -> int:
         """The power of two that the length of the input's buffer had best be a multiple of."""
-        return max(driver.padding for driver in self._users(self.graph.inputs, index, "input"))
+        return max(driver.padding for driver in self._drivers_using(self.graph.inputs, index, "input"))
 
     def output_alignment(self, index: int) -> int:
-        return max(driver.alignment for driver in self._users(self.graph.outputs, index, "output"))
+        return max(driver.alignment for driver in self._drivers_using(self.graph.outputs, index, "output"))
 
     def output_padding(self, index: int) -> int:
-        return max(driver.padding for driver in self._users(self.graph.outputs, index, "output"))
+        return max(driver.padding for driver in self._drivers_using(self.graph.outputs, index, "output"))
 
     def require_one_device(self, feature: str) -> Driver:
         """The one device that is pinned to, or else the one that is named."""
@@ -236,13 +240,16 @@ class Compilation:
         if self._finished:
             raise BadState("the compilation is already finished; pass finish=False to set it up in steps")
 
-    def _users(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
+    def _drivers_using(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
         steps = [step for step in self.program.steps if isinstance(step, DeviceStep)]
         operand = arguments[settings.position_in(arguments, index, noun)]
         return [s.driver for s in steps if operand in s.inputs or operand in s.outputs] or [Driver]
 
     def _checked(self, inputs: Values) -> Values:
-        values = [None if value is None else np.asarray(value, order="C") for value in inputs]
+        try:
+            values = [None if value is None else np.asarray(value, order="C") for value in inputs]
+        except (TypeError, ValueError) as error:
+            raise BadData(f"the inputs must be a sequence of arrays: {error}") from None
         check_values(values, self.inputs, "input")
         return values
 
@@ -264,11 +271,21 @@ def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
 
 
 def _graph_of(model: "Model | Graph") -> Graph:
-    return model if isinstance(model, Graph) else model.graph
+    graph = getattr(model, "graph", model)
+    if not isinstance(graph, Graph):
+        raise settings.wrong_kind("the model", "a Model or a Graph (nnapy.load reads files)", model)
+    return graph
+
+
+def _full_shape(given: Sequence[int]) -> Shape:
+    shape = settings.partial_shape(given)
+    if None in shape:
+        raise BadData(f"an input's shape must be fully known, not {list(shape)}")
+    return cast(Shape, shape)
 
 
 def _drivers(devices: Devices) -> list[Driver]:
-    listed = [devices] if isinstance(devices, Driver | str) else devices
+    listed = [devices] if isinstance(devices, Driver | str) or not np.iterable(devices) else devices
     drivers = [discovery.device(each) if isinstance(each, str) else each for each in listed]
     if not drivers or not all(isinstance(driver, Driver) for driver in drivers):
         raise BadData(f"the devices must be one or more drivers or names, not {devices!r}")

@@ -24,13 +24,16 @@ class Event:
     @staticmethod
     def from_fd(fd: int) -> "Event":
         """The event of a sync file or an eventfd. The descriptor is duplicated."""
-        if fd <= 0:
+        if settings.integer(fd, "a fence's descriptor") <= 0:
             raise BadData(f"a fence's descriptor must be positive, not {fd}")
         return Event(Fence(fd))
 
     def to_fd(self) -> int:
         """A duplicate of the fence's descriptor, for the caller to close."""
-        return os.dup(self._fence().fileno())
+        try:
+            return os.dup(self._fence().fileno())
+        except OSError as error:
+            raise ResourceExhaustedTransient(f"cannot duplicate the fence's descriptor: {error}") from error
 
     @property
     def done(self) -> bool:
@@ -38,9 +41,8 @@ class Event:
 
     def wait(self, timeout: float | None = None) -> None:
         """Raises the failure, if any, or the built-in TimeoutError after `timeout` seconds."""
-        if not self.ended_by(
-            None if timeout is None else time.monotonic_ns() + settings.nanoseconds(timeout)
-        ):
+        deadline = None if timeout is None else time.monotonic_ns() + settings.nanoseconds(timeout)
+        if not self.ended_by(deadline):
             raise TimeoutError(f"the event has not ended after {timeout} s")
         self._raise_failure()
 

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -44,6 +44,8 @@ class Execution:
         timeout: float | None = None,
         loop_timeout: float | None = None,
     ) -> None:
+        if not isinstance(compilation, Compilation):
+            raise settings.wrong_kind("the compilation", "a Compilation", compilation)
         self.compilation, self._program = compilation, compilation.program
         self._inputs: list[Binding | None] = [None] * len(compilation.inputs)
         self._outputs: list[Binding | None] = [None] * len(compilation.outputs)
@@ -152,6 +154,8 @@ class Execution:
 
     def start_fenced(self, dependencies: Sequence[Event] = (), timeout: float | None = None) -> Event:
         """Runs once every dependency has succeeded, and for at most `timeout` from then. Never blocks."""
+        if not isinstance(dependencies, Iterable):
+            raise settings.wrong_kind("the dependencies", "a sequence of events", dependencies)
         waited = tuple(dependencies)
 
         def check(computation: Computation) -> None:

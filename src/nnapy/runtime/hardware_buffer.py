@@ -48,11 +48,13 @@ class HardwareBuffer:
         layers: int = 1,
         format: int = Format.BLOB,
     ) -> None:
-        self.width, self.height, self.layers = width, height, layers
+        self.width, self.height, self.layers = (
+            settings.integer(n, "a size") for n in (width, height, layers)
+        )
         self.usage, self.format = Usage(usage), settings.member(Format, format)
         if min(width, height, layers) < 1 or (self.format is Format.BLOB and height * layers != 1):
             raise BadData(f"a {self.format.name} buffer cannot be {width} × {height} with {layers} layers")
-        self.size = width * height * layers * _PIXEL_BYTES[self.format]
+        self.size = self.width * self.height * self.layers * _PIXEL_BYTES[self.format]
         limits.TENSOR_BYTES.check(self.size, "a hardware buffer")
         self.memory = SharedMemory.allocate(self.size)
         # One entry for each lock held. Locks do not exclude each other.

@@ -7,6 +7,7 @@ from nnapy.graph import Array, BadData, Operand
 from nnapy.graph.errors import Unmappable
 from nnapy.hal import Buffer, SharedMemory
 from nnapy.hal.memory import READ_WRITE
+from nnapy.runtime.settings import integer, wrong_kind
 
 if TYPE_CHECKING:
     from nnapy.runtime.compilation import Compilation
@@ -30,8 +31,9 @@ class Memory:
 
     def __init__(self, source: int | SharedMemory, start: int = 0) -> None:
         """New zeroed memory of `source` bytes, or a mapping from `start` on."""
-        shared = source if isinstance(source, SharedMemory) else SharedMemory.allocate(source)
-        self._bytes = shared.array[start:]
+        if not isinstance(source, SharedMemory):
+            source = SharedMemory.allocate(integer(source, "a memory's size"))
+        self._bytes = source.array[start:]
 
     @staticmethod
     def from_fd(fd: int, size: int, offset: int = 0, prot: int = READ_WRITE) -> "Memory":
@@ -63,6 +65,8 @@ class Memory:
 
     def copy_to(self, destination: "Memory") -> None:
         """The two must agree in size and, if both are opaque, in type and shape."""
+        if not isinstance(destination, Memory):
+            raise wrong_kind("the destination", "a Memory", destination)
         if destination is not self:
             try:
                 destination.receive(*self.contents())

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error, Graph, Operand, OperandType, limits
-from nnapy.graph.errors import UnexpectedNull
 from nnapy.ops.extension import (
     OEM,
     OEM_OPERATION,
@@ -23,7 +22,8 @@ from nnapy.ops.signature_forms import match_types
 from nnapy.runtime.discovery import devices
 from nnapy.runtime.memory import Memory
 from nnapy.runtime.model_graph import Added, Draft, Lifetime
-from nnapy.runtime.model_operands import declare, from_bytes, integer, per_channel, stored_value, type_info
+from nnapy.runtime.model_operands import declare, from_bytes, per_channel, stored_value, type_info
+from nnapy.runtime.settings import integer, wrong_kind
 
 MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES = 128
 
@@ -95,7 +95,8 @@ class IndexedModel:
         self, index: int, memory: Memory, offset: int = 0, length: int | None = None
     ) -> None:
         """Makes the operand a constant that stays in `memory`, which must not change afterwards."""
-        _require(memory, "the memory")
+        if not isinstance(memory, Memory):
+            raise wrong_kind("the memory", "a Memory", memory)
         operand = self._operand(index)
         try:
             value = from_bytes(operand, memory.view(offset, operand.nbytes if length is None else length))
@@ -105,7 +106,8 @@ class IndexedModel:
 
     def set_operand_value_from_model(self, index: int, model: "IndexedModel") -> None:
         """Makes a MODEL operand refer to a finished model, for IF and WHILE."""
-        _require(model, "the referenced model")
+        if not isinstance(model, IndexedModel):
+            raise wrong_kind("the referenced model", "a Model", model)
         self._open()
         reference = np.empty((), object)
         reference[()] = model.graph
@@ -228,7 +230,8 @@ class IndexedModel:
         return index
 
     def _indexes(self, given: Iterable[int], what: str) -> tuple[int, ...]:
-        _require(given, f"the list of {what}s")
+        if not np.iterable(given):
+            raise wrong_kind(f"the list of {what}s", "a sequence", given)
         return tuple(self._index(index, f"{what} {position}") for position, index in enumerate(given))
 
     def _set(self, index: int, value: Array | None, lifetime: Lifetime) -> None:
@@ -266,8 +269,3 @@ class IndexedModel:
 
 def installed_extensions() -> list[Extension]:
     return [extension for device in devices() for extension in device.extensions]
-
-
-def _require(argument: object, what: str) -> None:
-    if argument is None:
-        raise UnexpectedNull(f"{what} cannot be None")

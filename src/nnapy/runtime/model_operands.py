@@ -1,25 +1,18 @@
 """NNAPI's rules for one operand: its declaration, its per-channel parameters and its value."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, OperandType, Quantization, limits
 from nnapy.ops.extension import TYPE_BITS, Extension, find_extension, is_extension
 from nnapy.ops.operand_types import OPERAND_TYPES, TypeInfo, type_name
+from nnapy.runtime.settings import integer
 
 MAX_BYTES = 0xFFFFFFFF
 _ANY_QUANTIZATION = (OperandType.TENSOR_INT32, OperandType.OEM_SCALAR, OperandType.TENSOR_OEM_BYTE)
-
-
-def integer(value: SupportsIndex, what: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise BadData(f"{what} must be an integer, not {value!r}") from None
 
 
 def as_array(value: Any) -> Array:

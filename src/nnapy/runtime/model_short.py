@@ -140,7 +140,8 @@ def _laid_out(name: str, array: Array, slot: Attribute) -> Array:
         return array
     shape = (2, 2) if slot is EXPLICIT_PADDING else (slot.width,) if slot.width > 1 else ()
     if array.shape != shape[: array.ndim]:
-        raise BadData(f"{name} must be one number" + f" or have the shape {list(shape)}" * bool(shape))
+        alternative = f" or have the shape {list(shape)}" if shape else ""
+        raise BadData(f"{name} must be one number{alternative}")
     return np.broadcast_to(array.T, shape).T
 
 

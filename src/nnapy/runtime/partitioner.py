@@ -13,9 +13,9 @@ from nnapy.ops.control import Control
 from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
 from nnapy.runtime.placement import Layout, Pins, Placer, simplified
 from nnapy.runtime.plan import FallbackLog, Partition, Plan
-from nnapy.runtime.program import OMITTED, Failure, Program
+from nnapy.runtime.program import OMITTED, Program
 from nnapy.runtime.replies import translated
-from nnapy.runtime.steps import ControlStep, DeviceStep, Spare, Step
+from nnapy.runtime.steps import ControlStep, DeviceStep, FailingStep, Spare, Step
 from nnapy.runtime.support import extensions_in
 
 
@@ -56,7 +56,7 @@ def failing_program(graph: Graph) -> Program | None:
     log.messages.append(f"{fault}; every execution will fail")
     emptied = graph._replace(operations=())
     plan = Plan(emptied, Layout(emptied, (), 0.0), (), (), {}, log)
-    return Program(emptied, [Failure(graph, fault)], plan, None)
+    return Program(emptied, [FailingStep(graph, fault)], plan, None)
 
 
 class _Builder:

@@ -73,7 +73,7 @@ class Placer:
         choices = self.choices(graph, pins)
         for choice in choices:
             if min(choice.costs) == math.inf:
-                raise BadData(unsupported(graph, choice))
+                raise BadData(_why_unsupported(graph, choice))
         choices = _grouped(choices)
         overheads = [driver.overhead for driver in self.devices]
         columns, cost = _cheapest_path(graph, choices, [*overheads, Overhead()])
@@ -143,7 +143,7 @@ class Placer:
         return total
 
 
-def unsupported(graph: Graph, choice: Choice) -> str:
+def _why_unsupported(graph: Graph, choice: Choice) -> str:
     operation = choice.operation
     reasons = "; ".join(f"{name}: {reason}" for name, reason in choice.refusals.items())
     written = ", ".join(f"{index} ({graph.operands[index]})" for index in operation.outputs)

@@ -1,5 +1,6 @@
 """Where each operation of a compilation runs, and why."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -68,7 +69,6 @@ class Plan:
         log: FallbackLog,
     ) -> None:
         self._graph, self._layout, self._candidates, self._subplans = graph, layout, candidates, subplans
-        self._placements: tuple[Placement, ...] | None = None
         # In the order in which they run. Those of subgraphs are in their own plans.
         self.partitions = tuple(partitions)
         # What has gone wrong so far, in compiling or in running, and what was done about it.
@@ -79,14 +79,9 @@ class Plan:
         """The estimate that the partitioner minimised, in rough seconds."""
         return self._layout.cost
 
-    @property
+    @functools.cached_property
     def placements(self) -> tuple[Placement, ...]:
         """One for each operation of the compiled graph."""
-        if self._placements is None:
-            self._placements = self._all_placements()
-        return self._placements
-
-    def _all_placements(self) -> tuple[Placement, ...]:
         choices = {choice.operation.outputs: choice for choice in self._layout.choices}
         return tuple(
             self._placement(index, operation, choices.get(operation.outputs))

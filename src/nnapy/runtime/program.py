@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, Shape
+from nnapy.graph import Array, BadData, Error, Graph, Operand, Shape
 from nnapy.hal.memory import tensor_in
 from nnapy.ops.control import check_deadline, limited
 from nnapy.ops.evaluate import specialize
@@ -129,16 +129,6 @@ class Program(Runnable):
         if self._spare is None or not isinstance(error, Error) or isinstance(error, TimeoutError):
             raise error
         return self._spare.after(error)
-
-
-class Failure(Step):
-    """Stands for a model that contradicts itself, which Android compiles and then fails to run."""
-
-    def __init__(self, graph: Graph, fault: str) -> None:
-        self.inputs, self.outputs, self._fault = (), graph.outputs, fault
-
-    def run(self, inputs: Values, call: Call) -> list[Array]:
-        raise OpFailed(self._fault)
 
 
 def _present(value: Array | None) -> Array:

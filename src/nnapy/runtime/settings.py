@@ -1,17 +1,41 @@
-"""Checks on the settings that compilations and executions share."""
+"""Checks on the plain arguments that the runtime's objects share: numbers, shapes, codes and times."""
 
 import operator
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
-from typing import TypeVar
+from typing import SupportsIndex, TypeVar
 
-from nnapy.graph import BadData
-from nnapy.graph.errors import MissedDeadlinePersistent
+from nnapy.graph import BadData, Error
+from nnapy.graph.errors import MissedDeadlinePersistent, UnexpectedNull
 from nnapy.ops.control import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
 
 Code = TypeVar("Code", bound=Enum)
 _END_OF_TIME_NS = 2**63 - 1
+
+
+def wrong_kind(what: str, wanted: str, given: object) -> Error:
+    if given is None:
+        return UnexpectedNull(f"{what} cannot be None")
+    return BadData(f"{what} must be {wanted}, not {type(given).__name__}")
+
+
+def integer(value: SupportsIndex, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise BadData(f"{what} must be an integer, not {value!r}") from None
+
+
+def partial_shape(given: Iterable[SupportsIndex | None]) -> tuple[int | None, ...]:
+    """None is an unknown dimension."""
+    try:
+        shape = tuple([length if length is None else operator.index(length) for length in given])
+    except TypeError:
+        raise BadData(f"a shape must be a sequence of integers, not {given!r}") from None
+    if min(filter(None, shape), default=0) < 0:
+        raise BadData(f"a shape cannot be negative: {list(shape)}")
+    return shape
 
 
 def member(kind: type[Code], value: object) -> Code:
@@ -23,15 +47,21 @@ def member(kind: type[Code], value: object) -> Code:
 
 
 def position_in(items: Sequence[object], index: int, noun: str) -> int:
-    if not 0 <= operator.index(index) < len(items):
-        raise BadData(f"there is no {noun} {index}: the model has {len(items)}")
-    return index
+    try:
+        if 0 <= operator.index(index) < len(items):
+            return index
+    except TypeError:
+        pass
+    raise BadData(f"there is no {noun} {index!r}: the model has {len(items)}")
 
 
 def nanoseconds(seconds: float) -> int:
-    if not seconds >= 0:
-        raise BadData(f"a timeout must be zero or more seconds, not {seconds}")
-    return round(min(seconds * 1e9, _END_OF_TIME_NS))
+    try:
+        if seconds >= 0:
+            return round(min(seconds * 1e9, _END_OF_TIME_NS))
+    except TypeError:
+        pass
+    raise BadData(f"a timeout must be zero or more seconds, not {seconds!r}")
 
 
 def deadline_in(seconds: float | None) -> int | None:

@@ -197,6 +197,16 @@ class ControlStep(Step):
         return [np.array(value) for value in values]
 
 
+class FailingStep(Step):
+    """Stands for a model that contradicts itself, which Android compiles and then fails to run."""
+
+    def __init__(self, graph: Graph, fault: str) -> None:
+        self.inputs, self.outputs, self._fault = (), graph.outputs, fault
+
+    def run(self, inputs: Values, call: Call) -> list[Array]:
+        raise OpFailed(self._fault)
+
+
 def check_count(given: Sequence[object], operands: Sequence[Operand], noun: str) -> None:
     if len(given) != len(operands):
         raise BadData(f"the number of {noun}s must be {len(operands)}, not {len(given)}")

@@ -115,4 +115,5 @@ def _reply(call: Callable[[], object], expect: Status) -> Reply:
 def _check(doing: str, status: object, expected: Status, message: str = "") -> None:
     if status is not expected:
         found = getattr(status, "name", repr(status))
-        raise AssertionError(f"{doing} gave {found}, not {expected.name}" + f": {message}" * bool(message))
+        reason = f": {message}" if message else ""
+        raise AssertionError(f"{doing} gave {found}, not {expected.name}{reason}")

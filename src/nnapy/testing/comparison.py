@@ -21,6 +21,7 @@ from nnapy.testing.conformance_criteria import Declined, Violation
 # Of a float, relative to itself plus the largest in its tensor: a sum may cancel to far below its terms.
 _RELATIVE_SLACK = {np.dtype(np.float32): 2.0**-16, np.dtype(np.float16): 2.0**-9}
 _DISTURBED_RUNS = 200
+# Operations, besides each Movement, whose results need no rounding.
 _EXACT = {
     "ABS", "CONCATENATION", "FLOOR", "GATHER", "MAXIMUM", "MINIMUM", "MIRROR_PAD", "NEG", "PACK", "PAD",
     "REDUCE_MAX", "REDUCE_MIN", "RELU", "RESIZE_NEAREST_NEIGHBOR", "SELECT", "SLICE", "SPLIT",
@@ -50,7 +51,7 @@ def compare_with_reference(graph: Graph, inputs: Sequence[Array], device: Driver
         _check_among_disturbed(graph, inputs, actual, outputs)
 
 
-def describe_operation(graph: Graph, operation: Operation) -> str:
+def _described(graph: Graph, operation: Operation) -> str:
     inputs = ", ".join(f"%{index} {graph.operands[index]}" for index in operation.reads)
     return f"{', '.join(f'%{index}' for index in operation.outputs)} = {operation.op!r} of {inputs}"
 
@@ -103,7 +104,7 @@ def _check_each_operation(graph: Graph, inputs: Sequence[Array], run: Callable[[
         for index, result in zip(operation.outputs, _reference(graph, operation, values), strict=True):
             slack = 0.0 if _is_exact(graph, operation) else _slack(result)
             if fault := _difference(values[index], result, slack):
-                raise Violation(f"{describe_operation(graph, operation)}: %{index} {fault}")
+                raise Violation(f"{_described(graph, operation)}: %{index} {fault}")
 
 
 def _disturbed(graph: Graph, inputs: Sequence[Array], rng: np.random.Generator) -> list[Array]:

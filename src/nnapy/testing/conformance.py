@@ -42,6 +42,7 @@ __all__ = [
 _ENDLESS_LOOP_TIMEOUT = 0.05
 # NaN as a float, and no valid bool, so that an output left unwritten is wrong.
 _POISON = 0xFF
+# Operations that the quantization-coupling mode leaves out.
 _UNCOUPLED = {"HASHTABLE_LOOKUP", "LSH_PROJECTION", "PAD_V2", "CAST", "QUANTIZED_16BIT_LSTM"}
 
 

@@ -9,8 +9,9 @@ from nnapy.graph import Array, Error, OperandType, PartialShape
 from nnapy.ops.operand_types import OPERAND_TYPES
 from nnapy.testing.conformance_cases import Case, CaseOperand
 
-_SINGLE = (1e-5, 5 * 2**-23)
-_HALF = (5 * 2**-10, 5 * 2**-10)
+# Absolute and relative.
+_FLOAT32_TOLERANCE = (1e-5, 5 * 2**-23)
+_FLOAT16_TOLERANCE = (5 * 2**-10, 5 * 2**-10)
 
 
 class Result(NamedTuple):
@@ -71,7 +72,7 @@ def tolerance(case: Case, output: CaseOperand) -> tuple[float, float]:
     dtype = OPERAND_TYPES[output.type].dtype
     if dtype.kind == "f":
         coarse = case.relaxed or dtype == np.float16 or OperandType.TENSOR_FLOAT16 in case.operand_types
-        return _HALF if coarse else _SINGLE
+        return _FLOAT16_TOLERANCE if coarse else _FLOAT32_TOLERANCE
     if dtype.kind == "b":
         return 0, 0
     return 3 if dtype.itemsize == 1 and "mobilenet" in case.name else 1, 0

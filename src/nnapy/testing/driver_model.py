@@ -16,14 +16,7 @@ from nnapy.runtime.placement import simplified
 class DriverModel(Model):
     """A Model with one call for each kind of operand. Give their results to `add_operation`."""
 
-    def add_input(
-        self,
-        shape: Iterable[int | None],
-        type: TypeLike = np.float32,
-        scale: float = 0.0,
-        zero_point: int = 0,
-    ) -> Tensor:
-        return self.input(shape, type, scale, zero_point)
+    add_input = Model.input
 
     def add_output(
         self,

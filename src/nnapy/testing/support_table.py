@@ -44,7 +44,6 @@ Each of these methods of [`Model`](api.md) also takes `output_type`, `output_sca
 
 
 def support_page() -> str:
-    """The page, given the records that `nnapy-cpu` compiles."""
     marks = {record: "yes" if is_compiled(record) else "no" for record in RECORDS.values()}
     numbered = sorted(NNAPI_RECORDS.items())
     return _PAGE.format(

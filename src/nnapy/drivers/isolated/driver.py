@@ -70,7 +70,8 @@ class IsolatedDriver(Driver):
             return None
         # A handle arrives as the model that it stands for.
         theirs = [
-            Role(cast(PreparedModel, h), *role[1:]) for role, (_, h) in zip(roles, remotes, strict=True)
+            role._replace(prepared=cast(PreparedModel, handle))
+            for role, (_, handle) in zip(roles, remotes, strict=True)
         ]
         number = process.call("allocate", operand, theirs)
         return None if number is None else IsolatedBuffer(process, process.handle(number))

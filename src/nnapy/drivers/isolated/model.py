@@ -113,7 +113,8 @@ class _BoundRun:
         self._model, self._request = model, request
         self._shapes = [OutputShape(output.operand.shape) for output in request.outputs if output]
         self._open: tuple[Channel, int, Staged] | None = None
-        self._checked: object = self
+        # The last reply that passed `_check`. At first it is an object that no driver can answer.
+        self._checked = object()
 
     def run(self) -> None:
         if self._open is None or self._open[0].process.fate:
