@@ -26,6 +26,8 @@ class Moody(ReferenceModel):
         if order == SPAWN:
             return Reply(Status.GENERAL_FAILURE, message=f"child {subprocess.Popen(['sleep', '600']).pid} ")
         if order == HANG:
+            # Each tells whoever watches that the request has arrived.
+            request.write(request.read())
             print("hanging", flush=True)
             hang_holding_the_interpreter()
         if order == EXIT:

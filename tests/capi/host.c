@@ -122,7 +122,7 @@ static void forks(void) {
     pthread_create(&busy, NULL, keep_busy, NULL);
     for (int i = 0, status; i < 8; i++) {
         if (fork() == 0) {
-            alarm(20);
+            alarm(100);
             run(i % WAYS, i);
             exit(0);
         }

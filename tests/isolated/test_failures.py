@@ -19,7 +19,7 @@ from isolated_drivers import Confused, MoodyDriver, PlainDriver
 from runtime_fakes import fails, floats, floor_execution, floor_graph, open_descriptors
 
 import nnapy
-from nnapy import Compilation, Memory
+from nnapy import Compilation, Execution, Memory
 from nnapy.drivers.isolated import IsolatedDriver
 
 
@@ -71,7 +71,7 @@ def test_the_reference_falls_back_too_once_it_is_isolated():
 def test_a_hang_ends_at_the_deadline_and_a_short_deadline_does_not_prevent_the_restart(moody):
     compilation, pid = Compilation(floor_graph(), moody), moody.pid
     with fails("MISSED_DEADLINE_TRANSIENT", "process was ended"):
-        compilation.run([floats(orders.HANG, 0)], timeout=0.2)
+        compilation.run([floats(orders.HANG, 0)], timeout=1)
     assert is_gone(pid)
     for _ in range(1000):
         try:
@@ -95,8 +95,11 @@ def test_nonsense_before_any_run():
         Compilation(floor_graph(), IsolatedDriver(Confused("count")))
     with fails("OP_FAILED", "twice"):
         Compilation(floor_graph(), IsolatedDriver(Confused("twice")))
+    hanging = IsolatedDriver(Confused("hang"))
+    # The first query imports much, and must not use up the timeout before preparing begins.
+    assert nnapy.refusals(floor_graph(), hanging) == [None]
     with fails("MISSED_DEADLINE_TRANSIENT"):
-        Compilation(floor_graph(), IsolatedDriver(Confused("hang")), timeout=0.3)
+        Compilation(floor_graph(), hanging, timeout=1)
 
 
 @pytest.mark.parametrize(
@@ -118,20 +121,28 @@ def test_a_driver_that_cannot_start(maker, code, message):
 def test_an_interrupted_call_ends_the_process(moody, request):
     compilation, pid = Compilation(floor_graph(), moody), moody.pid
     request.addfinalizer(partial(signal.signal, SIGUSR1, signal.signal(SIGUSR1, signal.default_int_handler)))
-    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), SIGUSR1]).start()
+    output, caller = Memory(8), threading.get_ident()
+
+    def interrupt_once_it_hangs():
+        while not output.view().any():
+            time.sleep(0.01)
+        signal.pthread_kill(caller, SIGUSR1)
+
+    threading.Thread(target=interrupt_once_it_hangs, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        compilation.run([floats(orders.HANG, 0)])
+        Execution(compilation, [floats(orders.HANG, 0)], [output]).compute()
     assert is_gone(pid) and compilation.run([floats(1.5, 2.5)])[0].tolist() == [1, 2]
 
 
-def kill_at_random(driver, rng, count):
-    for _ in range(count):
+def kill_at_random(driver, rng, count, outcomes):
+    for turn in range(count):
         while (pid := driver.pid) is None:
             time.sleep(0.001)
         # Half of the kills wait until the process has started, and so land in preparing or running.
-        if rng.random() < 0.5:
-            while not driver._process.is_loaded:
-                time.sleep(0.001)
+        # Half of those wait for answers too, so that some come however slow the machine is.
+        enough = outcomes["right"] + 8
+        while (turn % 2 and not driver._process.is_loaded) or (turn % 4 == 3 and outcomes["right"] < enough):
+            time.sleep(0.001)
         time.sleep(rng.uniform(0, 0.02))
         os.kill(pid, signal.SIGKILL)
         while driver.pid == pid:
@@ -149,7 +160,9 @@ def survive_kills(count):
         for arrays in (shared, [array.copy() for array in shared])
         for way in ways(Compilation(graph, driver, mode=mode), *arrays)
     ]
-    killer = threading.Thread(target=kill_at_random, args=(driver, random.Random(1), count), daemon=True)
+    killer = threading.Thread(
+        target=kill_at_random, args=(driver, random.Random(1), count, outcomes), daemon=True
+    )
     killer.start()
     while killer.is_alive():
         (mode, way, (x, y)), expected = rng.choice(jobs), rng.randrange(10**6)

@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import gc
 import os
 import select
@@ -51,6 +52,16 @@ def test_descriptors_are_duplicated_both_ways():
 def test_a_bad_descriptor_is_bad_data(fd):
     with fails("BAD_DATA"):
         Event.from_fd(fd)
+
+
+def test_running_out_of_descriptors_is_resource_exhausted(monkeypatch):
+    def exhausted(fd):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    event = Event(Fence())
+    with monkeypatch.context() as patch, fails("RESOURCE_EXHAUSTED_TRANSIENT", "Too many"):
+        patch.setattr(os, "dup", exhausted)
+        event.to_fd()
 
 
 def test_an_event_with_no_fence_gives_no_descriptor():
@@ -184,10 +195,10 @@ def test_no_descriptor_or_thread_is_left_behind():
     gc.collect()
     gc.disable()
     try:
-        before = open_descriptors(), threading.active_count()
+        descriptors, threads = open_descriptors(), set(threading.enumerate())
         for _ in range(20):
             use_everything()
-        assert (open_descriptors(), threading.active_count()) == before
+        assert open_descriptors() == descriptors and set(threading.enumerate()) <= threads
     finally:
         gc.enable()
 
