@@ -1,5 +1,6 @@
 """Turns a graph into a program: cuts it where the device changes, and has each part prepared."""
 
+import functools
 import itertools
 import time
 from collections.abc import Sequence
@@ -10,12 +11,13 @@ from nnapy.graph.errors import MissedDeadlinePersistent
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
 from nnapy.hal.driver import prepared_by
 from nnapy.ops.control import Control
-from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
+from nnapy.ops.control_signatures import parameters_of
+from nnapy.runtime.discovery import CPU, REFERENCE, cpu_devices, device, is_cpu
 from nnapy.runtime.placement import Layout, Pins, Placer, simplified
 from nnapy.runtime.plan import FallbackLog, Partition, Plan
 from nnapy.runtime.program import OMITTED, Program
 from nnapy.runtime.replies import translated
-from nnapy.runtime.steps import ControlStep, DeviceStep, FailingStep, Spare, Step
+from nnapy.runtime.steps import Body, ControlStep, DeviceStep, FailingStep, Spare, Step
 from nnapy.runtime.support import extensions_in
 
 
@@ -84,8 +86,8 @@ class _Builder:
                 steps.append(self._device_step(driver, *_extracted(graph, operations, outputs)))
                 continue
             for op, inputs, written in operations:
-                bodies = [self._subprogram(subgraph) for subgraph in op.subgraphs()]
-                subplans[written] = tuple(body.plan for body in bodies)
+                bodies = [self._body(subgraph) for subgraph in op.subgraphs()]
+                subplans[written] = tuple(self._subprogram(subgraph).plan for subgraph in op.subgraphs())
                 reads = [OMITTED if index is None else index for index in inputs]
                 steps.append(ControlStep(cast(Control, op), reads, written, graph, bodies))
         partitions = [step.partition for step in steps if isinstance(step, DeviceStep)]
@@ -104,6 +106,16 @@ class _Builder:
         if id(graph) not in self._subprograms:
             self._subprograms[id(graph)] = self.program(graph, cast(Layout, self.placer.sublayout(graph)))
         return self._subprograms[id(graph)]
+
+    def _body(self, graph: Graph) -> Body:
+        program, parameters = self._subprogram(graph), parameters_of(graph)
+        used = {part.device.name for part in program.plan.partitions}
+        may_recompile = used - {REFERENCE} == {CPU} and not all(operand.is_static for operand in parameters)
+        if not may_recompile or REFERENCE not in self.placer.names or extensions_in(graph.operations):
+            return Body(program, parameters, None)
+        options = self._options._replace(deadline=None)
+        build = functools.partial(compile_program, graph, [device(REFERENCE)], options, fallback=False)
+        return Body(program, parameters, Spare(build, f"running its later rounds on {REFERENCE}", self._log))
 
     def _device_step(self, driver: Driver, graph: Graph, indexes: Sequence[int]) -> DeviceStep:
         self.preparing = driver

@@ -12,7 +12,7 @@ from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.prepared import checked_outputs, takes
 from nnapy.hal.request import Attributes, tensors_of
-from nnapy.ops.control import Control, TimeLimits, limited
+from nnapy.ops.control import Control, Runner, TimeLimits, limited
 from nnapy.ops.control_signatures import parameters_of, results_of
 from nnapy.runtime.discovery import is_cpu
 from nnapy.runtime.plan import FallbackLog, Partition
@@ -21,6 +21,8 @@ from nnapy.runtime.replies import checked_reply, translated
 Values = Sequence[Array | None]
 # The room that an output of unknown size gets at first.
 _FIRST_GUESS_BYTES = 4096
+# The shapes that one run of a loop has code compiled for. With no limit, compiling would use up its timeout.
+MOST_SHAPES_IN_A_LOOP = 16
 
 
 class Call(NamedTuple):
@@ -162,6 +164,33 @@ class DeviceStep(Step):
                     capacities[position] = _grown(capacities[position], operand)
 
 
+class Body(NamedTuple):
+    """A subgraph of an IF or WHILE. `uncompiled` takes over if its shapes keep changing."""
+
+    program: Runnable
+    parameters: Sequence[Operand]
+    uncompiled: Spare | None
+
+    def runner(self, call: Call) -> Runner:
+        """For one run of the operation."""
+        program, parameters, uncompiled = self
+        shapes = set()
+
+        def run(values: Values) -> list[Array]:
+            nonlocal program, uncompiled
+            check_values(values, parameters, "subgraph input")
+            if uncompiled is not None:
+                shapes.add(tuple([None if value is None else value.shape for value in values]))
+                if len(shapes) > MOST_SHAPES_IN_A_LOOP:
+                    program, uncompiled = (
+                        uncompiled.after(OpFailed("a WHILE keeps changing its shapes")),
+                        None,
+                    )
+            return program.run(values, call)
+
+        return run
+
+
 class ControlStep(Step):
     """Steps through an IF or WHILE, whose subgraphs are programs of their own.
 
@@ -174,22 +203,16 @@ class ControlStep(Step):
         inputs: Sequence[int],
         outputs: Sequence[int],
         graph: Graph,
-        bodies: Sequence[Runnable],
+        bodies: Sequence[Body],
     ) -> None:
         self._op, self.inputs, self.outputs = op, inputs, outputs
         self._results = [graph.operands[index] for index in outputs]
-        self._bodies = list(zip(bodies, map(parameters_of, op.subgraphs()), strict=True))
+        self._bodies = bodies
 
     def run(self, inputs: Values, call: Call) -> list[Array]:
-        def run_body(body: Runnable, parameters: Sequence[Operand], values: Values) -> list[Array]:
-            check_values(values, parameters, "subgraph input")
-            return body.run(values, call)
-
         try:
             with limited(call.limits):
-                values = self._op.interpret(
-                    inputs, [functools.partial(run_body, *each) for each in self._bodies]
-                )
+                values = self._op.interpret(inputs, [body.runner(call) for body in self._bodies])
             check_values(values, self._results, "output")
         except Error as error:
             raise error.within(self._op.name) from error.__cause__
