@@ -28,13 +28,13 @@ def inspect(
     from nnapy.cli.page import render_page
     from nnapy.cli.profile import profile_kernels
     from nnapy.cli.report import file_report, operations_report
+    from nnapy.tflite.loaded import chosen_signature
     from nnapy.tflite.source import Source
 
     if html:
         check_not_source(html, [model])
     file = Source(model).file
-    subgraphs = {each.key: each.subgraph for each in file.signatures}
-    subgraph = subgraphs.get(signature or "serving_default", next(iter(subgraphs.values()), 0))
+    subgraph = chosen_signature(file, signature).subgraph
     report = {"model": str(model), **file_report(file, subgraph)}
     show = print_json if json else _show
     try:

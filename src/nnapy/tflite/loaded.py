@@ -57,7 +57,7 @@ class LoadedModel:
         self._shared = shared
         self.file = shared.source.file
         self.signatures = tuple(signature.key for signature in self.file.signatures)
-        signature = _chosen(self.file, key)
+        signature = chosen_signature(self.file, key)
         self.signature = signature.key or None
         program, self._idle = shared.pool(signature.subgraph)
         self._program = program
@@ -163,7 +163,7 @@ class LoadedModel:
         return f"<LoadedModel ({inputs}) -> {outputs}>"
 
 
-def _chosen(file: ModelFile, key: str | None) -> Signature:
+def chosen_signature(file: ModelFile, key: str | None) -> Signature:
     signatures = {signature.key: signature for signature in file.signatures}
     if key is not None and key not in signatures:
         raise BadData(f"the model has no signature {key!r}, only {list(signatures)}")
