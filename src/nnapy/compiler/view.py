@@ -140,6 +140,10 @@ class View(NamedTuple):
         kept += axes
         return self.restride((length for length, _ in kept), (stride for _, stride in kept), skip)
 
+    def distinct(self, axes: int) -> "View":
+        """With one element along each of the first `axes` axes that only repeats it."""
+        return self.select(*(slice(None if stride else 1) for stride in self.strides[:axes]))
+
     def along(self, axis: int, item: int | slice) -> "View":
         return self.select(*[slice(None)] * (axis % self.rank), item)
 

@@ -61,8 +61,7 @@ class Factors:
         sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
         if not self.is_dynamic:
             return self.real(sums, channels), shape
-        distinct = weights.select(*(slice(None if stride else 1) for stride in weights.strides[: len(rows)]))
-        totals = distinct.array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
+        totals = weights.distinct(len(rows)).array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
         zero, step = (
             load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in (self._zeros, self._steps)
         )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,17 @@ class Module:
         body, pointers = f.finish()
         self._declarations |= f.declarations
         return self._names.setdefault(body, f"k{len(self._names)}"), pointers
+
+    @cached_property
+    def slide_kernel(self) -> str:
+        """Copies upwards from the first byte, so the destination may overlap the source from below."""
+        f = Function(self.target, (), ())
+        source, destination = (f.pointer(Buffer(UINT8, 0)) for _ in range(2))
+        with f.loop(0, f.argument(abi.Call.ROWS + 1), ALIGNMENT) as loop:
+            f.store(
+                f.load(I8.times(ALIGNMENT), f.address(source, loop.index)), f.address(destination, loop.index)
+            )
+        return self.add(f)[0]
 
     def text(self) -> str:
         functions = {f"void @{name}(ptr %block, ptr %call)": body for body, name in self._names.items()}
@@ -112,7 +124,7 @@ def _invocations(
         if isinstance(call, Slide):
             owner = next(later.job for later in task[place:] if isinstance(later, Call))
             pointers: list[Place] = [(call.window, call.source), (call.window, 0)]
-            yield Invocation(_slide_kernel(module), kernels[owner][0], (0, call.nbytes, 0, 0), pointers)
+            yield Invocation(module.slide_kernel, kernels[owner][0], (0, call.nbytes, 0, 0), pointers)
             continue
         number, name, pointers = kernels[call.job]
         homes = ((call.moved.get(buffer, (buffer, 0)), offset) for buffer, offset in pointers)
@@ -122,17 +134,6 @@ def _invocations(
             (*call.rows, *call.columns),
             [(home, shift + offset) for (home, shift), offset in homes],
         )
-
-
-def _slide_kernel(module: Module) -> str:
-    """Copies upwards from the first byte, so the destination may overlap the source from below."""
-    f = Function(module.target, (), ())
-    source, destination = (f.pointer(Buffer(UINT8, 0)) for _ in range(2))
-    with f.loop(0, f.argument(abi.Call.ROWS + 1), ALIGNMENT) as loop:
-        f.store(
-            f.load(I8.times(ALIGNMENT), f.address(source, loop.index)), f.address(destination, loop.index)
-        )
-    return module.add(f)[0]
 
 
 def _planned(stages: Stages) -> tuple[dict[Buffer, int], int]:

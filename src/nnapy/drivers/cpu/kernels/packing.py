@@ -23,7 +23,7 @@ FEW_OUTLIERS = 6
 def pack(emit: Emitter, step: Step, core: Contraction, processor: Processor) -> None:
     """Emits `step` as a packed contraction, after whatever must be prepared for it."""
     x, rank = core.x, step.out.rank - 1
-    weights = core.weights.select(*(slice(None if stride else 1) for stride in core.weights.strides[:rank]))
+    weights = core.weights.distinct(rank)
     distinct = (*weights.shape[:rank], weights.shape[-1])
     if not weights.is_constant and step.out.size <= FEW_ROWS * math.prod(distinct):
         _as_reduction(emit, step, core)
