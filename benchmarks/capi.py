@@ -18,7 +18,7 @@ from nnapy import OperandType, OperationCode
 from nnapy.capi.build import build
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from capi_client import Client, CModel
+from support.capi import Client, CModel
 
 DEVICE = "nnapy-cpu"
 FLOATS = OperandType.TENSOR_FLOAT32

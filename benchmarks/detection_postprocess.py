@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nnapy.ops.detection_postprocess import TfliteDetectionPostprocess
+from nnapy.ops.detection.postprocess import TfliteDetectionPostprocess
 from nnapy.ops.evaluate import evaluate
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 CALLS = 200
 

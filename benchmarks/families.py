@@ -17,10 +17,10 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 from nnapy.tflite import Interpreter
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from tflite_cases import PROBABILITY, RELU6, TANH, i32
-from tflite_forms import Bias, Case, Real, State, Weights, build
-from tflite_oracle import litert
-from tflite_writer import Net, write
+from support.tflite.cases import PROBABILITY, RELU6, TANH, i32
+from support.tflite.forms import Bias, Case, Real, State, Weights, build
+from support.tflite.oracle import litert
+from support.tflite.writer import Net, write
 
 ROUNDS = 5
 # Long enough for the worker threads of the other engine to stop spinning.

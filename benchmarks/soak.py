@@ -22,7 +22,7 @@ import numpy as np
 import nnapy
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from tflite_writer import Net, write
+from support.tflite.writer import Net, write
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "digits.tflite"
 THREADS, TASKS, SAMPLES, ROUNDS = 8, 4, 16, 10

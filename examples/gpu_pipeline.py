@@ -12,7 +12,7 @@ import numpy as np
 import vulkan as vk
 
 import nnapy
-from nnapy.compiler.view import Buffer
+from nnapy.compiler.ir.view import Buffer
 from nnapy.drivers.vulkan import interop
 from nnapy.drivers.vulkan.shaders.reduction import each_element
 from nnapy.drivers.vulkan.shaders.shader import Shader

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from capi_client import Client
+from support.capi import Client
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from capi_client import CModel
+from support.capi import CModel
 
 import nnapy
 from nnapy import OperandType, OperationCode, ResultCode
@@ -17,7 +17,7 @@ from nnapy.drivers.cpu.model import CpuModel
 from nnapy.hal import SharedMemory
 from nnapy.ops.extension import Extension, ExtensionType
 from nnapy.testing import conformance
-from nnapy.testing.conformance_cases import with_unknown_output_dimensions
+from nnapy.testing.conformance.cases import with_unknown_output_dimensions
 
 FLOATS = OperandType.TENSOR_FLOAT32
 X = np.arange(6, dtype=np.float32)

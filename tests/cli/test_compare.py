@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nnapy.cli.layers import difference
+from nnapy.cli.compare.layers import difference
 from nnapy.graph import Operand
 
 

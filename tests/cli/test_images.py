@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from nnapy.cli.images import ImageInput, Normalisation, default_normalisation, read_image
+from nnapy.cli.run.images import ImageInput, Normalisation, default_normalisation, read_image
 from nnapy.graph import BadData, Operand, Quantization
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

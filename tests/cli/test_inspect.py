@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from tflite_writer import Net, write
+from support.tflite.writer import Net, write
 
 HOSTILE = [
     "</script><b>x",

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnapy.cli.labels import find_classifier
+from nnapy.cli.run.labels import find_classifier
 from nnapy.graph import BadData, Operand
 
 NAMES = {0: "café", 1: "tench, Tinca tinca", 2: "猫"}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from tflite_writer import Net, write
+from support.tflite.writer import Net, write
 
 from nnapy.graph import limits
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tflite_writer import Net, write
+from support.tflite.writer import Net, write
 
 DIGIT = ("run", "digits.tflite", "digit.png")
 

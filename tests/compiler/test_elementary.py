@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from nnapy.compiler import elementary, numeric
-from nnapy.compiler.expr import FLOAT32, apply, load
-from nnapy.compiler.view import View
+from nnapy.compiler.ir import numeric
+from nnapy.compiler.ir.expr import FLOAT32, apply, load
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.passes import elementary
 
 SMALLEST_NORMAL = 2.0**-126
 EDGES = np.float32(

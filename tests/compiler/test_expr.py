@@ -4,7 +4,7 @@ import itertools
 import sys
 import threading
 
-from nnapy.compiler.expr import FLOAT32, INT32, accumulator, const
+from nnapy.compiler.ir.expr import FLOAT32, INT32, accumulator, const
 
 
 def test_constants_are_told_apart_by_type_and_sign_and_nan_is_itself():

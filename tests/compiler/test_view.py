@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnapy.compiler.view import View, coalesced
+from nnapy.compiler.ir.view import View, coalesced
 
 CASES = 400
 

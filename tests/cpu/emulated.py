@@ -13,7 +13,7 @@ from cpu.guarded import GUARD, is_written, slots
 
 from nnapy.drivers.cpu.abi import Block, Pool, Slot
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
-from nnapy.drivers.cpu.targets import TARGETS
+from nnapy.drivers.cpu.codegen.targets import TARGETS
 
 PAGE = 4096
 READ, WRITE, EXECUTE = 4, 2, 1

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from single_op import graph_of
+from support.single_op import graph_of
 
 from nnapy.graph import GraphBuilder, Operand, Quantization
 from nnapy.ops.evaluate import evaluate, specialize

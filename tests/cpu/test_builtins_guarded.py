@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from cpu.harness import ALL_TARGETS, run
 from cpu.sketch import CHANNELS
-from tflite_cases import CASES, TANH
-from tflite_forms import Bias, Case, Real, State, Weights, build
-from tflite_oracle import assert_agree
-from tflite_writer import write
+from support.tflite.cases import CASES, TANH
+from support.tflite.forms import Bias, Case, Real, State, Weights, build
+from support.tflite.oracle import assert_agree
+from support.tflite.writer import write
 
 from nnapy.compiler.support import refusals
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 MODELS = [(case, form) for case in CASES for form in case.forms]
 

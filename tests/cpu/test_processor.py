@@ -5,7 +5,7 @@ import os
 import pytest
 
 from nnapy.drivers.cpu import processor
-from nnapy.drivers.cpu.targets import TARGETS
+from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.graph import BadData
 
 VERSION_1 = "5:memory:/other\n4:cpu,cpuacct:/pod\n1:name=systemd:/pod\n"

@@ -6,11 +6,11 @@ from cpu.families import weighted
 from cpu.harness import ALL_TARGETS, assert_same_bytes, checked
 from cpu.sketch import Sketch
 
-from nnapy.compiler.lower import lower
-from nnapy.drivers.cpu.codegen.jobs import jobs_of
-from nnapy.drivers.cpu.codegen.schedule import Call, Slide, schedule
+from nnapy.compiler.lowering import lower
+from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
+from nnapy.drivers.cpu.codegen.schedule.calls import Call, Slide, schedule
+from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.drivers.cpu.targets import TARGETS
 from nnapy.ops.convolution import Conv2D
 from nnapy.ops.linear import FullyConnected
 

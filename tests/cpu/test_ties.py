@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from tflite_oracle import XNNPACK, assert_matches_litert
-from tflite_writer import Net, write
+from support.tflite.oracle import XNNPACK, assert_matches_litert
+from support.tflite.writer import Net, write
 
 
 @pytest.mark.parametrize("scale", [2 / 255, 0.00784301, 0.00784313, 0.0078432])

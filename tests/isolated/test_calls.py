@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from isolated_drivers import MOODS, MoodyDriver, PlainDriver, VendorDriver, both
-from runtime_fakes import REFERENCE, chain, counting_loop, fails, floats, floor_graph
+from support.fakes import REFERENCE, chain, counting_loop, fails, floats, floor_graph
+from support.isolated.drivers import MOODS, MoodyDriver, PlainDriver, VendorDriver, both
 
 import nnapy
 from nnapy import Burst, Compilation, Execution, Memory

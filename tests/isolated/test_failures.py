@@ -11,12 +11,12 @@ from collections import Counter
 from functools import partial
 from signal import SIGUSR1
 
-import isolated_drivers as orders
 import numpy as np
 import pytest
-from isolated_checks import children, is_gone, ways
-from isolated_drivers import Confused, MoodyDriver, PlainDriver
-from runtime_fakes import fails, floats, floor_execution, floor_graph, open_descriptors
+from support.fakes import fails, floats, floor_execution, floor_graph, open_descriptors
+from support.isolated import drivers as orders
+from support.isolated.checks import children, is_gone, ways
+from support.isolated.drivers import Confused, MoodyDriver, PlainDriver
 
 import nnapy
 from nnapy import Compilation, Execution, Memory

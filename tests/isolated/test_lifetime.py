@@ -10,11 +10,10 @@ import threading
 import time
 from pathlib import Path
 
-import isolated_drivers as orders
 import pytest
-from isolated_checks import PATIENCE, children, is_gone, ways
-from isolated_drivers import MoodyDriver, PlainDriver
-from runtime_fakes import floats, floor_graph
+from support.fakes import floats, floor_graph
+from support.isolated.checks import PATIENCE, children, is_gone, ways
+from support.isolated.drivers import MoodyDriver, PlainDriver
 
 from nnapy import Compilation, Memory
 from nnapy.drivers.isolated import IsolatedDriver
@@ -57,11 +56,11 @@ def test_the_process_outlives_the_thread_that_started_it_but_not_its_last_user()
 
 
 def script(tmp_path, code, **options):
-    prelude = "import os, sys, nnapy\nfrom runtime_fakes import *\nfrom isolated_drivers import *\n"
+    prelude = "import os, sys, nnapy\nfrom support.fakes import *\nfrom support.isolated.drivers import *\n"
     (tmp_path / "owner.py").write_text(
         prelude + "from nnapy.drivers.isolated import IsolatedDriver\n" + textwrap.dedent(code)
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(orders.__file__).parent)} | options
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | options
     command = [sys.executable, "-u", tmp_path / "owner.py"]
     return subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -7,12 +7,12 @@ import pytest
 
 from nnapy.graph import FeatureLevel, GraphBuilder, Operand, Quantization
 from nnapy.ops.arithmetic import Add, Div, FloorMod
+from nnapy.ops.base.deferred import Deferred
 from nnapy.ops.convolution import Conv2D
-from nnapy.ops.coverage import LEVELS, least_level
-from nnapy.ops.deferred import Deferred
 from nnapy.ops.extension import Extension, ExtensionOp
 from nnapy.ops.linear import FullyConnected
 from nnapy.ops.logic import Select
+from nnapy.ops.nnapi.coverage import LEVELS, least_level
 from nnapy.ops.normalization import Softmax
 from nnapy.ops.registry import NNAPI_RECORDS, OperationCode
 from nnapy.ops.shaping import Reshape

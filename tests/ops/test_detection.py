@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from single_op import graph_of, ints, run, tensor, zeros
-from tflite_oracle import litert
-from tflite_writer import Net, write
+from support.single_op import graph_of, ints, run, tensor, zeros
+from support.tflite.oracle import litert
+from support.tflite.writer import Net, write
 
 from nnapy.graph import BadData
-from nnapy.ops.boxes import overlaps, suppress
-from nnapy.ops.detection_postprocess import DetectionPostprocessing
-from nnapy.ops.detection_proposals import AxisAlignedBboxTransform, BoxWithNmsLimit
-from nnapy.ops.detection_regions import HeatmapMaxKeypoint, RoiAlign, RoiPooling
+from nnapy.ops.base.boxes import overlaps, suppress
+from nnapy.ops.detection.postprocess import DetectionPostprocessing
+from nnapy.ops.detection.proposals import AxisAlignedBboxTransform, BoxWithNmsLimit
+from nnapy.ops.detection.regions import HeatmapMaxKeypoint, RoiAlign, RoiPooling
 from nnapy.ops.evaluate import evaluate
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 SSD = {
     "y_scale": 10.0,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from single_op import graph_of, ints, per_channel, tensor, zeros
+from support.single_op import graph_of, ints, per_channel, tensor, zeros
 
 from nnapy.ops import (
     activation,

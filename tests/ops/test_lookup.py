@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from single_op import graph_of, ints, run, tensor, zeros
-from tflite_oracle import litert
-from tflite_writer import Net, write
+from support.single_op import graph_of, ints, run, tensor, zeros
+from support.tflite.oracle import litert
+from support.tflite.writer import Net, write
 
 from nnapy.graph import BadData
 from nnapy.ops.evaluate import evaluate

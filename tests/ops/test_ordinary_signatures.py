@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from single_op import ints, per_channel, tensor, zeros
+from support.single_op import ints, per_channel, tensor, zeros
 
 from nnapy.graph import BadData, OperandType
 from nnapy.ops import (
@@ -17,7 +17,7 @@ from nnapy.ops import (
     shaping,
 )
 from nnapy.ops.conversion import Cast
-from nnapy.ops.coverage import level_of
+from nnapy.ops.nnapi.coverage import level_of
 from nnapy.ops.registry import OperationCode
 from nnapy.ops.resize import ResizeBilinear
 from nnapy.runtime.model import Model

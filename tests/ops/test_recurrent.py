@@ -5,17 +5,17 @@ import itertools
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
-from single_op import graph_of, zeros
-from tflite_oracle import OPTIMIZED, assert_agree, runner
-from tflite_writer import Net, write
+from support.single_op import graph_of, zeros
+from support.tflite.oracle import OPTIMIZED, assert_agree, runner
+from support.tflite.writer import Net, write
 
 from nnapy.graph import GraphBuilder, Operand
 from nnapy.ops.composite import Composite
+from nnapy.ops.control.scan import Scan
 from nnapy.ops.evaluate import evaluate, specialize
-from nnapy.ops.recurrent_rnn import SequenceRnn
-from nnapy.ops.scan import Scan
+from nnapy.ops.recurrent.rnn import SequenceRnn
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 BATCH, STEPS, FEATURES, CELLS, PROJECTED = 2, 3, 5, 8, 6
 RELU, TANH = 1, 4

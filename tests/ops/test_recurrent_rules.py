@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from single_op import graph_of, zeros
+from support.single_op import graph_of, zeros
 
 from nnapy.graph import BadData
 from nnapy.ops.evaluate import evaluate
-from nnapy.ops.recurrent_lstm import Lstm, SequenceLstm
-from nnapy.ops.recurrent_rnn import BidirectionalSequenceRnn, Rnn, SequenceRnn
-from nnapy.ops.recurrent_svdf import Svdf
+from nnapy.ops.recurrent.lstm import Lstm, SequenceLstm
+from nnapy.ops.recurrent.rnn import BidirectionalSequenceRnn, Rnn, SequenceRnn
+from nnapy.ops.recurrent.svdf import Svdf
 
 
 def rnn_inputs(*leading):

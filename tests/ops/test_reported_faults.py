@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from single_op import tensor, zeros
+from support.single_op import tensor, zeros
 
 from nnapy.graph import GraphBuilder, OperandType
 from nnapy.ops.arithmetic import Pow

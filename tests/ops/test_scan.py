@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from single_op import graph_of, tensor, zeros
+from support.single_op import graph_of, tensor, zeros
 
 from nnapy.graph import BadData, GraphBuilder, Operand
 from nnapy.ops.arithmetic import Add, Mul
+from nnapy.ops.control.scan import Scan
 from nnapy.ops.evaluate import evaluate
-from nnapy.ops.scan import Scan
 
 
 def running_total(reverse=False):

@@ -6,7 +6,7 @@ import typing
 
 import numpy as np
 import pytest
-from single_op import ints, per_channel, run, tensor, zeros
+from support.single_op import ints, per_channel, run, tensor, zeros
 
 from nnapy.graph import BadData, Op, Operand, Quantization
 from nnapy.ops import (
@@ -27,7 +27,7 @@ from nnapy.ops import (
     shaping,
     slicing,
 )  # fmt: skip
-from nnapy.ops.checks import Kind
+from nnapy.ops.base.checks import Kind
 
 IMAGE, FILTER, MATRIX = zeros(1, 4, 4, 2), zeros(3, 2, 2, 2), zeros(2, 3)
 BYTES = zeros(1, 4, 4, 2, dtype="int8", scale=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from single_op import ints, per_channel, run, tensor
+from support.single_op import ints, per_channel, run, tensor
 
 from nnapy.ops.attributes import window_geometry
 from nnapy.ops.convolution import Conv2D, Conv3D, DepthwiseConv2D, TransposeConv2D

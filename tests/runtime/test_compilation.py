@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from runtime_fakes import (
+from support.fakes import (
     F32,
     REFERENCE,
     Accelerator,

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from runtime_fakes import REFERENCE, Accelerator, fails, floats
+from support.fakes import REFERENCE, Accelerator, fails, floats
 
 from nnapy import Compilation, Model
 from nnapy.drivers.reference import ReferenceModel
-from nnapy.runtime.steps import MOST_SHAPES_IN_A_LOOP
+from nnapy.runtime.program.segments import MOST_SHAPES_IN_A_LOOP
 
 STEPPED = Accelerator(takes=lambda operation: not any(operation.op.subgraphs()))
 

@@ -3,7 +3,7 @@ import threading
 
 import numpy as np
 import pytest
-from runtime_fakes import (
+from support.fakes import (
     REFERENCE,
     Accelerator,
     Requested,
@@ -245,7 +245,7 @@ def test_a_failed_step_alone_is_run_again_and_logged_once(caplog):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_if_the_step_fails_on_the_cpu_too_the_whole_model_runs_there(way, monkeypatch):
-    monkeypatch.setattr("nnapy.runtime.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
+    monkeypatch.setattr("nnapy.runtime.program.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
 
     class Picky(Floor):
         name = "PICKY"

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime_fakes import (
+from support.fakes import (
     F32,
     REFERENCE,
     Accelerator,

@@ -4,13 +4,13 @@ import threading
 
 import numpy as np
 import pytest
-from runtime_fakes import F32, REFERENCE, Accelerator, Requested, fails, floats, floor_graph, raising
+from support.fakes import F32, REFERENCE, Accelerator, Requested, fails, floats, floor_graph, raising
 
 from nnapy import Compilation, Event, Execution, HardwareBuffer, Memory, MemoryDescription, Usage
 from nnapy.drivers.reference import ReferenceModel
 from nnapy.graph import Operand
 from nnapy.hal import Buffer, Fence, SharedMemory
-from nnapy.runtime.hardware_buffer import Format
+from nnapy.runtime.memory.hardware_buffer import Format
 
 
 def holding(*values):

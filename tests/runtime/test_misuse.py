@@ -1,7 +1,7 @@
 """An argument of the wrong kind is an nnapy.Error that names it, like any other misuse."""
 
 import pytest
-from runtime_fakes import REFERENCE, fails, floats, floor_execution, floor_graph
+from support.fakes import REFERENCE, fails, floats, floor_execution, floor_graph
 
 from nnapy import Burst, Compilation, Event, Execution, HardwareBuffer, Memory, MemoryDescription, Model
 

@@ -11,10 +11,10 @@ from nnapy import Model, OperationCode
 from nnapy import OperandType as Type
 from nnapy.graph import BadData, BadState
 from nnapy.graph.errors import UnexpectedNull
-from nnapy.ops.deferred import Deferred
+from nnapy.ops.base.deferred import Deferred
 from nnapy.ops.evaluate import evaluate
 from nnapy.ops.extension import Extension, ExtensionOp, ExtensionType
-from nnapy.ops.operand_types import OPERAND_TYPES
+from nnapy.ops.nnapi.operand_types import OPERAND_TYPES
 
 F32 = Type.TENSOR_FLOAT32
 PER_CHANNEL = Type.TENSOR_QUANT8_SYMM_PER_CHANNEL

@@ -7,11 +7,11 @@ import pytest
 
 from nnapy import Model, OperandType
 from nnapy.graph import BadData, Error, FeatureLevel, limits
-from nnapy.ops.coverage import least_level
-from nnapy.ops.deferred import Deferred
+from nnapy.ops.base.deferred import Deferred
 from nnapy.ops.evaluate import evaluate
-from nnapy.ops.operand_types import types_of
-from nnapy.ops.signature_forms import forms
+from nnapy.ops.nnapi.coverage import least_level
+from nnapy.ops.nnapi.forms import forms
+from nnapy.ops.nnapi.operand_types import types_of
 from nnapy.runtime.model import method_name
 from nnapy.testing.conformance import build_model, load_cases
 

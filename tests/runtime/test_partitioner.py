@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from runtime_fakes import (
+from support.fakes import (
     F32,
     REFERENCE,
     Accelerator,
@@ -72,7 +72,7 @@ def flaky_driver(rng, name, graph, calls):
 def test_a_thousand_random_graphs_on_flaky_drivers_equal_the_reference(first, caplog, monkeypatch):
     caplog.set_level(logging.ERROR, "nnapy")
     # Generating code for each of these would take minutes.
-    monkeypatch.setattr("nnapy.runtime.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
+    monkeypatch.setattr("nnapy.runtime.program.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
     calls, split = Counter(), 0
     for seed in range(first, first + 250):
         rng = random.Random(seed)

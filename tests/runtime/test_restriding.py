@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from runtime_fakes import Accelerator
+from support.fakes import Accelerator
 
 import nnapy
 from nnapy.hal import Overhead, Performance

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runtime_fakes import REFERENCE, Accelerator, Held, fails, floor_execution, floor_graph, named
+from support.fakes import REFERENCE, Accelerator, Held, fails, floor_execution, floor_graph, named
 
 import nnapy
 from nnapy import OperationCode, Priority

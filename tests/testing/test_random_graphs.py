@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from runtime_fakes import Accelerator, named
+from support.fakes import Accelerator, named
 
 import nnapy
 from nnapy.drivers.reference import ReferenceModel
 from nnapy.ops.evaluate import evaluate
 from nnapy.testing import compare_with_reference, random_graph
 from nnapy.testing.conformance import Declined, Violation
-from nnapy.testing.random_graphs import TYPES
+from nnapy.testing.random.graphs import TYPES
 from nnapy.testing.suite import DriverSuite
 
 

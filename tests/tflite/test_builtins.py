@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from tflite_cases import CASES
-from tflite_forms import State, build
-from tflite_oracle import assert_matches_litert
-from tflite_writer import Net, write
+from support.tflite.cases import CASES
+from support.tflite.forms import State, build
+from support.tflite.oracle import assert_matches_litert
+from support.tflite.writer import Net, write
 
-from nnapy.tflite.operators import builtin_rule
-from nnapy.tflite.schema import BUILTINS
+from nnapy.tflite.convert.operators import builtin_rule
+from nnapy.tflite.file.schema import BUILTINS
 
 # These need more than one node or subgraph, or a special tensor: other modules compare them with LiteRT.
 TESTED_ELSEWHERE = {

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-import tflite_programs as programs
-from tflite_oracle import assert_agree, assert_matches_litert, ours
-from tflite_writer import write
+from support.tflite import programs as programs
+from support.tflite.oracle import assert_agree, assert_matches_litert, ours
+from support.tflite.writer import write
 
-from nnapy.ops import unroll
+from nnapy.ops.control import unroll
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 X, Y = np.float32([1, 2, 3]), np.float32([4, 5, -6])
 COUNTS = [[np.array(count, np.int32), X] for count in (3, 0, 1)]

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-import tflite_programs as programs
-from tflite_oracle import XNNPACK, assert_agree, assert_matches_litert, ours
-from tflite_writer import Net, write
+from support.tflite import programs as programs
+from support.tflite.oracle import XNNPACK, assert_agree, assert_matches_litert, ours
+from support.tflite.writer import Net, write
 
-from nnapy.tflite import operators, register_custom_op
+from nnapy.tflite import register_custom_op
+from nnapy.tflite.convert import operators
 
 RNG = np.random.default_rng(1)
 IMAGE = RNG.normal(size=(1, 6, 4, 3)).astype(np.float32)

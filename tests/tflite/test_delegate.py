@@ -5,22 +5,22 @@ import gc
 import subprocess
 import sys
 
-import interpreter_models as models
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from tflite_cases import CASES
-from tflite_forms import build
-from tflite_oracle import OPTIMIZED, XNNPACK, assert_agree
-from tflite_writer import Net, write
+from support.tflite import models as models
+from support.tflite.cases import CASES
+from support.tflite.forms import build
+from support.tflite.oracle import OPTIMIZED, XNNPACK, assert_agree
+from support.tflite.writer import Net, write
 
 import nnapy
 from nnapy.drivers.reference import ReferenceDriver
 from nnapy.graph import BadData, BadState, OpFailed, Preference, Priority, ResultCode
 from nnapy.hal import PreparedModel
 from nnapy.tflite import Interpreter, NnApiDelegate, load_delegate
-from nnapy.tflite.litert import abi, host
-from nnapy.tflite.litert.context import Context
+from nnapy.tflite.delegate.litert import abi, host
+from nnapy.tflite.delegate.litert.context import Context
 
 REFERENCE = "nnapi-reference"
 X = models.noise((1, 8, 8, 3))

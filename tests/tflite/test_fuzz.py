@@ -3,13 +3,17 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
-import tflite_fuzz
+from support.tflite import fuzz
 
 
 def test_mutants_run_or_are_refused_clearly():
     result = subprocess.run(
-        [sys.executable, tflite_fuzz.__file__, "--count=300"], capture_output=True, text=True
+        [sys.executable, "-m", fuzz.__name__, "--count=300"],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr[-3000:]
     ran, _, refused, _ = map(int, re.findall(r"\d+", result.stdout.splitlines()[-1]))

@@ -5,17 +5,17 @@ import os
 import subprocess
 import weakref
 
-import interpreter_models as models
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from tflite_writer import Net, write
+from support.tflite import models as models
+from support.tflite.writer import Net, write
 
 from nnapy.drivers.cpu.model import CpuModel
 from nnapy.graph import OpFailed, ResultCode
 from nnapy.tflite import Interpreter, OpResolverType
+from nnapy.tflite.file.source import COPIED_BYTES
 from nnapy.tflite.program import KEPT_COMPILATIONS
-from nnapy.tflite.source import COPIED_BYTES
 
 ONE = np.float32([1])
 

@@ -1,9 +1,9 @@
 """The same calls on our Interpreter and on LiteRT's give the same values, types and exceptions."""
 
-import interpreter_models as models
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from support.tflite import models as models
 
 from nnapy import tflite
 

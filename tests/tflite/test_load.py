@@ -4,10 +4,10 @@ import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import interpreter_models as models
 import numpy as np
 import pytest
-from tflite_writer import Net, write
+from support.tflite import models as models
+from support.tflite.writer import Net, write
 
 import nnapy
 from nnapy.graph import BadData

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as fb
-from tflite_oracle import assert_agree, assert_matches_litert, ours
-from tflite_writer import Net, pack, write
+from support.tflite.oracle import assert_agree, assert_matches_litert, ours
+from support.tflite.writer import Net, pack, write
 
-from nnapy.tflite import metadata
-from nnapy.tflite.reader import read
+from nnapy.tflite.file import metadata
+from nnapy.tflite.file.reader import read
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import gzip
 
 import numpy as np
 import pytest
-from tflite_writer import Net, make, model, pack, write
+from support.tflite.writer import Net, make, model, pack, write
 
 from nnapy.ops.evaluate import specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 
 def load(content):

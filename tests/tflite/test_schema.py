@@ -6,7 +6,7 @@ import re
 import pytest
 from ai_edge_litert import schema_py_generated as fb
 
-from nnapy.tflite import schema
+from nnapy.tflite.file import schema
 
 SCALARS = {
     "Bool": "?", "Int8": "b", "Uint8": "B", "Int32": "i", "Uint32": "I", "Int64": "q", "Uint64": "Q",

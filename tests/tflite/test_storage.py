@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as fb
-from tflite_oracle import XNNPACK, assert_agree, assert_matches_litert, litert, ours
-from tflite_writer import Net, make, model, pack, sparse, write
+from support.tflite.oracle import XNNPACK, assert_agree, assert_matches_litert, litert, ours
+from support.tflite.writer import Net, make, model, pack, sparse, write
 
 from nnapy.ops.evaluate import specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.reader import read
+from nnapy.tflite.file.reader import read
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (2, 64)).astype(np.float32)

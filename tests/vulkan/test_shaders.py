@@ -16,7 +16,7 @@ from nnapy.drivers.vulkan.target import Matrices, Target
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.testing.comparison import compare_with_reference
 from nnapy.testing.conformance import MODES, case_files, load_cases, run_case
-from nnapy.testing.random_graphs import random_graph
+from nnapy.testing.random.graphs import random_graph
 
 VARIANTS = {
     "as it is": {},

@@ -12,8 +12,8 @@ from nnapy.graph.errors import OutputInsufficientSize
 from nnapy.hal import Driver
 from nnapy.runtime import Compilation, Duration, Execution, Memory, Model, devices, refusals
 from nnapy.runtime.compilation import CACHE_TOKEN_BYTES
-from nnapy.runtime.model_indexed import installed_extensions
-from nnapy.runtime.model_operands import declare, type_info
+from nnapy.runtime.model.indexed import installed_extensions
+from nnapy.runtime.model.operands import declare, type_info
 
 FEATURE_LEVEL = max(FeatureLevel)
 _UNKNOWN_DURATION = 2**64 - 1

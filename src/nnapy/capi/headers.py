@@ -12,8 +12,8 @@ from nnapy.graph import DeviceType, FeatureLevel, OperandType, Preference, Prior
 from nnapy.ops.registry import OperationCode
 from nnapy.runtime import Duration, Usage
 from nnapy.runtime.compilation import CACHE_TOKEN_BYTES
-from nnapy.runtime.hardware_buffer import READ_MASK, WRITE_MASK, Format
-from nnapy.runtime.model_indexed import MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES
+from nnapy.runtime.memory.hardware_buffer import READ_MASK, WRITE_MASK, Format
+from nnapy.runtime.model.indexed import MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES
 
 NNAPI_STRUCTS = """\
 typedef int32_t ANeuralNetworksOperationType;

@@ -5,25 +5,13 @@ import math
 import numpy as np
 
 from nnapy.graph import Graph, Op, Operand, Operation
-from nnapy.ops.deferred import Deferred
-
-# Stated by name, because importing the rules would add a quarter to a warm start. A test compares the two.
-FAMILIES = (
-    "activation", "arithmetic", "blocks", "conversion", "convolution", "indexing", "joining", "linear",
-    "logic", "normalization", "padding", "pooling", "recurrent_lstm", "recurrent_rnn", "recurrent_svdf",
-    "reduction", "resize", "scan", "shaping", "slicing",
-)  # fmt: skip
-EXCEPTIONS = ("ATAN2", "CUMSUM", "SCATTER_ND", "TOPK_V2")
+from nnapy.ops.base.deferred import Deferred
 
 # Windows and their padding are laid out in memory, and a transposed convolution has a step per phase.
 LARGEST_WINDOW = 1 << 22
 MOST_PHASES = 1024
 # An attribute that arrives as an input is compiled in. A larger input is taken for data.
 LARGEST_PARAMETER = 64
-
-
-def is_compiled(record: type[Op]) -> bool:
-    return record.__module__.removeprefix("nnapy.ops.") in FAMILIES and record.name not in EXCEPTIONS
 
 
 def refusals(graph: Graph) -> list[str | None]:
@@ -59,7 +47,7 @@ def _known_when_specialised(graph: Graph) -> set[int]:
 def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
     op = operation.op
     record = op.record if isinstance(op, Deferred) else type(op)
-    if not is_compiled(record):
+    if not record.compiled:
         return f"{op.name} has no compiled form"
     if isinstance(op, Deferred):
         if op.name in ("RANGE", "SLICE", "STRIDED_SLICE"):

@@ -27,7 +27,7 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         self._parameters = set(parameter_inputs(graph))
         self._output_types = [graph.operands[index].dtype for index in graph.outputs]
         self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(load)
-        inputs = [graph.operands[index] for index in graph.inputs]
+        inputs = graph.parameters
         self._static: Loaded | None = None
         if not self._parameters and all(operand.is_static for operand in inputs):
             self._static = self._specialised(tuple((operand.dims, None) for operand in inputs))

@@ -2,8 +2,7 @@
 
 from nnapy.graph.codes import DeviceType, FeatureLevel, OperandType, Preference, Priority
 from nnapy.graph.errors import BadData, BadState, Error, OpFailed, ResultCode
-from nnapy.graph.graph import Graph, GraphBuilder, Operation
-from nnapy.graph.op import Inputs, Op
+from nnapy.graph.graph import Graph, GraphBuilder, Inputs, Op, Operation
 from nnapy.graph.operand import Array, DType, Operand, PartialShape, Quantization, Shape
 
 __all__ = [

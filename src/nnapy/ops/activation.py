@@ -7,11 +7,21 @@ import numpy as np
 
 from nnapy.graph import Array
 from nnapy.ops.attributes import sigmoid
-from nnapy.ops.checks import Kind
-from nnapy.ops.function import Elementwise
-from nnapy.ops.signature import FLOAT_OF_T, FLOATS, QUANTIZED, REAL, Attribute, Nnapi, Signature, X, since
-from nnapy.ops.signature_parts import output_spans
-from nnapy.ops.signature_rules import keeps_quantization, max_rank
+from nnapy.ops.base.checks import Kind
+from nnapy.ops.base.function import Elementwise
+from nnapy.ops.nnapi.parts import output_spans
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.signature import (
+    FLOAT_OF_T,
+    FLOATS,
+    QUANTIZED,
+    REAL,
+    Attribute,
+    Nnapi,
+    Signature,
+    X,
+    since,
+)
 
 _CLAMP = Signature([X], since(1, *REAL), rules=[max_rank(4)], scope=[keeps_quantization])
 

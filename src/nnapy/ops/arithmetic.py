@@ -7,9 +7,10 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Operand, OperandType, Shape
 from nnapy.ops.attributes import Activation, activate, check_activation
-from nnapy.ops.checks import Kind, check_choice
-from nnapy.ops.function import Elementwise
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import Kind, check_choice
+from nnapy.ops.base.function import Elementwise
+from nnapy.ops.nnapi.rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
+from nnapy.ops.nnapi.signature import (
     ACTIVATION,
     FLOATS,
     I32,
@@ -24,7 +25,6 @@ from nnapy.ops.signature import (
     Y,
     since,
 )
-from nnapy.ops.signature_rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
 
 
 def _at_most_4_axes(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -137,6 +137,7 @@ class SquaredDifference(Binary):
 
 class Atan2(Binary):
     name = "ATAN2"
+    compiled = False
     takes = {"y": Kind.REAL, "x": Kind.REAL}
     formula = np.arctan2
 

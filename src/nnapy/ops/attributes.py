@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
-from nnapy.ops.checks import check_at_least, check_choice, check_margins, check_rank
+from nnapy.ops.base.checks import check_at_least, check_choice, check_margins, check_rank
 
 Activation: TypeAlias = Literal["none", "relu", "relu1", "relu6", "tanh", "sigmoid"]
 Layout: TypeAlias = Literal["NHWC", "NCHW"]

@@ -7,10 +7,10 @@ import numpy as np
 
 from nnapy.graph import Array, Operand, Shape
 from nnapy.ops.attributes import Layout, Margins, from_nhwc, image_dims, layout_shape, to_nhwc
-from nnapy.ops.checks import check_at_least, check_divisible, check_margins, check_rank
-from nnapy.ops.function import Movement, converted, stored_zero
-from nnapy.ops.signature import I32, LAYOUT, REAL, Attribute, Nnapi, Rule, Signature, Slot, X, since
-from nnapy.ops.signature_parts import MARGINS, moving, zero_point_needs_level_3
+from nnapy.ops.base.checks import check_at_least, check_divisible, check_margins, check_rank
+from nnapy.ops.base.function import Movement, converted, stored_zero
+from nnapy.ops.nnapi.parts import MARGINS, moving, zero_point_needs_level_3
+from nnapy.ops.nnapi.signature import I32, LAYOUT, REAL, Attribute, Nnapi, Rule, Signature, Slot, X, since
 
 _BLOCK = Attribute("block", I32, accepts=lambda block: len(block) == 2)
 

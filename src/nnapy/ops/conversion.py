@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, DType, Inputs, Operand, OperandType, Shape
-from nnapy.ops.checks import Kind, check_channel_axis
-from nnapy.ops.function import Elementwise
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import Kind, check_channel_axis
+from nnapy.ops.base.function import Elementwise
+from nnapy.ops.nnapi.rules import max_rank
+from nnapy.ops.nnapi.signature import (
     BOOL8,
     FLOATS,
     I32,
@@ -26,7 +27,6 @@ from nnapy.ops.signature import (
     X,
     since,
 )
-from nnapy.ops.signature_rules import max_rank
 
 
 def _same_shape(inputs: Inputs, outputs: Sequence[Operand]) -> None:

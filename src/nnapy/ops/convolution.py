@@ -16,8 +16,11 @@ from nnapy.ops.attributes import (
     to_nhwc,
     window_geometry,
 )
-from nnapy.ops.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
+from nnapy.ops.base.taps import convolve, sliding, window_taps
+from nnapy.ops.base.weighted import Weighted
+from nnapy.ops.nnapi.rules import channel_axis, exact_rank, small_output_scale_needs_level_3
+from nnapy.ops.nnapi.signature import (
     ACTIVATION,
     BIAS_OF_T,
     DILATION,
@@ -36,9 +39,6 @@ from nnapy.ops.signature import (
     X,
     since,
 )
-from nnapy.ops.signature_rules import channel_axis, exact_rank, small_output_scale_needs_level_3
-from nnapy.ops.taps import convolve, sliding, window_taps
-from nnapy.ops.weighted import Weighted
 
 _TENSORS = (X, Data("weights", FILTER_OF_T), Data("bias", BIAS_OF_T, optional=True))
 _LAYOUT_AND_DILATION = ((3, LAYOUT), (3, DILATION))

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, Operation, Shape, limits
-from nnapy.ops.deferred import Deferred, resolved
+from nnapy.ops.base.deferred import Deferred, resolved
 
 # Folding an operation may not make a constant larger than both this and 16 times its inputs.
 FOLDED_BYTES = 1 << 20

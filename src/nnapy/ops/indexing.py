@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
-from nnapy.ops.checks import (
+from nnapy.ops.base.checks import (
     Kind,
     axis_index,
     check_alike,
@@ -14,9 +14,22 @@ from nnapy.ops.checks import (
     check_equal,
     check_rank,
 )
-from nnapy.ops.function import Function, converted
-from nnapy.ops.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Nnapi, Signature, X, since
-from nnapy.ops.signature_parts import moving
+from nnapy.ops.base.function import Function, converted
+from nnapy.ops.nnapi.parts import moving
+from nnapy.ops.nnapi.signature import (
+    AXIS,
+    F16,
+    F32,
+    I32,
+    Q8,
+    Q8_SIGNED,
+    REAL,
+    Data,
+    Nnapi,
+    Signature,
+    X,
+    since,
+)
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL
 
@@ -41,6 +54,7 @@ class Gather(Function):
     """Picks along `axis`. The first `batch_dims` axes of the input and the indexes go together."""
 
     name = "GATHER"
+    compiled = True
     takes = {"input": TABLE, "indexes": Kind.INTEGER}
     axis: int = 0
     batch_dims: int = 0
@@ -70,6 +84,7 @@ class Gather(Function):
 
 class EmbeddingLookup(Function):
     name = "EMBEDDING_LOOKUP"
+    compiled = True
     takes = {"indexes": Kind.INTEGER, "table": TABLE}
     nnapi = Nnapi(
         7,
@@ -108,6 +123,7 @@ def _flat_positions(indexes: Operand, shape: Shape) -> tuple[Array, int]:
 
 class GatherNd(Function):
     name = "GATHER_ND"
+    compiled = True
     takes = {"input": Kind.ANY, "indexes": Kind.INTEGER}
 
     def output_dims(self, x: Operand, indexes: Operand) -> Shape:
@@ -144,6 +160,7 @@ class OneHot(Function):
     """An index outside the depth gives the off value throughout."""
 
     name = "ONE_HOT"
+    compiled = True
     takes = {"indexes": Kind.INTEGER, "on value": Kind.ANY, "off value": Kind.ANY}
     depth: int
     axis: int = -1
@@ -164,6 +181,7 @@ class DynamicUpdateSlice(Function):
     """The start is clamped so that the update fits."""
 
     name = "DYNAMIC_UPDATE_SLICE"
+    compiled = True
     takes = {"input": Kind.ANY, "update": Kind.ANY, "start": Kind.INTEGER}
 
     def output_dims(self, x: Operand, update: Operand, start: Operand) -> Shape:

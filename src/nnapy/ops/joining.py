@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
-from nnapy.ops.checks import (
+from nnapy.ops.base.checks import (
     Kind,
     axis_index,
     check_alike,
@@ -16,9 +16,9 @@ from nnapy.ops.checks import (
     known_lengths,
     sole_input,
 )
-from nnapy.ops.function import Function, converted
-from nnapy.ops.signature import AXIS, I32, REAL, Attribute, Data, Nnapi, Signature, X, since
-from nnapy.ops.signature_rules import check_same_quantization, keeps_quantization, max_rank, rank_of
+from nnapy.ops.base.function import Function, converted
+from nnapy.ops.nnapi.rules import check_same_quantization, keeps_quantization, max_rank, rank_of
+from nnapy.ops.nnapi.signature import AXIS, I32, REAL, Attribute, Data, Nnapi, Signature, X, since
 
 
 def _concatenable(inputs: Inputs, outputs: Sequence[Operand]) -> int | None:
@@ -41,6 +41,7 @@ def _packable(inputs: Inputs, outputs: Sequence[Operand]) -> None:
 class Join(Function):
     """Takes any number of inputs."""
 
+    compiled = True
     axis: int
 
     def operands(self, inputs: Inputs) -> Inputs:
@@ -86,6 +87,7 @@ class Pack(Join):
 class Parting(Op):
     """Gives consecutive parts of `axis` to its outputs."""
 
+    compiled = True
     axis: int
 
     def lengths(self, total: int) -> Sequence[int]:

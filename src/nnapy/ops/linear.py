@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import (
+from nnapy.ops.base.checks import (
     Kind,
     broadcast_shape,
     check_alike,
@@ -15,8 +15,10 @@ from nnapy.ops.checks import (
     check_equal,
     check_rank,
 )
-from nnapy.ops.function import Function
-from nnapy.ops.signature import (
+from nnapy.ops.base.function import Function
+from nnapy.ops.base.weighted import Weighted
+from nnapy.ops.nnapi.rules import exact_rank, rank_between, small_output_scale_needs_level_3
+from nnapy.ops.nnapi.signature import (
     ACTIVATION,
     BIAS_OF_T,
     BOOL,
@@ -32,8 +34,6 @@ from nnapy.ops.signature import (
     Y,
     since,
 )
-from nnapy.ops.signature_rules import exact_rank, rank_between, small_output_scale_needs_level_3
-from nnapy.ops.weighted import Weighted
 
 
 def _shapes_agree(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -88,6 +88,7 @@ class BatchMatMul(Function):
     """Multiplies the matrices in the last two axes, transposed first if adjoint. The others broadcast."""
 
     name = "BATCH_MATMUL"
+    compiled = True
     takes = {"first input": Kind.NUMBER, "second input": Kind.NUMBER | Kind.PER_CHANNEL}
     adj_x: bool = False
     adj_y: bool = False

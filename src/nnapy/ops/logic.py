@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import Kind, broadcast_shape
-from nnapy.ops.function import Elementwise, converted
-from nnapy.ops.signature import BOOL8, I32, REAL, Data, Nnapi, Signature, X, Y, since
+from nnapy.ops.base.checks import Kind, broadcast_shape
+from nnapy.ops.base.function import Elementwise, converted
+from nnapy.ops.nnapi.signature import BOOL8, I32, REAL, Data, Nnapi, Signature, X, Y, since
 
 _COMPARISON = Signature([X, Y], since(3, *REAL, I32, BOOL8), outputs=[Data("output", BOOL8)])
 

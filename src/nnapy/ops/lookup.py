@@ -7,11 +7,23 @@ from typing import Literal
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import check_positive, fixed_count, given
-from nnapy.ops.fingerprint import fingerprint64
+from nnapy.ops.base.checks import check_positive, fixed_count, given
+from nnapy.ops.base.fingerprint import fingerprint64
+from nnapy.ops.base.sizes import FLOATING, INT32, Sizes
+from nnapy.ops.nnapi.signature import (
+    F16,
+    F32,
+    FLOATS,
+    I32,
+    Q8,
+    Attribute,
+    Data,
+    Nnapi,
+    Signature,
+    coded,
+    since,
+)
 from nnapy.ops.sampling import drawn_classes
-from nnapy.ops.signature import F16, F32, FLOATS, I32, Q8, Attribute, Data, Nnapi, Signature, coded, since
-from nnapy.ops.sizes import FLOATING, INT32, Sizes
 
 
 def _rows(role: str, operand: Operand | None) -> Shape:

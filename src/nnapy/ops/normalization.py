@@ -4,9 +4,11 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, image_dims
-from nnapy.ops.checks import axis_index, check_at_least
-from nnapy.ops.function import Function
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import axis_index, check_at_least
+from nnapy.ops.base.function import Function
+from nnapy.ops.nnapi.parts import output_spans
+from nnapy.ops.nnapi.rules import max_rank, rank_of
+from nnapy.ops.nnapi.signature import (
     AXIS,
     FLOAT_OF_T,
     FLOATS,
@@ -20,8 +22,6 @@ from nnapy.ops.signature import (
     X,
     since,
 )
-from nnapy.ops.signature_parts import output_spans
-from nnapy.ops.signature_rules import max_rank, rank_of
 
 # The smallest norm that L2_NORMALIZATION divides by.
 L2_EPSILON = 1e-6
@@ -43,6 +43,7 @@ def _early_ranks(*ranks: int | None) -> Rule:
 
 
 class AlongAxis(Function):
+    compiled = True
     axis: int = -1
 
     def output_dims(self, x: Operand) -> Shape:
@@ -139,6 +140,7 @@ class InstanceNormalization(Function):
     """Gives each channel of each image the mean `beta` and the standard deviation `gamma`."""
 
     name = "INSTANCE_NORMALIZATION"
+    compiled = True
     gamma: float = 1.0
     beta: float = 0.0
     epsilon: float

@@ -7,17 +7,17 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Operand, Shape
 from nnapy.ops.attributes import Margins
-from nnapy.ops.checks import Kind, check_alike, check_choice, check_equal, check_margins
-from nnapy.ops.function import Function, converted, stored_zero
-from nnapy.ops.signature import I32, REAL, SCALAR_OF_T, Data, Nnapi, X, coded, since
-from nnapy.ops.signature_parts import (
+from nnapy.ops.base.checks import Kind, check_alike, check_choice, check_equal, check_margins
+from nnapy.ops.base.function import Function, converted, stored_zero
+from nnapy.ops.nnapi.parts import (
     MARGINS,
     moving,
     output_like_input,
     parameter_shape,
     zero_point_needs_level_3,
 )
-from nnapy.ops.signature_rules import max_rank, rank_of
+from nnapy.ops.nnapi.rules import max_rank, rank_of
+from nnapy.ops.nnapi.signature import I32, REAL, SCALAR_OF_T, Data, Nnapi, X, coded, since
 
 
 def _pair_for_each_axis(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -25,6 +25,7 @@ def _pair_for_each_axis(inputs: Inputs, outputs: Sequence[Operand]) -> None:
 
 
 class Padded(Function):
+    compiled = True
     takes = {"input": Kind.ANY & ~Kind.OPAQUE}
     paddings: Margins
 

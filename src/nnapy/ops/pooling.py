@@ -16,8 +16,9 @@ from nnapy.ops.attributes import (
     to_nhwc,
     window_geometry,
 )
-from nnapy.ops.function import Function
-from nnapy.ops.signature import (
+from nnapy.ops.base.function import Function
+from nnapy.ops.nnapi.rules import keeps_quantization
+from nnapy.ops.nnapi.signature import (
     ACTIVATION,
     FLOATS,
     LAYOUT,
@@ -30,7 +31,6 @@ from nnapy.ops.signature import (
     since,
     width_then_height,
 )
-from nnapy.ops.signature_rules import keeps_quantization
 
 
 def _signatures(*types: OperandType) -> list[Signature]:
@@ -48,6 +48,7 @@ def _signatures(*types: OperandType) -> list[Signature]:
 class Pool2D(Function):
     """`compute` sees the input as NHWC, whatever the layout."""
 
+    compiled = True
     window: Pair
     stride: Pair = (1, 1)
     padding: Padding = "valid"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
-from nnapy.ops.checks import (
+from nnapy.ops.base.checks import (
     Kind,
     axis_index,
     broadcast_shape,
@@ -16,7 +16,7 @@ from nnapy.ops.checks import (
     check_rank,
     given,
 )
-from nnapy.ops.function import Elementwise, Function
+from nnapy.ops.base.function import Elementwise, Function
 
 
 class MatrixDiag(Function):
@@ -133,6 +133,7 @@ class FakeQuant(Elementwise):
     """Rounds to the levels of `bits` bits between `low` and `high`, shifted so that zero is one of them."""
 
     name = "FAKE_QUANT"
+    compiled = False
     takes = {"input": Kind.FLOAT}
     low: float
     high: float

@@ -7,9 +7,11 @@ from typing import ClassVar
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Shape
-from nnapy.ops.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
-from nnapy.ops.function import Function, MayGiveScalar, converted
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
+from nnapy.ops.base.function import Function, MayGiveScalar, converted
+from nnapy.ops.nnapi.parts import never_scalar
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.signature import (
     AXIS,
     BOOL,
     BOOL8,
@@ -24,8 +26,6 @@ from nnapy.ops.signature import (
     X,
     since,
 )
-from nnapy.ops.signature_parts import never_scalar
-from nnapy.ops.signature_rules import keeps_quantization, max_rank
 
 
 def _widened(x: Array) -> Array:
@@ -44,6 +44,7 @@ def _reduction(types: dict[OperandType, int], keep_dims: Attribute = _KEEP_DIMS)
 class Reduction(MayGiveScalar):
     """Axes may repeat. With none, nothing is reduced."""
 
+    compiled = True
     takes = {"input": Kind.NUMBER}
     combine: ClassVar[np.ufunc]
     axes: tuple[int, ...]
@@ -123,6 +124,7 @@ class ReduceAll(Reduction):
 class ArgExtreme(MayGiveScalar):
     """The first position of the extreme value along `axis`."""
 
+    compiled = True
     takes = {"input": Kind.NUMBER | Kind.BOOL}
     axis: int
 

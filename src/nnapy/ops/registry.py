@@ -9,11 +9,11 @@ from typing import Any
 import nnapy.ops
 from nnapy.graph import Op
 from nnapy.ops.extension import OEM_OPERATION, ExtensionOp
-from nnapy.ops.signature_forms import nnapi_of
+from nnapy.ops.nnapi.forms import nnapi_of
 
 
 def _discover() -> dict[str, type[Op]]:
-    names = [f"nnapy.ops.{module.name}" for module in pkgutil.iter_modules(nnapy.ops.__path__)]
+    names = [module.name for module in pkgutil.walk_packages(nnapy.ops.__path__, "nnapy.ops.")]
     found = {
         member.name: member
         for name in names

@@ -4,9 +4,10 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
-from nnapy.ops.checks import Kind, check_at_least
-from nnapy.ops.function import Function, converted
-from nnapy.ops.signature import (
+from nnapy.ops.base.checks import Kind, check_at_least
+from nnapy.ops.base.function import Function, converted
+from nnapy.ops.nnapi.parts import moving
+from nnapy.ops.nnapi.signature import (
     BOOL,
     FLOAT_OF_T,
     FLOATS,
@@ -19,7 +20,6 @@ from nnapy.ops.signature import (
     since,
     width_then_height,
 )
-from nnapy.ops.signature_parts import moving
 
 _SIZE = width_then_height("size")
 _SCALE = width_then_height("scale", FLOAT_OF_T)
@@ -29,6 +29,7 @@ _FLAGS = [(4, Attribute("align_corners", BOOL)), (4, Attribute("half_pixel_cente
 class Resize(Function):
     """To a `size` or by a `scale`, each as (height, width)."""
 
+    compiled = True
     takes = {"input": Kind.NUMBER}
     size: Pair | None = None
     scale: tuple[float, float] | None = None

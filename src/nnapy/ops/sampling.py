@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, DType, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import Kind, check_at_least, check_inputs, check_rank, given, sole_input
-from nnapy.ops.function import stored_in
+from nnapy.ops.base.checks import Kind, check_at_least, check_inputs, check_rank, given, sole_input
+from nnapy.ops.base.function import stored_in
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

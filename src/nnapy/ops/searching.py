@@ -6,9 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.boxes import descending, just_below, overlaps, suppress
-from nnapy.ops.checks import Kind, check_at_least, check_equal, check_inputs, check_rank, given, sole_input
-from nnapy.ops.function import Elementwise, stored_in
+from nnapy.ops.base.boxes import descending, just_below, overlaps, suppress
+from nnapy.ops.base.checks import (
+    Kind,
+    check_at_least,
+    check_equal,
+    check_inputs,
+    check_rank,
+    given,
+    sole_input,
+)
+from nnapy.ops.base.function import Elementwise, stored_in
 
 
 class Where(Op):
@@ -42,6 +50,7 @@ class Bucketize(Elementwise):
     """How many of the boundaries each element has reached."""
 
     name = "BUCKETIZE"
+    compiled = False
     takes = {"input": Kind.FLOAT | Kind.INTEGER}
     boundaries: tuple[float, ...]
 

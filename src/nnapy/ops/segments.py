@@ -6,8 +6,16 @@ from typing import ClassVar
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.checks import Kind, check_alike, check_at_least, check_equal, check_inputs, check_rank, given
-from nnapy.ops.function import Function
+from nnapy.ops.base.checks import (
+    Kind,
+    check_alike,
+    check_at_least,
+    check_equal,
+    check_inputs,
+    check_rank,
+    given,
+)
+from nnapy.ops.base.function import Function
 
 _TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape, limits
-from nnapy.ops.checks import (
+from nnapy.ops.base.checks import (
     Kind,
     axis_index,
     axis_indexes,
@@ -15,8 +15,10 @@ from nnapy.ops.checks import (
     check_equal,
     known_lengths,
 )
-from nnapy.ops.function import Function, MayGiveScalar, Movement, converted
-from nnapy.ops.signature import (
+from nnapy.ops.base.function import Function, MayGiveScalar, Movement, converted
+from nnapy.ops.nnapi.parts import moving, never_scalar, output_like_input, parameter_shape
+from nnapy.ops.nnapi.rules import max_rank
+from nnapy.ops.nnapi.signature import (
     AXIS,
     BOOL8,
     FLOATS,
@@ -35,8 +37,6 @@ from nnapy.ops.signature import (
     X,
     since,
 )
-from nnapy.ops.signature_parts import moving, never_scalar, output_like_input, parameter_shape
-from nnapy.ops.signature_rules import max_rank
 
 
 class Reshape(Movement):
@@ -181,6 +181,7 @@ class ChannelShuffle(Movement):
 
 class Fill(Function):
     name = "FILL"
+    compiled = True
     takes = {"value": Kind.ANY}
     shape: tuple[int, ...]
     nnapi = Nnapi(
@@ -201,6 +202,7 @@ class Fill(Function):
 
 class ShapeOf(Function):
     name = "SHAPE"
+    compiled = True
     takes = {"input": Kind.ANY | Kind.PER_CHANNEL}
     reads_values = False
 
@@ -213,6 +215,7 @@ class ShapeOf(Function):
 
 class Rank(Function):
     name = "RANK"
+    compiled = True
     takes = ShapeOf.takes
     reads_values = False
     nnapi = Nnapi(
@@ -235,6 +238,7 @@ class Range(Function):
     """Has no inputs. As in TFLite, floats are counted in float32 and made by repeated addition."""
 
     name = "RANGE"
+    compiled = True
     takes = {}
     start: float
     limit: float

@@ -5,11 +5,11 @@ from typing import TypeAlias
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
-from nnapy.ops.checks import check_at_least, check_equal
-from nnapy.ops.function import MayGiveScalar, Movement
-from nnapy.ops.signature import I32, REAL, Attribute, Nnapi, Signature, X, since
-from nnapy.ops.signature_parts import moving
-from nnapy.ops.signature_rules import keeps_quantization, max_rank
+from nnapy.ops.base.checks import check_at_least, check_equal
+from nnapy.ops.base.function import MayGiveScalar, Movement
+from nnapy.ops.nnapi.parts import moving
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.signature import I32, REAL, Attribute, Nnapi, Signature, X, since
 
 # An integer or a slice for each axis, and None for each new axis.
 BasicIndex: TypeAlias = tuple[int | slice | None, ...]

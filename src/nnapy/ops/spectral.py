@@ -3,8 +3,8 @@
 import numpy as np
 
 from nnapy.graph import Array, Operand, Shape
-from nnapy.ops.checks import Kind, check_at_least, check_rank
-from nnapy.ops.function import Elementwise, Function
+from nnapy.ops.base.checks import Kind, check_at_least, check_rank
+from nnapy.ops.base.function import Elementwise, Function
 
 
 class Rfft2D(Function):
@@ -23,6 +23,7 @@ class Rfft2D(Function):
 
 
 class ComplexPart(Elementwise):
+    compiled = False
     takes = {"input": Kind.COMPLEX}
 
 

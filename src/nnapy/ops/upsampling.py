@@ -6,10 +6,10 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.attributes import Activation, Padding, Pair, activate, check_activation, window_geometry
-from nnapy.ops.checks import Kind, check_at_least, check_equal, check_rank, given, sole_input
-from nnapy.ops.function import Function, stored_in
-from nnapy.ops.taps import window_taps
-from nnapy.ops.weighted import Weighted
+from nnapy.ops.base.checks import Kind, check_at_least, check_equal, check_rank, given, sole_input
+from nnapy.ops.base.function import Function, stored_in
+from nnapy.ops.base.taps import window_taps
+from nnapy.ops.base.weighted import Weighted
 
 # MediaPipe holds positions in floats, and adds this so that truncation gives them back.
 POSITION_MARGIN = 0.1
@@ -71,6 +71,7 @@ class TransposeConv3D(Weighted):
     """The input is NDHWC, and the weights [depth, height, width, output channels, input channels]."""
 
     name = "CONV_3D_TRANSPOSE"
+    compiled = False
     output_shape: Shape
     stride: tuple[int, int, int] = (1, 1, 1)
     dilation: tuple[int, int, int] = (1, 1, 1)

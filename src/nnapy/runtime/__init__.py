@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from nnapy.lazy import exporter
 
 if TYPE_CHECKING:
-    from nnapy.runtime.burst import Burst as Burst
     from nnapy.runtime.compilation import Compilation as Compilation
     from nnapy.runtime.compilation import Mode as Mode
     from nnapy.runtime.compilation import refusals as refusals
@@ -15,20 +14,21 @@ if TYPE_CHECKING:
     from nnapy.runtime.event import Event as Event
     from nnapy.runtime.execution import Duration as Duration
     from nnapy.runtime.execution import Execution as Execution
-    from nnapy.runtime.hardware_buffer import HardwareBuffer as HardwareBuffer
-    from nnapy.runtime.hardware_buffer import Usage as Usage
+    from nnapy.runtime.execution.burst import Burst as Burst
     from nnapy.runtime.memory import Memory as Memory
-    from nnapy.runtime.memory_description import MemoryDescription as MemoryDescription
+    from nnapy.runtime.memory.description import MemoryDescription as MemoryDescription
+    from nnapy.runtime.memory.hardware_buffer import HardwareBuffer as HardwareBuffer
+    from nnapy.runtime.memory.hardware_buffer import Usage as Usage
     from nnapy.runtime.model import Model as Model
 else:
     __getattr__ = exporter(__name__, {
-        "nnapy.runtime.burst": ["Burst"],
+        "nnapy.runtime.execution.burst": ["Burst"],
         "nnapy.runtime.compilation": ["Compilation", "Mode", "refusals"],
         "nnapy.runtime.discovery": ["device", "devices", "unavailable_drivers"],
         "nnapy.runtime.event": ["Event"],
         "nnapy.runtime.execution": ["Duration", "Execution"],
-        "nnapy.runtime.hardware_buffer": ["HardwareBuffer", "Usage"],
+        "nnapy.runtime.memory.hardware_buffer": ["HardwareBuffer", "Usage"],
         "nnapy.runtime.memory": ["Memory"],
-        "nnapy.runtime.memory_description": ["MemoryDescription"],
+        "nnapy.runtime.memory.description": ["MemoryDescription"],
         "nnapy.runtime.model": ["Model"],
     })  # fmt: skip

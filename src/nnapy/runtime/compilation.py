@@ -12,13 +12,12 @@ import numpy as np
 from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
 from nnapy.hal import Driver, Kernel, PrepareOptions
 from nnapy.ops.control import TimeLimits
-from nnapy.ops.control_signatures import parameters_of, results_of
-from nnapy.runtime import discovery, settings
-from nnapy.runtime.partitioner import compile_program, failing_program
-from nnapy.runtime.placement import Placer, check_limits, simplified
-from nnapy.runtime.plan import Partition, Plan
-from nnapy.runtime.program import Program
-from nnapy.runtime.steps import Call, DeviceStep, Step, Values, check_count, check_values
+from nnapy.runtime import checks, discovery
+from nnapy.runtime.planning.placement import Placer, check_limits, simplified
+from nnapy.runtime.planning.plan import Partition, Plan
+from nnapy.runtime.program.partitioned import Program
+from nnapy.runtime.program.partitioner import compile_program, failing_program
+from nnapy.runtime.program.segments import Call, DeviceStep, Step, Values, check_count, check_values
 
 if TYPE_CHECKING:
     from nnapy.runtime.model import Model
@@ -58,17 +57,17 @@ class Compilation:
         finish: bool = True,
     ) -> None:
         self.graph = _graph_of(model)
-        self.inputs = parameters_of(self.graph)
-        self.outputs = results_of(self.graph)
+        self.inputs = self.graph.parameters
+        self.outputs = self.graph.results
         self._named = None if devices is None else _drivers(devices)
         operations = self.graph.operations
         self._pins = {
-            operations[settings.position_in(operations, position, "operation")].outputs: _drivers(driver)[0]
+            operations[checks.position_in(operations, position, "operation")].outputs: _drivers(driver)[0]
             for position, driver in (pinned or {}).items()
         }
         default_mode = Mode.FALLBACK if devices is None else Mode.NO_FALLBACK
-        self.mode = default_mode if mode is None else settings.member(Mode, mode)
-        if settings.integer(threads, "the number of threads") < 1:
+        self.mode = default_mode if mode is None else checks.member(Mode, mode)
+        if checks.integer(threads, "the number of threads") < 1:
             raise BadData(f"the number of threads must be at least 1, not {threads}")
         self._options = PrepareOptions(threads=threads)
         self._timeout: float | None = None
@@ -85,22 +84,22 @@ class Compilation:
 
     def set_preference(self, preference: Preference) -> None:
         self._check_open()
-        self._options = self._options._replace(preference=settings.member(Preference, preference))
+        self._options = self._options._replace(preference=checks.member(Preference, preference))
 
     def set_priority(self, priority: Priority) -> None:
         self._check_open()
-        self._options = self._options._replace(priority=settings.member(Priority, priority))
+        self._options = self._options._replace(priority=checks.member(Priority, priority))
 
     def set_timeout(self, seconds: float) -> None:
         self._check_open()
         self.require_one_device("a compilation timeout")
-        settings.nanoseconds(seconds)
+        checks.nanoseconds(seconds)
         self._timeout = seconds
 
     def set_caching(self, folder: str | os.PathLike[str] | None, token: bytes | None = None) -> None:
         self._check_open()
         if not isinstance(token, bytes | bytearray | memoryview | np.ndarray | None):
-            raise settings.wrong_kind("a cache token", "bytes", token)
+            raise checks.wrong_kind("a cache token", "bytes", token)
         token = None if token is None else bytes(token)
         if token is not None and len(token) != CACHE_TOKEN_BYTES:
             raise BadData(f"a cache token must have {CACHE_TOKEN_BYTES} bytes, not {len(token)}")
@@ -118,7 +117,7 @@ class Compilation:
     def finish(self) -> None:
         self._check_open()
         self._finished = True
-        options = self._options._replace(deadline=settings.deadline_in(self._timeout))
+        options = self._options._replace(deadline=checks.deadline_in(self._timeout))
         if self._late_errors and (failing := failing_program(self.graph)):
             self._program = failing
             return
@@ -147,8 +146,8 @@ class Compilation:
             return self.program.run(values, _PLAIN_CALL)
         if timeout:
             self.require_one_device("an execution timeout")
-        limits = TimeLimits(settings.deadline_in(timeout), settings.loop_nanoseconds(loop_timeout))
-        settings.check_not_late(limits)
+        limits = TimeLimits(checks.deadline_in(timeout), checks.loop_nanoseconds(loop_timeout))
+        checks.check_not_late(limits)
         return self.program.run(values, Call(limits))
 
     def bind(
@@ -164,7 +163,7 @@ class Compilation:
             if not (is_typed and output.flags.c_contiguous and output.flags.writeable):
                 raise BadData(f"output {position} must be a writable C-contiguous array of {operand.dtype}")
         call, recover = self.program.bind(
-            inputs, outputs, Call(TimeLimits(None, settings.loop_nanoseconds(loop_timeout)))
+            inputs, outputs, Call(TimeLimits(None, checks.loop_nanoseconds(loop_timeout)))
         )
 
         def run() -> None:
@@ -242,7 +241,7 @@ class Compilation:
 
     def _drivers_using(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
         steps = [step for step in self.program.steps if isinstance(step, DeviceStep)]
-        operand = arguments[settings.position_in(arguments, index, noun)]
+        operand = arguments[checks.position_in(arguments, index, noun)]
         return [s.driver for s in steps if operand in s.inputs or operand in s.outputs] or [Driver]
 
     def _checked(self, inputs: Values) -> Values:
@@ -273,12 +272,12 @@ def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
 def _graph_of(model: "Model | Graph") -> Graph:
     graph = getattr(model, "graph", model)
     if not isinstance(graph, Graph):
-        raise settings.wrong_kind("the model", "a Model or a Graph (nnapy.load reads files)", model)
+        raise checks.wrong_kind("the model", "a Model or a Graph (nnapy.load reads files)", model)
     return graph
 
 
 def _full_shape(given: Sequence[int]) -> Shape:
-    shape = settings.partial_shape(given)
+    shape = checks.partial_shape(given)
     if None in shape:
         raise BadData(f"an input's shape must be fully known, not {list(shape)}")
     return cast(Shape, shape)

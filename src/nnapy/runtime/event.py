@@ -12,7 +12,7 @@ from nnapy.graph.errors import DeadObject, ResourceExhaustedTransient
 from nnapy.hal import Fence
 from nnapy.hal.fence import seconds_until
 from nnapy.hal.status import describe
-from nnapy.runtime import settings
+from nnapy.runtime import checks
 
 
 class Event:
@@ -24,7 +24,7 @@ class Event:
     @staticmethod
     def from_fd(fd: int) -> "Event":
         """The event of a sync file or an eventfd. The descriptor is duplicated."""
-        if settings.integer(fd, "a fence's descriptor") <= 0:
+        if checks.integer(fd, "a fence's descriptor") <= 0:
             raise BadData(f"a fence's descriptor must be positive, not {fd}")
         return Event(Fence(fd))
 
@@ -41,7 +41,7 @@ class Event:
 
     def wait(self, timeout: float | None = None) -> None:
         """Raises the failure, if any, or the built-in TimeoutError after `timeout` seconds."""
-        deadline = None if timeout is None else time.monotonic_ns() + settings.nanoseconds(timeout)
+        deadline = None if timeout is None else time.monotonic_ns() + checks.nanoseconds(timeout)
         if not self.ended_by(deadline):
             raise TimeoutError(f"the event has not ended after {timeout} s")
         self._raise_failure()

@@ -14,8 +14,7 @@ from nnapy.hal.driver import prepared_by
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.request import Tensor
 from nnapy.hal.status import describe
-from nnapy.ops.control_signatures import parameters_of, results_of
-from nnapy.runtime.arguments import overridden
+from nnapy.runtime.execution.arguments import overridden
 
 __all__ = ["Pools", "execute", "execute_no_wait", "prepare"]
 
@@ -24,7 +23,7 @@ class Pools:
     """Gives each argument of `graph`, in turn, a shared memory pool of its own."""
 
     def __init__(self, graph: Graph) -> None:
-        self._parameters, self._results = parameters_of(graph), results_of(graph)
+        self._parameters, self._results = graph.parameters, graph.results
         self._inputs: list[Tensor | None] = []
         self._outputs: list[Tensor | None] = []
 

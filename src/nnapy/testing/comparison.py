@@ -12,11 +12,11 @@ import numpy as np
 
 from nnapy.graph import Array, Graph, Operand, Operation
 from nnapy.hal import Driver
+from nnapy.ops.base.function import Movement
 from nnapy.ops.evaluate import evaluate
-from nnapy.ops.function import Movement
 from nnapy.runtime import Compilation, refusals
 from nnapy.runtime.discovery import REFERENCE
-from nnapy.testing.conformance_criteria import Declined, Violation
+from nnapy.testing.conformance.criteria import Declined, Violation
 
 # Of a float, relative to itself plus the largest in its tensor: a sum may cancel to far below its terms.
 _RELATIVE_SLACK = {np.dtype(np.float32): 2.0**-16, np.dtype(np.float16): 2.0**-9}

@@ -7,10 +7,10 @@ import numpy as np
 
 from nnapy.graph import Graph, OperandType
 from nnapy.runtime.model import Model, Tensor
-from nnapy.runtime.model_graph import Lifetime
-from nnapy.runtime.model_operands import as_array
-from nnapy.runtime.model_short import TypeLike, tensor_type
-from nnapy.runtime.placement import simplified
+from nnapy.runtime.model.graph import Lifetime
+from nnapy.runtime.model.operands import as_array
+from nnapy.runtime.model.short import TypeLike, tensor_type
+from nnapy.runtime.planning.placement import simplified
 
 
 class DriverModel(Model):

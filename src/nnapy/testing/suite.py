@@ -15,7 +15,7 @@ from nnapy import runtime
 from nnapy.hal import Driver
 from nnapy.testing.comparison import compare_with_reference
 from nnapy.testing.conformance import MODES, Declined, case_files, load_cases, run_case
-from nnapy.testing.random_graphs import random_graph
+from nnapy.testing.random.graphs import random_graph
 
 
 class DriverSuite:

@@ -11,10 +11,10 @@ from nnapy.hal import Driver
 from nnapy.runtime import Compilation
 from nnapy.runtime.compilation import Devices
 from nnapy.tflite.backend import Backend
-from nnapy.tflite.description import ModelFile, Signature, Subgraph
+from nnapy.tflite.file.description import ModelFile, Signature, Subgraph
+from nnapy.tflite.file.source import Origin, Source
 from nnapy.tflite.program import ProcessLock, Program
 from nnapy.tflite.session import Session, known_shape
-from nnapy.tflite.source import Origin, Source
 from nnapy.tflite.state import State
 
 

@@ -9,7 +9,7 @@ from nnapy.ops.evaluate import check_constants, specialize
 from nnapy.runtime import Compilation
 from nnapy.tflite.backend import Backend
 from nnapy.tflite.convert import convert
-from nnapy.tflite.source import Source
+from nnapy.tflite.file.source import Source
 
 KEPT_COMPILATIONS = 16
 
@@ -46,7 +46,7 @@ class Program:
         graph = specialize(self.graph, shapes)
         if not _calls_subgraphs(graph):
             return graph
-        from nnapy.ops.unroll import unrolled  # most models start without it
+        from nnapy.ops.control.unroll import unrolled  # most models start without it
 
         return unrolled(graph)
 

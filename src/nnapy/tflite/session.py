@@ -11,7 +11,7 @@ import numpy as np
 
 from nnapy.graph import Array, BadState, DType, Graph, Operand, Shape
 from nnapy.runtime.restriding import Restrider
-from nnapy.tflite.description import Subgraph
+from nnapy.tflite.file.description import Subgraph
 from nnapy.tflite.program import Program
 from nnapy.tflite.state import State
 
@@ -127,7 +127,7 @@ class _Binding:
 
     def __init__(self, program: Program, state: State, graph: Graph, given: dict[int, Array]) -> None:
         self.program, self.state = program, state
-        results = [graph.operands[index] for index in graph.outputs]
+        results = graph.results
         self.ends, self.variables = results[: len(program.outputs)], results[len(program.outputs) :]
         sized = [(index, end) for index, end in zip(program.outputs, self.ends, strict=True) if end.is_static]
         self.inputs = [given[index] for index in program.subgraph.inputs]

@@ -16,7 +16,6 @@ from nnapy.hal import Buffer, Kernel, OutputShape, PreparedModel, PrepareOptions
 from nnapy.hal.callbacks import called_back
 from nnapy.hal.request import tensors_of
 from nnapy.hal.status import Status, raise_unless_none
-from nnapy.ops.control_signatures import parameters_of, results_of
 
 
 class IsolatedBuffer(Buffer):
@@ -74,7 +73,7 @@ class IsolatedModel(PreparedModel):
 
     def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
         request = Request.of(
-            tensors_of(parameters_of(self._graph), inputs), tensors_of(results_of(self._graph), outputs)
+            tensors_of(self._graph.parameters, inputs), tensors_of(self._graph.results, outputs)
         )
         return _BoundRun(self, request).run
 

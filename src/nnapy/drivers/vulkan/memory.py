@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import vulkan as vk
 
-from nnapy.compiler.planning import aligned
+from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.vulkan.api import Handle, Owner, properties, translated
 from nnapy.graph import Array
 from nnapy.graph.errors import ResourceExhaustedPersistent, Unmappable

@@ -7,24 +7,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.builder import I8
-from nnapy.compiler.expr import UINT8
-from nnapy.compiler.lower import lower
-from nnapy.compiler.planning import Lifetime, aligned, plan
-from nnapy.compiler.steps import Program
-from nnapy.compiler.view import Buffer
+from nnapy.compiler.ir.expr import UINT8
+from nnapy.compiler.ir.steps import Program
+from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.lowering import lower
+from nnapy.compiler.passes.planning import Lifetime, aligned, plan
 from nnapy.drivers.cpu import abi
-from nnapy.drivers.cpu.codegen.function import Function
-from nnapy.drivers.cpu.codegen.jobs import jobs_of
-from nnapy.drivers.cpu.codegen.lanes import OVERREAD_BYTES
+from nnapy.drivers.cpu.codegen.ir import I8
+from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
+from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.runner import runner
-from nnapy.drivers.cpu.codegen.schedule import ALIGNMENT, Call, Place, Slide, Task, Window, all_jobs, schedule
+from nnapy.drivers.cpu.codegen.schedule.calls import (
+    ALIGNMENT,
+    Call,
+    Place,
+    Slide,
+    Task,
+    Window,
+    all_jobs,
+    schedule,
+)
+from nnapy.drivers.cpu.codegen.targets import TARGETS
+from nnapy.drivers.cpu.codegen.targets.base import Target
+from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.lanes import OVERREAD_BYTES
 from nnapy.drivers.cpu.image import Image
-from nnapy.drivers.cpu.kernels.job import Job
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.drivers.cpu.targets import TARGETS
-from nnapy.drivers.cpu.targets.base import Target
 from nnapy.graph import Array, Graph
 from nnapy.hal import Kernel
 

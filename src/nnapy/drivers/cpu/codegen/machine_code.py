@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 
 import llvmlite.binding as llvm
 
-from nnapy.compiler.planning import aligned
-from nnapy.drivers.cpu.targets.base import Target
+from nnapy.compiler.passes.planning import aligned
+from nnapy.drivers.cpu.codegen.targets.base import Target
 from nnapy.graph import OpFailed
 
 _ALLOCATED, _SYMBOLS, _RELOCATIONS = 0x2, 2, 4

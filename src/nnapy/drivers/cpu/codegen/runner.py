@@ -9,10 +9,10 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nnapy.compiler.builder import I1, I32, I64, PTR, VOID, Builder, Index, Type, Value
 from nnapy.drivers.cpu.abi import Block, Call, Pool, Status, Worker
+from nnapy.drivers.cpu.codegen.ir import I1, I32, I64, PTR, VOID, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
-from nnapy.drivers.cpu.targets.base import Target
+from nnapy.drivers.cpu.codegen.targets.base import Target
 
 IDLE, POSTED, RUNNING, ASLEEP = range(4)
 MOST_HELPERS = 255

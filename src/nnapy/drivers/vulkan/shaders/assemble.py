@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from nnapy.compiler import elementary
-from nnapy.compiler.expr import INT8, UINT8
-from nnapy.compiler.lower import lower
-from nnapy.compiler.planning import aligned, plan
-from nnapy.compiler.steps import Depthwise, Loop, Reduction, Step
-from nnapy.compiler.view import Buffer
+from nnapy.compiler.ir.expr import INT8, UINT8
+from nnapy.compiler.ir.steps import Depthwise, Loop, Reduction, Step
+from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.lowering import lower
+from nnapy.compiler.passes import elementary
+from nnapy.compiler.passes.planning import aligned, plan
 from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
 from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
 from nnapy.drivers.vulkan.shaders.halving import halved

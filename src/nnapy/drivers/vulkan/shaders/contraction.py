@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Iterator
 
-from nnapy.compiler.steps import Step
+from nnapy.compiler.ir.steps import Step
 from nnapy.drivers.vulkan.shaders.builder import Index, SharedArray, Value, unravelled
 from nnapy.drivers.vulkan.shaders.formulas import Site
 from nnapy.drivers.vulkan.shaders.matrices import MatrixSums

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from nnapy.compiler.steps import Depthwise, Step
+from nnapy.compiler.ir.steps import Depthwise, Step
 from nnapy.drivers.vulkan.shaders.builder import Variable
 from nnapy.drivers.vulkan.shaders.formulas import Site
 from nnapy.drivers.vulkan.shaders.reduction import each_element, lanes_for

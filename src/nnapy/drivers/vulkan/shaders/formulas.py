@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnapy.compiler.expr import FLOAT16, Expr
-from nnapy.compiler.steps import Step
-from nnapy.compiler.view import View
+from nnapy.compiler.ir.expr import FLOAT16, Expr
+from nnapy.compiler.ir.steps import Step
+from nnapy.compiler.ir.view import View
 from nnapy.drivers.vulkan.shaders.builder import Index, Value
 from nnapy.drivers.vulkan.shaders.shader import QUAD, VOID_FLAG, Shader, register_type
 from nnapy.drivers.vulkan.shaders.spirv import BOOLEAN, F32, I32, U32

@@ -1,8 +1,8 @@
 """Holds a relaxed model's large activations as float16, which halves what its shaders read and write."""
 
-from nnapy.compiler.expr import FLOAT16, FLOAT32, Expr, load
-from nnapy.compiler.steps import Contraction, Depthwise, Loop, Step
-from nnapy.compiler.view import Buffer, View
+from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, load
+from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Step
+from nnapy.compiler.ir.view import Buffer, View
 from nnapy.drivers.vulkan.shaders import depthwise
 
 # A smaller tensor stays in the cache, and so may as well keep its precision.

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from nnapy.compiler.emitter import Emitter
-from nnapy.compiler.expr import Expr, accumulator, load, node
-from nnapy.compiler.fusion import fuse
-from nnapy.compiler.steps import Contraction, Depthwise, Reduction, Step
-from nnapy.compiler.view import Buffer, View
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import Expr, accumulator, load, node
+from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
+from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.passes.fusion import fuse
 from nnapy.drivers.vulkan.shaders import depthwise
 from nnapy.drivers.vulkan.shaders.packing import pack
 from nnapy.drivers.vulkan.shaders.shader import most_bindings

@@ -6,10 +6,10 @@ It is all said in steps, which the emitter computes at once if the weights are c
 import math
 from typing import NamedTuple
 
-from nnapy.compiler.emitter import Emitter
-from nnapy.compiler.expr import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, accumulator, load
-from nnapy.compiler.steps import Contraction, Reduction, Step
-from nnapy.compiler.view import View, coalesced
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, accumulator, load
+from nnapy.compiler.ir.steps import Contraction, Reduction, Step
+from nnapy.compiler.ir.view import View, coalesced
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
 from nnapy.drivers.vulkan.target import Target

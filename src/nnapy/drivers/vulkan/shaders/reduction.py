@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from nnapy.compiler.emitter import identity
-from nnapy.compiler.steps import Reduction, Step
-from nnapy.compiler.view import View, coalesced
+from nnapy.compiler.ir.emitter import identity
+from nnapy.compiler.ir.steps import Reduction, Step
+from nnapy.compiler.ir.view import View, coalesced
 from nnapy.drivers.vulkan.shaders.builder import Index, SharedArray, Value, Variable, unravelled
 from nnapy.drivers.vulkan.shaders.formulas import Site, operate
 from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader

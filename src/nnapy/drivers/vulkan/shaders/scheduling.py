@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nnapy.compiler.planning import Lifetime
-from nnapy.compiler.steps import Loop, Step
-from nnapy.compiler.view import Buffer
+from nnapy.compiler.ir.steps import Loop, Step
+from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.passes.planning import Lifetime
 from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader
 
 # For each buffer of a loop's body, the outer buffer and the element at which it starts in this round.

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from nnapy.compiler.expr import BOOL, INT32
-from nnapy.compiler.view import Buffer, View
+from nnapy.compiler.ir.expr import BOOL, INT32
+from nnapy.compiler.ir.view import Buffer, View
 from nnapy.drivers.vulkan.shaders.builder import Builder, Index, Value
 from nnapy.drivers.vulkan.shaders.spirv import (
     BOOLEAN,

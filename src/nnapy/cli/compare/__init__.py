@@ -1,0 +1,165 @@
+"""`nnapy compare`."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nnapy.cli.bench.engines import ENGINES, litert_runner
+from nnapy.cli.options import Json, Mean, ModelPath, Shapes, SignatureKey, Std, Threads
+from nnapy.cli.terminal import print_json, say, table
+from nnapy.graph import Array, BadData, OpFailed
+
+if TYPE_CHECKING:
+    from nnapy.cli.compare.layers import Difference, Layer
+    from nnapy.tflite import LoadedModel
+    from nnapy.tflite.file.description import Subgraph
+
+
+def compare(
+    model: ModelPath,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[INPUT...]", help="One sample, as for `run`. Default: noise."),
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="The device under test.")] = "nnapy-cpu",
+    against: Annotated[str, typer.Option(metavar="NAME", help="A device, or litert.")] = "nnapi-reference",
+    steps: Annotated[int, typer.Option(min=0, help="The error allowed in a quantized layer.")] = 1,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="The error allowed in a float layer, relative to its largest value.")
+    ] = 1e-4,
+    mean: Mean = None,
+    std: Std = None,
+    shape: Shapes = None,
+    threads: Threads = 1,
+    signature: SignatureKey = None,
+    json: Json = False,
+) -> None:
+    """Find the first layer where two devices disagree."""
+    from nnapy.cli.compare.layers import Tolerance, compare_layers, device_side, difference, recorded_side
+    from nnapy.cli.loaded import (
+        compilation_for,
+        load_around_refusals,
+        random_inputs,
+        subgraph_index,
+        with_variables,
+    )
+    from nnapy.runtime import Compilation
+
+    net = load_around_refusals(model, [device], threads, signature)
+    given = _read_sample(net, inputs, mean, std) if inputs else random_inputs(net, shape)
+    compilation, values = compilation_for(net, given), with_variables(net, given)
+    graph = compilation.graph
+    if against == "litert":
+        if subgraph_index(net):
+            raise BadData(
+                "LiteRT shows the tensors of a model's first subgraph only: choose another --signature"
+            )
+        subgraph = net.file.subgraphs[0]
+        known = _litert_tensors(model, subgraph, given)
+        expected = [known.get(index) for index in subgraph.outputs]
+        trusted = recorded_side(known)
+    else:
+        expected = list(Compilation(graph, [against], threads=threads).run(values))
+        trusted = device_side(graph, against, threads)
+
+    allowed = Tolerance(steps, tolerance)
+    layers = list(compare_layers(graph, values, device_side(graph, device, threads), trusted, allowed))
+    outputs = [
+        (graph.operands[index].name, difference(actual, value, graph.operands[index]))
+        for index, actual, value in zip(graph.outputs, compilation.run(values), expected, strict=False)
+        if value is not None
+    ]
+    wrong = [layer for layer in layers if layer.isolated and layer.isolated.excess(allowed) > 0]
+    if layers and not any(layer.isolated for layer in layers):
+        raise BadData(f"no layer could be compared: {layers[0].note}")
+    if json:
+        print_json({"device": device, "against": against, **_as_json(layers, outputs, wrong)})
+    else:
+        say(f"{device} against {against}")
+        _show(layers, outputs, wrong)
+    if wrong:
+        raise typer.Exit(1)
+
+
+def _read_sample(net: "LoadedModel", paths: list[Path], mean: str | None, std: str | None) -> list[Array]:
+    from nnapy.cli.run.samples import SampleReader, find_samples
+
+    samples = find_samples(paths, net.inputs)
+    if len(samples) > 1:
+        raise BadData(f"compare takes one sample, not {len(samples)}")
+    return SampleReader(net, samples, mean, std).read(samples[0])
+
+
+def _litert_tensors(model: Path, subgraph: "Subgraph", inputs: Sequence[Array]) -> dict[int, Array]:
+    """What LiteRT's own kernels compute. Its default delegate would keep the layers to itself."""
+    litert = ENGINES["litert"].imported()
+    with warnings.catch_warnings(action="ignore"):
+        interpreter = litert.Interpreter(
+            str(model),
+            experimental_preserve_all_tensors=True,
+            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+    try:
+        litert_runner(interpreter, [value.shape for value in inputs])(inputs)
+    except RuntimeError as error:
+        raise OpFailed(f"LiteRT's built-in kernels cannot run the model: {error}") from None
+    tensors = {}
+    for index in (index for node in subgraph.nodes for index in node.outputs):
+        # Asking LiteRT for the value of a resource handle crashes it.
+        if not subgraph.tensors[index].dtype.hasobject:
+            with suppress(ValueError):  # It gives no value for an empty tensor.
+                tensors[index] = interpreter.get_tensor(index)
+    return tensors
+
+
+def _as_json(
+    layers: list["Layer"], outputs: list[tuple[str, "Difference"]], wrong: list["Layer"]
+) -> dict[str, Any]:
+    return {
+        "layers": [
+            layer._asdict()
+            | {
+                "isolated": layer.isolated and layer.isolated._asdict(),
+                "accumulated": layer.accumulated and layer.accumulated._asdict(),
+            }
+            for layer in layers
+        ],
+        "outputs": [{"name": name, **error._asdict()} for name, error in outputs],
+        "out_of_tolerance": [layer.number for layer in wrong],
+    }
+
+
+def _show(layers: list["Layer"], outputs: list[tuple[str, "Difference"]], wrong: list["Layer"]) -> None:
+    marked = {layer.number for layer in wrong}
+    rows = [
+        [
+            each.number,
+            each.operation,
+            each.isolated,
+            "!" * (each.number in marked),
+            each.accumulated,
+            each.output,
+        ]
+        for each in layers
+    ]
+    table([">#", "Operation", ">Same input", "", ">Accumulated", "Output"], rows)
+    say()
+    for layer in layers:
+        if layer.note:
+            say(f"Operation {layer.number} was not compared: {layer.note}")
+    for name, error in outputs:
+        say(f"Whole model, output {name!r}: {error}")
+    if wrong:
+        first = wrong[0]
+        say(
+            f"First out of tolerance: operation {first.number} ({first.operation}), which writes"
+            f" {first.output!r}: {first.isolated} on the same input"
+        )
+    else:
+        say(
+            f"All {sum(layer.isolated is not None for layer in layers)} layers compared are within tolerance."
+        )

@@ -1,0 +1,64 @@
+"""`nnapy inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nnapy.cli.options import Devices, Json, ModelPath, Shapes, SignatureKey, Threads
+from nnapy.cli.overwriting import check_not_source
+from nnapy.cli.terminal import byte_size, describe, print_json, say, table
+from nnapy.graph import Error
+
+
+def inspect(
+    model: ModelPath,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also time each layer, and write a page that shows it all."),
+    ] = None,
+    device: Devices = None,
+    threads: Threads = 1,
+    shape: Shapes = None,
+    signature: SignatureKey = None,
+    json: Json = False,
+) -> None:
+    """Show what a model takes and gives, and where each operation runs."""
+    from nnapy.cli.bench.profile import profile_kernels
+    from nnapy.cli.inspect.page import render_page
+    from nnapy.cli.inspect.report import file_report, operations_report
+    from nnapy.cli.loaded import compilation_for, load_around_refusals, random_inputs
+    from nnapy.tflite.file.source import Source
+    from nnapy.tflite.loaded import chosen_signature
+
+    if html:
+        check_not_source(html, [model])
+    file = Source(model).file
+    subgraph = chosen_signature(file, signature).subgraph
+    report = {"model": str(model), **file_report(file, subgraph)}
+    show = print_json if json else _show
+    try:
+        net = load_around_refusals(model, device, threads, signature)
+        values = random_inputs(net, shape)
+        report["operations"] = operations_report(compilation_for(net, values))
+    except Error as error:
+        show(report | {"operations": [], "error": describe(error)})
+        raise
+    if html:
+        report["kernels"] = [kernel.as_json() for kernel in profile_kernels(net, values, threads)]
+        html.write_text(render_page(report), encoding="utf-8")
+    show(report)
+
+
+def _show(report: dict[str, Any]) -> None:
+    from nnapy.cli.inspect.tables import operation_table, summary_lines, tensor_table
+
+    say(f"{report['model']}: {byte_size(report['bytes'])}")
+    say()
+    table(*tensor_table(report))
+    say()
+    for line in summary_lines(report):
+        say(line)
+    if report["operations"]:
+        say()
+        table(*operation_table(report["operations"]))

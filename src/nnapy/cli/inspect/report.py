@@ -1,0 +1,102 @@
+"""What `nnapy inspect` finds out about a model, as plain data that the text, JSON and page all show."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from nnapy.graph import Operand
+from nnapy.hal import Kernel
+from nnapy.runtime import Compilation
+from nnapy.runtime.planning.plan import Partition, Placement
+from nnapy.tflite.file.description import ModelFile, Tensor
+
+Report: TypeAlias = dict[str, Any]
+
+
+def file_report(file: ModelFile, subgraph: int) -> Report:
+    """All that is known without compiling, and so even of a model that cannot run."""
+    main = file.subgraphs[subgraph]
+    nodes = (node for each in file.subgraphs for node in each.nodes)
+    return {
+        "bytes": file.content.nbytes,
+        "description": file.description,
+        "inputs": [_tensor(main.tensors[index]) for index in main.inputs],
+        "outputs": [_tensor(main.tensors[index]) for index in main.outputs],
+        "signatures": [
+            {"key": each.key, "inputs": list(each.inputs), "outputs": list(each.outputs)}
+            for each in file.signatures
+        ],
+        "tensor_types": _counts(tensor.type.lower() for each in file.subgraphs for tensor in each.tensors),
+        "operators": _counts(node.name for node in nodes),
+    }
+
+
+def _counts(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _tensor(tensor: Tensor) -> Report:
+    quantization = {
+        "scales": tensor.scales,
+        "zero_points": tensor.zero_points,
+        "axis": tensor.quantized_dimension if len(tensor.scales) > 1 else None,
+    }
+    return {
+        "name": tensor.name,
+        "type": tensor.type.lower(),
+        "shape": [None if length < 0 else length for length in tensor.shape_signature or tensor.shape],
+        "quantization": quantization if tensor.scales else None,
+    }
+
+
+def operations_report(compilation: Compilation) -> list[Report]:
+    """Each operation that is left after folding: where it runs, why, and in which kernels, largest first."""
+    graph, plan = compilation.graph, compilation.plan
+    kernels = [kernel for partition in plan.partitions for kernel in _kernels(partition)]
+    kernels_of: dict[int, list[int]] = {}
+    for number, kernel in enumerate(kernels):
+        for index in kernel.operands:
+            kernels_of.setdefault(index, []).append(number)
+    writers = {index: number for number, step in enumerate(graph.operations) for index in step.outputs}
+    reports = []
+    for operation, placement in zip(graph.operations, plan.placements, strict=True):
+        own = {number for index in operation.outputs for number in kernels_of.get(index, ())}
+        numbers = sorted(
+            own, key=lambda n: (kernels[n].multiply_adds, kernels[n].bytes_moved, n), reverse=True
+        )
+        reports.append(
+            _placement(placement)
+            | {
+                "after": sorted({writers[index] for index in operation.reads if index in writers}),
+                "outputs": [_operand(operand) for operand in graph.outputs_of(operation)],
+                "kernels": [{"number": number, "name": kernels[number].name} for number in numbers],
+            }
+        )
+    return reports
+
+
+def _kernels(partition: Partition) -> list[Kernel]:
+    """As in a profile, a device that lists no kernels counts as one."""
+    written = (partition.operands[index] for step in partition.graph.operations for index in step.outputs)
+    return partition.kernels() or [Kernel(partition.device.name, tuple(written))]
+
+
+def _placement(placement: Placement) -> Report:
+    return {
+        "number": placement.index,
+        "name": placement.name,
+        "device": placement.device,
+        "reason": placement.reason,
+        "refusals": dict(placement.refusals),
+        "subgraphs": [[_placement(inner) for inner in plan.placements] for plan in placement.subplans],
+    }
+
+
+def _operand(operand: Operand) -> Report:
+    quantization = operand.quantization and operand.quantization._asdict()
+    return {
+        "name": operand.name,
+        "type": operand.dtype.name,
+        "shape": operand.shape,
+        "quantization": quantization,
+    }

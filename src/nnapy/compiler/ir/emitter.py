@@ -1,0 +1,124 @@
+"""Array operations that append steps to a program, or compute at once where all is constant."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnapy.compiler.ir import numeric
+from nnapy.compiler.ir.expr import FLOAT32, INT32, Expr, accumulator, const, extremes, load
+from nnapy.compiler.ir.steps import Contraction, Core, Depthwise, Loop, Reduction, Step
+from nnapy.compiler.ir.view import View
+from nnapy.graph import DType, Shape
+
+Region = tuple[slice, ...]
+
+
+def identity(combine: str, dtype: DType) -> Expr:
+    """What a reduction of nothing gives."""
+    least, greatest = extremes(dtype)
+    return const({"add": 0, "or": 0, "mul": 1, "and": 1, "min": greatest, "max": least}[combine], dtype)
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.steps: list[Step | Loop] = []
+        # The graph's operands that new steps are attributed to.
+        self.operands: tuple[int, ...] = ()
+
+    def write(self, out: View, result: Expr, core: Core | None = None) -> View:
+        if out.size:
+            self.steps.append(Step(out, result, core, self.operands))
+        return out
+
+    def map(self, result: Expr, shape: Shape) -> View:
+        """A view of `result` at every index of `shape`."""
+        if result.op == "load" and not result.args:
+            view: View = result.payload
+            return view
+        if numeric.is_constant(result):
+            return View.constant(numeric.evaluate(result)).broadcast(shape)
+        return self.write(View.new(result.dtype, shape), result)
+
+    def assemble(self, shape: Shape, parts: Sequence[tuple[Region, Expr]]) -> View:
+        """A new dense array, each region of which is one formula."""
+        dtype = parts[0][1].dtype
+        if all(numeric.is_constant(result) for _, result in parts):
+            array = np.empty(shape, dtype)
+            for region, result in parts:
+                array[region] = numeric.evaluate(result)
+            return View.constant(array)
+        out = View.new(dtype, shape)
+        for region, result in parts:
+            self.write(out.select(*region), result)
+        return out
+
+    def copy(self, view: View) -> View:
+        return self.assemble(view.shape, [((), load(view))])
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copy(view)
+
+    def reshape(self, view: View, shape: Sequence[int]) -> View:
+        return view.reshape(shape) or self.copy(view).regroup(0, view.rank, shape)
+
+    def pad(self, view: View, widths: Sequence[tuple[int, int]], fill: View | float) -> View:
+        """`view` with a border of `fill`: a number, or a view that broadcasts to the result."""
+        if not any(before or after for before, after in widths):
+            return view
+        if not isinstance(fill, View):
+            fill = View.constant(np.array(fill, view.dtype))
+        shape = tuple(n + before + after for n, (before, after) in zip(view.shape, widths, strict=True))
+        inside = tuple(slice(before, before + n) for n, (before, _) in zip(view.shape, widths, strict=True))
+        whole = fill.broadcast(shape)
+        borders = [
+            (*inside[:axis], border)
+            for axis, middle in enumerate(inside)
+            for border in (slice(middle.start), slice(middle.stop, None))
+        ]
+        return self.assemble(
+            shape, [*((at, load(whole.select(*at))) for at in borders), (inside, load(view))]
+        )
+
+    def reduce(self, combine: str, body: Expr, shape: Shape, axes: Sequence[int]) -> View:
+        """`body`, a formula over `shape`, combined along `axes`, which keep a length of one."""
+        axes = sorted({axis % len(shape) for axis in axes})
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        result_shape = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+        extent = tuple(shape[axis] for axis in axes)
+        if math.prod(extent) <= 1:
+            return self.map(body if all(extent) else identity(combine, body.dtype), result_shape)
+        if numeric.is_constant(body):
+            values = np.broadcast_to(numeric.evaluate(body), shape)
+            ufunc: np.ufunc = numeric.FUNCTIONS[combine]  # type: ignore[assignment]
+            return View.constant(ufunc.reduce(values, tuple(axes), body.dtype, keepdims=True))
+        body = body.with_views(lambda view: view.transpose([*kept, *axes]))
+        out = View.new(body.dtype, [shape[axis] for axis in kept])
+        self.write(out, accumulator(body.dtype), Reduction(combine, body, extent))
+        return out.regroup(0, out.rank, result_shape)
+
+    def accumulate(self, core: Contraction | Depthwise, shape: Shape) -> View:
+        dtype = FLOAT32 if core.x.dtype == FLOAT32 else INT32
+        if not core.weights.size or not core.x.size:
+            return self.map(const(0, dtype), shape)
+        return self.write(View.new(dtype, shape), accumulator(dtype), core)
+
+    def cover(self, x: View, fill: View | float, counts: Shape, window: Shape, stride: Shape, dilation: Shape,
+              margin: Shape) -> View:  # fmt: skip
+        """The sliding windows of x[batch, *space, channel], the first starting `margin` before it."""
+        x = x.select(slice(None), *(slice(max(-before, 0), None) for before in margin))
+        widths = []
+        for axis, length in enumerate(x.shape[1:-1]):
+            reach = (counts[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
+            before = max(margin[axis], 0)
+            widths.append((before, max(reach - before - length, 0)))
+        return self.pad(x, [(0, 0), *widths, (0, 0)], fill).windows(counts, window, stride, dilation)
+
+    def depthwise_by_reduction(self, core: Depthwise, shape: Shape) -> View:
+        """The general way to compute a depthwise convolution, for what a device has no kernel for."""
+        window = core.weights.shape[:2]
+        taps = self.cover(core.x, core.x_zero, shape[1:3], window, core.stride, core.dilation, core.margin)
+        dtype = FLOAT32 if taps.dtype == FLOAT32 else INT32
+        weights = self.map(load(core.weights).cast(dtype) - core.weights_zero, core.weights.shape)
+        products = (load(taps).cast(dtype) - core.x_zero) * load(weights.broadcast(taps.shape))
+        return self.reduce("add", products, taps.shape, (3, 4)).regroup(3, 5, ())

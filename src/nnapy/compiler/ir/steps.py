@@ -1,0 +1,143 @@
+"""The primitives. A step writes one formula to a view; its core, if any, supplies the accumulator."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from nnapy.compiler.ir.expr import Expr
+from nnapy.compiler.ir.view import Buffer, View
+from nnapy.graph import Shape
+
+
+class Core(Protocol):
+    def reads(self) -> list[View]: ...
+
+
+@runtime_checkable
+class RowwiseCore(Core, Protocol):
+    """A core whose views all start with the step's own axes, so that those can be rearranged."""
+
+    def with_views(self, change: Callable[[View], View]) -> "RowwiseCore": ...
+
+
+class Reduction(NamedTuple):
+    """`body`, over the step's shape and then `extent`, combined along `extent`. Its views may overlap."""
+
+    combine: str  # add, mul, min, max, and, or
+    body: Expr
+    extent: Shape
+
+    def reads(self) -> list[View]:
+        return [node.payload for node in self.body.loads()]
+
+    def with_views(self, change: Callable[[View], View]) -> "Reduction":
+        return self._replace(body=self.body.with_views(change))
+
+
+class Contraction(NamedTuple):
+    """accumulator[*rows, n] = Σ (x[*rows, *depth] − x_zero) × (weights[*rows, *depth, n] − weights_zero).
+
+    Both are float32, or both are integers, which accumulate in int32. Weights have stride 0 along the
+    rows that share them.
+    """
+
+    x: View
+    weights: View
+    x_zero: int = 0
+    weights_zero: int = 0
+
+    def reads(self) -> list[View]:
+        return [self.x, self.weights]
+
+    def with_views(self, change: Callable[[View], View]) -> "Contraction":
+        return self._replace(x=change(self.x), weights=change(self.weights))
+
+
+class Depthwise(NamedTuple):
+    """Each channel of x[batch, y, x, channel] convolved with its own weights[y, x, channel].
+
+    Types and zeros are as in a contraction. Taps outside `x` count for nothing.
+    """
+
+    x: View
+    weights: View
+    x_zero: int
+    weights_zero: int
+    stride: Shape
+    dilation: Shape
+    margin: Shape  # the padding above and to the left
+
+    def reads(self) -> list[View]:
+        return [self.x, self.weights]
+
+
+class Step(NamedTuple):
+    """Steps that write to one buffer write different parts of it, all before any step reads it."""
+
+    out: View
+    result: Expr
+    core: Core | None = None
+    # The graph's operands that this computes.
+    operands: tuple[int, ...] = ()
+
+    def reads(self) -> list[View]:
+        return [node.payload for node in self.result.loads()] + (self.core.reads() if self.core else [])
+
+    def writes(self) -> list[Buffer]:
+        return [self.out.buffer]
+
+    def formulas(self) -> Iterator[Expr]:
+        yield self.result
+        if isinstance(self.core, Reduction):
+            yield self.core.body
+
+    def with_formulas(self, change: Callable[[Expr], Expr]) -> "Step":
+        core = self.core
+        if isinstance(core, Reduction):
+            core = core._replace(body=change(core.body))
+        return self._replace(result=change(self.result), core=core)
+
+    def with_views(self, change: Callable[[View], View]) -> "Step":
+        """With the iteration changed: `change` rearranges the leading axes, which all views share."""
+        assert self.core is None or isinstance(self.core, RowwiseCore)
+        core = None if self.core is None else self.core.with_views(change)
+        return self._replace(out=change(self.out), result=self.result.with_views(change), core=core)
+
+
+class Binding(NamedTuple):
+    """In iteration i of a loop, `inner` is the dense view `outer[i]`."""
+
+    inner: Buffer
+    outer: View
+
+
+class Loop(NamedTuple):
+    """`body`, run once for each index of its bindings' leading axis."""
+
+    length: int
+    body: list["Step | Loop"]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+
+    def reads(self) -> list[View]:
+        return [binding.outer for binding in self.inputs]
+
+    def writes(self) -> list[Buffer]:
+        return [binding.outer.buffer for binding in self.outputs]
+
+
+class Program(NamedTuple):
+    steps: list[Step | Loop]
+    # None stands for an input that was omitted, or whose value was compiled in.
+    inputs: list[View | None]
+    outputs: list[View]
+
+
+def live(steps: list[Step | Loop]) -> list[Step | Loop]:
+    """Without the steps that no external buffer depends on."""
+    needed: set[Buffer] = set()
+    kept = []
+    for step in reversed(steps):
+        if any(buffer.external or buffer in needed for buffer in step.writes()):
+            needed.update(view.buffer for view in step.reads())
+            kept.append(step)
+    return kept[::-1]

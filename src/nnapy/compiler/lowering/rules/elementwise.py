@@ -1,0 +1,180 @@
+"""The elementwise operations, each as a formula of real numbers."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, INT32, Expr, apply, const, extremes, load, select
+from nnapy.compiler.ir.quantization import to_real
+from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.graph import DType, Op, Operand
+from nnapy.ops import activation, arithmetic, conversion, logic
+from nnapy.ops.attributes import Activation
+
+REPEATED = 16
+
+
+def _clamped(x: Expr, low: int, high: int | None) -> Expr:
+    x = x.max(max(low, extremes(x.dtype)[0]))
+    return x if high is None else x.min(high)
+
+
+ACTIVATIONS: dict[Activation, Callable[[Expr], Expr]] = {
+    "none": lambda x: x,
+    "relu": lambda x: _clamped(x, 0, None),
+    "relu1": lambda x: _clamped(x, -1, 1),
+    "relu6": lambda x: _clamped(x, 0, 6),
+    "tanh": partial(apply, "tanh"),
+    "sigmoid": partial(apply, "logistic"),
+}
+
+
+def divided(x: Expr, y: Expr, floor: bool) -> tuple[Expr, Expr]:
+    """The quotient and remainder of integers, both 0 for a divisor of 0."""
+    # Processors trap on a divisor of 0, and of -1 when the quotient overflows.
+    negates = y.equals(-1) if y.dtype.kind == "i" else const(False, bool)
+    safe = select(y.equals(0) | negates, 1, y)
+    quotient, rest = select(y.equals(0), 0, select(negates, -x, x / safe)), apply("rem", x, safe)
+    if not floor:
+        return quotient, rest
+    overshot = rest.differs(0) & ((rest < 0) ^ (y < 0))
+    return select(overshot, quotient - 1, quotient), select(overshot, rest + y, rest)
+
+
+def _divide(op: arithmetic.Div, x: Expr, y: Expr) -> Expr:
+    return x / y if x.dtype.kind == "f" else divided(x, y, op.rounding == "floor")[0]
+
+
+def _floor_divide(op: Op, x: Expr, y: Expr) -> Expr:
+    return apply("floor", x / y) if x.dtype.kind == "f" else divided(x, y, floor=True)[0]
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    by_products = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x}
+    return (y.op == "const" and by_products.get(y.payload)) or apply("pow", x, y)
+
+
+def _elu(op: activation.Elu, x: Expr) -> Expr:
+    # e^x − 1 through tanh, which keeps its precision near zero.
+    half = apply("tanh", x * 0.5)
+    return select(x < 0, half / (1 - half) * (2 * op.alpha), x)
+
+
+def _gelu(op: activation.Gelu, x: Expr) -> Expr:
+    if op.approximate:
+        factor = 2 * math.sqrt(2 / math.pi)
+        return x * apply("logistic", (x * x * (0.044715 * factor) + factor) * x)
+    return x * (apply("erf", x * 0.5**0.5) * 0.5 + 0.5)
+
+
+def _named(function: str) -> Callable[..., Expr]:
+    return lambda op, *args: apply(function, *args)
+
+
+FORMULAS: dict[type[Op], Callable[..., Expr]] = {
+    arithmetic.Add: _named("add"),
+    arithmetic.Sub: _named("sub"),
+    arithmetic.Mul: _named("mul"),
+    arithmetic.Div: _divide,
+    arithmetic.FloorDiv: _floor_divide,
+    arithmetic.FloorMod: lambda op, x, y: divided(x, y, floor=True)[1],
+    arithmetic.Pow: lambda op, x, y: power(x, y),
+    arithmetic.Maximum: _named("max"),
+    arithmetic.Minimum: _named("min"),
+    arithmetic.SquaredDifference: lambda op, x, y: (x - y) * (x - y),
+    arithmetic.Prelu: lambda op, x, alpha: select(x >= 0, x, x * alpha),
+    arithmetic.BitwiseXor: _named("xor"),
+    arithmetic.RightShift: lambda op, x, by: x >> by.clamp(0, 8 * x.dtype.itemsize - 1),
+    arithmetic.Abs: _named("abs"),
+    arithmetic.Neg: _named("neg"),
+    arithmetic.Exp: _named("exp"),
+    arithmetic.Log: _named("log"),
+    arithmetic.Sqrt: _named("sqrt"),
+    arithmetic.Rsqrt: lambda op, x: 1 / apply("sqrt", x),
+    arithmetic.Square: lambda op, x: x * x,
+    arithmetic.Sin: _named("sin"),
+    arithmetic.Cos: _named("cos"),
+    arithmetic.Floor: _named("floor"),
+    arithmetic.Ceil: _named("ceil"),
+    arithmetic.Round: _named("rint"),
+    arithmetic.Sign: lambda op, x: select(x > 0, 1, select(x < 0, -1, abs(x))),
+    **dict.fromkeys(
+        (activation.Relu, activation.Relu1, activation.Relu6, activation.Relu0To1),
+        lambda op, x: _clamped(x, *op.bounds),
+    ),
+    activation.Logistic: _named("logistic"),
+    activation.Tanh: _named("tanh"),
+    activation.HardSwish: lambda op, x: x * (x * (1 / 6) + 0.5).clamp(0, 1),
+    activation.Elu: _elu,
+    activation.LeakyRelu: lambda op, x: select(x > 0, x, x * op.alpha),
+    activation.Gelu: _gelu,
+    logic.Equal: _named("eq"),
+    logic.NotEqual: _named("ne"),
+    logic.Less: _named("lt"),
+    logic.LessEqual: _named("le"),
+    logic.Greater: lambda op, x, y: x > y,
+    logic.GreaterEqual: lambda op, x, y: x >= y,
+    logic.LogicalAnd: _named("and"),
+    logic.LogicalOr: _named("or"),
+    logic.LogicalNot: lambda op, x: ~x,
+}
+
+
+def _in_common(reals: list[Expr]) -> list[Expr]:
+    return [real.cast(np.result_type(*(other.dtype for other in reals))) for real in reals]
+
+
+def _spread(emit: Lowering, x: Tensor, out: Operand) -> Expr:
+    """The real numbers. Those that are much repeated are worked out once."""
+    if x.quantization is None or x.view.size * REPEATED > out.size:
+        return x.real(out.dims)
+    return load(emit.map(x.real(), x.shape).broadcast(out.dims))
+
+
+def _by_formula(op: Any, emit: Lowering, out: Operand, *inputs: Tensor) -> Tensor:
+    real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out) for x in inputs]))
+    return emit.store(ACTIVATIONS[getattr(op, "activation", "none")](real), out.dims, out)
+
+
+def _select(op: Op, emit: Lowering, out: Operand, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    chosen = select(condition.real(out.dims), *_in_common([x.real(out.dims), y.real(out.dims)]))
+    return emit.store(chosen, out.dims, out)
+
+
+def _convert(op: Op, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    real = x.real()
+    if out.quantization and not x.quantization:
+        # Pixels scaled to [-1, 1] all lie a hair from a tie, so this takes LiteRT's very steps.
+        scale = out.quantization.scale
+        real = apply("rint", real * float(np.float32(1) / np.float32(scale))) * scale
+    return emit.store(real, x.shape, out)
+
+
+def _truncated(x: Expr, dtype: DType) -> Expr:
+    low, high = extremes(dtype)
+    too_large = x >= high
+    return select(too_large, high, select(too_large | x.differs(x), 0, x.max(low)).cast(dtype))
+
+
+def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    value = to_real(x.stored(), None, x.shape)
+    if out.dtype.kind in "iu" and value.dtype.kind == "f":
+        value = _truncated(value, INT32 if out.dtype.itemsize < 4 and not op.saturate else out.dtype)
+    elif out.dtype.kind in "iu" and value.dtype.kind in "iu" and op.saturate:
+        (low, high), (own_low, own_high) = extremes(out.dtype), extremes(value.dtype)
+        value = value.clamp(max(low, own_low), min(high, own_high))
+    elif out.dtype == FLOAT16:
+        value = value.cast(FLOAT32)
+    return Tensor.of(emit.map_in_place_order(value.cast(out.dtype), x.shape), out)
+
+
+RULES: Rules = {
+    **dict.fromkeys(FORMULAS, _by_formula),
+    logic.Select: _select,
+    conversion.Quantize: _convert,
+    conversion.Dequantize: _convert,
+    conversion.Cast: _cast,
+}

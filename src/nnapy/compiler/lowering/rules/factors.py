@@ -1,0 +1,124 @@
+"""Chooses the arithmetic of a sum of products, and turns its sums back into real numbers."""
+
+import numpy as np
+
+from nnapy.compiler.ir.expr import FLOAT32, INT8, INT32, UINT8, Expr, extremes, load, table
+from nnapy.compiler.ir.quantization import quantize
+from nnapy.compiler.ir.steps import Contraction
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.tensor import Lowering, Tensor
+from nnapy.graph import Array, Shape
+
+
+class Factors:
+    """The input and weights of one operation, both as integers or else both as float32."""
+
+    def __init__(
+        self, emit: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, may_quantize: bool
+    ) -> None:
+        """The output channels lie along `axis` of the weights. A float input is quantized as it arrives
+        only if `may_quantize`, and must then go through `prepared`.
+        """
+        self.emit, self.bias = emit, bias
+        # What one unit of an integer sum, or of an integer bias, stands for in each channel.
+        self.units = np.ones(1)
+        for quantization in filter(None, (x.quantization, weights.quantization)):
+            self.units = self.units * quantization.scales
+        self.headroom = _headroom(x, weights, axis)
+        self.is_dynamic = may_quantize and _is_dynamic_range(x, weights, axis)
+        if self.headroom < 0:
+            x = _as_float(emit, x)
+            weights = weights if self.is_dynamic else _as_float(emit, weights)
+        elif emit.byte_type is not None and emit.held(x.declared)[0] != x.view.dtype:
+            x = emit.store(x.real(), x.shape, x.declared)
+        self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, x.zero, weights.zero
+
+    def prepared(self, x: View) -> tuple[View, View | int]:
+        """`x`, a view of the input, as it is to be multiplied, and how each item of its batch holds zero."""
+        if not self.is_dynamic:
+            return x, self.x_zero
+        # Each item is quantized over its own range, which includes zero, as LiteRT does.
+        emit, dtype = self.emit, UINT8 if self.emit.byte_type is None else self.emit.byte_type
+        low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
+        least = load(low).min(0)
+        step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
+        self._steps = emit.map(step.require(step < np.inf), low.shape)
+        bounds = extremes(dtype)
+        self._zeros = emit.map(quantize(bounds[0] - least / step, dtype, *bounds), low.shape)
+        inverse, zero = (
+            load(emit.map(each, low.shape).broadcast(x.shape))
+            for each in (1 / step, load(self._zeros).cast(FLOAT32))
+        )
+        return emit.map(quantize(load(x) * inverse + zero, dtype, *bounds), x.shape), self._zeros
+
+    def contract(self, x: View, weights: View, rows: Shape, channels: Shape = ()) -> tuple[Expr, Shape]:
+        """The real sums, with the bias, of x[*rows, *depth] and weights[*rows, *depth, n], and their shape.
+
+        `channels` is how the operation's output channels lie in the last axes, if not all in n.
+        """
+        shape = (*rows, weights.shape[-1])
+        weights = weights.broadcast((*x.shape, shape[-1]))
+        sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
+        if not self.is_dynamic:
+            return self.real(sums, channels), shape
+        totals = weights.distinct(len(rows)).array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
+        zero, step = (
+            load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in (self._zeros, self._steps)
+        )
+        exact = (load(sums) - zero.cast(INT32) * table(totals, shape)).cast(FLOAT32)
+        real = exact * step * _by_channel(self.units.astype(FLOAT32), shape, channels)
+        return self._biased(real, shape, channels), shape
+
+    def real(self, sums: View, channels: Shape = ()) -> Expr:
+        total, bias = load(sums), self.bias
+        if sums.dtype == FLOAT32:
+            return self._biased(total, sums.shape, channels)
+        units = _by_channel(self.units.astype(FLOAT32), sums.shape, channels)
+        if bias and bias.view.is_constant and bias.view.dtype.kind in "iu":
+            steps = bias.view.array().reshape(-1)
+            if np.abs(steps.astype(float)).max() <= self.headroom:
+                return (total + _by_channel(steps.astype(INT32), sums.shape, channels)).cast(FLOAT32) * units
+        return self._biased(total.cast(FLOAT32) * units, sums.shape, channels)
+
+    def _biased(self, real: Expr, shape: Shape, channels: Shape) -> Expr:
+        if self.bias is None:
+            return real
+        channels = channels or shape[-1:]
+        bias = self.bias.seen_as(self.emit.reshape(self.bias.view, channels))
+        if bias.view.dtype.kind == "f":
+            values = bias.real().cast(FLOAT32)
+        else:
+            values = bias.stored().cast(FLOAT32) * _by_channel(self.units.astype(FLOAT32), channels, channels)
+        return real + load(self.emit.map(values, channels).broadcast(shape))
+
+
+def _as_float(emit: Lowering, tensor: Tensor) -> Tensor:
+    return Tensor(emit.map(tensor.real().cast(FLOAT32), tensor.shape), None, tensor.declared)
+
+
+def _is_dynamic_range(x: Tensor, weights: Tensor, axis: int) -> bool:
+    """Symmetric int8 weights, too few to overflow, ask for a float input to be quantized as it arrives."""
+    if x.quantization or not weights.quantization or any(weights.quantization.zero_points) or not x.view.size:
+        return False
+    view = weights.view
+    return view.dtype == INT8 and view.is_constant and view.size < 2**16 * view.shape[axis]
+
+
+def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:
+    return table(values.reshape(channels) if channels and values.size > 1 else values, shape)
+
+
+def _headroom(x: Tensor, weights: Tensor, axis: int) -> float:
+    """How far every sum is bound to stay from overflowing int32. Negative where integers will not do."""
+    if not x.quantization or not weights.quantization or len(set(weights.quantization.zero_points)) > 1:
+        return -1
+    largest_x, largest_weight = (
+        max(abs(end - t.zero) for end in extremes(t.view.dtype)) for t in (x, weights)
+    )
+    if max(largest_x, largest_weight) > 2**15 or (x.view.dtype.itemsize > 1 and x.zero):
+        return -1
+    total = largest_weight * weights.view.size / max(weights.shape[axis], 1)
+    if largest_x * total >= 2**30 and weights.view.is_constant:
+        by_channel = np.moveaxis(weights.view.array(), axis, 0).reshape(weights.shape[axis], -1)
+        total = np.abs(by_channel.astype(INT32) - weights.zero).sum(1).max()
+    return float(2**31 - 1 - largest_x * total)

@@ -1,0 +1,176 @@
+"""Copies from positions that are data, or a table: gathers, updates and resizing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnapy.compiler.ir.expr import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Expr,
+    const,
+    coordinate,
+    extremes,
+    load,
+    select,
+    table,
+)
+from nnapy.compiler.ir.quantization import to_real
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.graph import Array, Op, Operand, Shape
+from nnapy.ops import indexing, resize
+
+
+def _checked(indexes: View, length: int) -> Expr:
+    """The indexes, as int32. One that is out of range voids the run, and reads as 0 meanwhile."""
+    index = load(indexes)
+    is_inside = (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
+    return select(is_inside, index, 0).cast(INT32).require(is_inside & const(length > 0, bool))
+
+
+def _offset(index: Expr, stride: int, view: View) -> Expr:
+    return index.cast(INT32 if view.buffer.size < 2**31 else INT64) * stride
+
+
+def _pick(emit: Lowering, out: Operand, x: Tensor, shape: Shape, pick: Callable[[View], Expr]) -> Tensor:
+    """`pick` reads any view that has the shape of `x`, as a formula over `shape`."""
+    if not x.view.size:
+        return Tensor.of(emit.map(const(0, out.dtype).require(const(False, bool)), shape), out)
+    if not x.quantization or x.quantization.axis is None:
+        return emit.converted(x.seen_as(emit.map(pick(x.view), shape)), out)
+    parameters = (View.constant(values.astype(FLOAT32)) for values in x.quantization.broadcast(x.view.rank))
+    scales, zeros = (pick(view.broadcast(x.shape)) for view in parameters)
+    return emit.store((pick(x.view).cast(FLOAT32) - zeros) * scales, shape, out)
+
+
+def _gather_along(emit: Lowering, out: Operand, x: Tensor, indexes: View, axis: int, batch: int) -> Tensor:
+    indexes = emit.map(_checked(indexes, x.shape[axis]), indexes.shape)
+    picked = indexes.shape[batch:]
+    spread = indexes.expand(indexes.rank, *x.shape[axis + 1 :]).expand(batch, *x.shape[batch:axis])
+
+    def pick(view: View) -> Expr:
+        return load(
+            view.along(axis, 0).expand(axis, *picked), _offset(load(spread), view.strides[axis], view)
+        )
+
+    return _pick(emit, out, x, spread.shape, pick)
+
+
+def _gather(op: indexing.Gather, emit: Lowering, out: Operand, x: Tensor, indexes: Tensor) -> Tensor:
+    return _gather_along(emit, out, x, indexes.view, *op.axes(x.declared, indexes.declared))
+
+
+def _embed(op: Op, emit: Lowering, out: Operand, indexes: Tensor, rows: Tensor) -> Tensor:
+    return _gather_along(emit, out, rows, indexes.view, axis=0, batch=0)
+
+
+def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Tensor, indexes: Tensor) -> Tensor:
+    *leading, depth = indexes.shape
+
+    def pick(view: View) -> Expr:
+        offset = _offset(const(0, INT32), 1, view)
+        for axis in range(depth):
+            offset = (
+                _offset(_checked(indexes.view.along(-1, axis), view.shape[axis]), view.strides[axis], view)
+                + offset
+            )
+        offsets = emit.map(offset, tuple(leading)).expand(len(leading), *view.shape[depth:])
+        return load(view.select(*[0] * depth).expand(0, *leading), load(offsets))
+
+    return _pick(emit, out, x, out.dims, pick)
+
+
+def _one_hot(op: indexing.OneHot, emit: Lowering, out: Operand, indexes: Tensor, *values: Tensor) -> Tensor:
+    axis = op.axis % out.rank
+    on, off = emit.alike(values, out)
+    is_hot = (
+        load(indexes.view.expand(axis, op.depth)).cast(INT64).equals(coordinate(out.dims, axis).cast(INT64))
+    )
+    choices = (load(value.view.restride(out.dims, (0,) * out.rank)) for value in (on, off))
+    return on.seen_as(emit.map(select(is_hot, *choices), out.dims))
+
+
+def _update(op: Op, emit: Lowering, out: Operand, x: Tensor, update: Tensor, start: Tensor) -> Tensor:
+    x, update = emit.alike([x, update], out)
+    if not update.view.size:
+        return x
+    nowhere = (0,) * out.rank
+    is_inside, offset = const(True, bool), _offset(const(0, INT32), 1, update.view)
+    whole = [
+        stride * (part == length)
+        for part, length, stride in zip(update.shape, x.shape, update.view.strides, strict=True)
+    ]
+    for axis, (part, length) in enumerate(zip(update.shape, x.shape, strict=True)):
+        if part < length:
+            first = (
+                load(start.view.select(axis).restride(x.shape, nowhere)).cast(INT64).clamp(0, length - part)
+            )
+            index = coordinate(x.shape, axis) - first.cast(INT32)
+            is_inside = is_inside & (index >= 0) & (index < part)
+            offset = _offset(index.clamp(0, part - 1), update.view.strides[axis], update.view) + offset
+    updated = load(update.view.restride(x.shape, whole), offset)
+    return x.seen_as(emit.map(select(is_inside, updated, load(x.view)), x.shape))
+
+
+def _taken(view: View, axis: int, sources: Array) -> Expr:
+    """view.take(sources, axis)"""
+    first = view.along(axis, int(sources[0])).expand(axis, len(sources))
+    moves = sources - sources[0]
+    step = int(moves[1]) if len(moves) > 1 else 0
+    if np.array_equal(moves, np.arange(len(moves)) * step):
+        strides = [
+            step * view.strides[axis] if at == axis else stride for at, stride in enumerate(first.strides)
+        ]
+        return load(first.restride(first.shape, strides))
+    return load(first, _offset(_along(moves.astype(INT32), axis, first.shape), view.strides[axis], view))
+
+
+def _along(values: Array, axis: int, shape: Shape) -> Expr:
+    return table(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+
+
+def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    """Separably, the width first: it leaves whole rows for the second pass to blend."""
+
+    def blended(image: View, axis: int, length: int) -> View:
+        low, high, fraction = op.sources(image.shape[axis], length)
+        shape = (*image.shape[:axis], length, *image.shape[axis + 1 :])
+        near, far = (_taken(image, axis, sources).cast(FLOAT32) for sources in (low, high))
+        weight, rest = (_along(share.astype(FLOAT32), axis, shape) for share in (fraction, 1 - fraction))
+        # Integers have no infinities, so that the cheaper form is safe for them.
+        blend = (far - near) * weight + near if x.quantization else near * rest + far * weight
+        return emit.map(near if x.quantization and not fraction.any() else blend, shape)
+
+    def finished(wide: View) -> Tensor:
+        image = blended(wide, 1, out.dims[1])
+        return emit.store(to_real(load(image), x.quantization, image.shape), image.shape, out)
+
+    def by_planes() -> Tensor:
+        planes = finished(emit.copy(wide.transpose((0, 1, 3, 2))))
+        return planes.seen_as(planes.view.transpose((0, 1, 3, 2)))
+
+    wide = blended(x.view, 2, out.dims[2])
+    return finished(wide)._replace(by_planes=by_planes if out.dims[1] >= 4 * x.shape[1] else None)
+
+
+def _nearest(op: resize.ResizeNearestNeighbor, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    image = x.view
+    for axis in (2, 1):
+        sources = op.sources(image.shape[axis], out.dims[axis])
+        image = emit.map(
+            _taken(image, axis, sources), (*image.shape[:axis], len(sources), *image.shape[axis + 1 :])
+        )
+    return emit.converted(x.seen_as(image), out)
+
+
+RULES: Rules = {
+    indexing.Gather: _gather,
+    indexing.EmbeddingLookup: _embed,
+    indexing.GatherNd: _gather_nd,
+    indexing.OneHot: _one_hot,
+    indexing.DynamicUpdateSlice: _update,
+    resize.ResizeBilinear: _bilinear,
+    resize.ResizeNearestNeighbor: _nearest,
+}

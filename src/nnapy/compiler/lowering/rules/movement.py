@@ -1,0 +1,143 @@
+"""Operations that only move data. Most are a new view of the same buffer, and so cost nothing."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import load
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.tensor import Lowering, Rule, Rules, Tensor
+from nnapy.graph import Op, Operand, Shape
+from nnapy.ops import blocks, joining, padding, shaping, slicing
+
+
+def _moving(move: Callable[[Any, Emitter, View], View]) -> Rule:
+    def rule(op: Op, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+        return emit.converted(x.seen_as(move(op, emit, x.view)), out)
+
+    return rule
+
+
+def _reverse(op: shaping.Reverse, emit: Emitter, x: View) -> View:
+    for axis in op.axes:
+        x = x.along(axis, slice(None, None, -1))
+    return x
+
+
+def _tile(op: shaping.Tile, emit: Emitter, x: View) -> View:
+    for axis in reversed(range(x.rank)):
+        x = x.expand(axis, op.multiples[axis])
+    return x
+
+
+def _shuffle(op: shaping.ChannelShuffle, emit: Emitter, x: View) -> View:
+    grouped = (math.prod(x.shape[: op.axis]), op.groups, x.shape[op.axis] // op.groups)
+    return emit.reshape(x, (*grouped, x.size // math.prod(grouped))).transpose((0, 2, 1, 3))
+
+
+def _depth_to_space(op: blocks.DepthToSpace, emit: Emitter, x: View) -> View:
+    return x.regroup(3, 4, (op.block, op.block, x.shape[3] // op.block**2)).transpose((0, 1, 3, 2, 4, 5))
+
+
+def _in_blocks(x: View, block: Shape) -> View:
+    """[batch, rows, block height, columns, block width, channels]"""
+    split = (n for length, side in zip(x.shape[1:-1], block, strict=True) for n in (length // side, side))
+    return x.regroup(1, x.rank - 1, tuple(split))
+
+
+def _space_to_batch(op: blocks.SpaceToBatch, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    x = emit.converted(x, out)
+    padded = emit.pad(x.view, [(0, 0), *op.paddings, (0, 0)], x.zero)
+    return x.seen_as(_in_blocks(padded, op.block).transpose(op.batch_first()))
+
+
+def _batch_to_space(op: blocks.BatchToSpace, emit: Emitter, x: View) -> View:
+    images = x.shape[0] // math.prod(op.block)
+    spread = x.regroup(0, 1, (*op.block, images)).transpose(np.argsort(op.batch_first()).tolist())
+    size = [length * side for length, side in zip(x.shape[1:-1], op.block, strict=True)]
+    kept = (slice(before, length - after) for length, (before, after) in zip(size, op.crops, strict=True))
+    return emit.reshape(spread, (images, *size, x.shape[-1])).select(slice(None), *kept)
+
+
+def _regions(axis: int, lengths: Sequence[int]) -> list[tuple[slice, ...]]:
+    edges = itertools.accumulate(lengths, initial=0)
+    return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
+
+
+def joined(emit: Emitter, parts: Sequence[View], axis: int) -> View:
+    lengths = [part.shape[axis] for part in parts]
+    shape = (*parts[0].shape[:axis], sum(lengths), *parts[0].shape[axis + 1 :])
+    return emit.assemble(shape, list(zip(_regions(axis, lengths), map(load, parts), strict=True)))
+
+
+def _join(op: joining.Join, emit: Lowering, out: Operand, *parts: Tensor) -> Tensor:
+    axis = op.axis % out.rank
+    alike = emit.alike(parts, out)
+    views = [part.view.expand(axis, 1) if isinstance(op, joining.Pack) else part.view for part in alike]
+    return alike[0].seen_as(joined(emit, views, axis))
+
+
+def _part(op: joining.Parting, emit: Lowering, outs: list[Operand], x: Tensor) -> list[Tensor]:
+    regions = _regions(op.axis % x.view.rank, op.lengths(x.shape[op.axis]))
+    return [emit.converted(x.seen_as(x.view.select(*at)), out) for at, out in zip(regions, outs, strict=True)]
+
+
+def _pad(op: padding.Pad, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    x = emit.converted(x, out)
+    return x.seen_as(emit.pad(x.view, op.paddings, x.zero))._replace(unpadded=(x.view, op.paddings))
+
+
+def _pad_with_value(op: padding.PadV2, emit: Lowering, out: Operand, x: Tensor, value: Tensor) -> Tensor:
+    x, value = emit.alike([x, value], out)
+    return x.seen_as(emit.pad(x.view, op.paddings, value.view.restride((), ())))
+
+
+def _mirror(op: padding.MirrorPad, emit: Emitter, x: View) -> View:
+    edge = int(op.mode == "reflect")
+    for axis, (before, after) in enumerate(op.paddings):
+        if before or after:
+            mirrored, end = x.along(axis, slice(None, None, -1)), x.shape[axis] - edge
+            parts = [
+                mirrored.along(axis, slice(end - before, end)),
+                x,
+                mirrored.along(axis, slice(edge, edge + after)),
+            ]
+            x = joined(emit, parts, axis)
+    return x
+
+
+def _range(op: shaping.Range, emit: Lowering, out: Operand) -> Tensor:
+    """For one that was too long to fold."""
+    return Tensor.of(View.constant(op.reference([], [out])[0]), out)
+
+
+RULES: Rules = {
+    shaping.Range: _range,
+    **dict.fromkeys((shaping.Reshape, shaping.Squeeze, shaping.ExpandDims), _moving(lambda op, emit, x: x)),
+    **dict.fromkeys(
+        (slicing.Slice, slicing.StridedSlice), _moving(lambda op, emit, x: x.select(*op.index(x.shape)))
+    ),
+    shaping.Transpose: _moving(lambda op, emit, x: x.transpose(op.order(x.rank))),
+    shaping.Reverse: _moving(_reverse),
+    shaping.Tile: _moving(_tile),
+    shaping.BroadcastTo: _moving(lambda op, emit, x: x.broadcast(op.shape)),
+    shaping.Fill: _moving(lambda op, emit, x: x.restride(op.shape, (0,) * len(op.shape))),
+    shaping.ChannelShuffle: _moving(_shuffle),
+    blocks.DepthToSpace: _moving(_depth_to_space),
+    blocks.SpaceToDepth: _moving(
+        lambda op, emit, x: _in_blocks(x, (op.block,) * 2).transpose((0, 1, 3, 2, 4, 5))
+    ),
+    blocks.SpaceToBatch: _space_to_batch,
+    blocks.BatchToSpace: _moving(_batch_to_space),
+    joining.Concatenation: _join,
+    joining.Pack: _join,
+    joining.Split: _part,
+    joining.Unpack: _part,
+    padding.Pad: _pad,
+    padding.PadV2: _pad_with_value,
+    padding.MirrorPad: _moving(_mirror),
+}

@@ -1,0 +1,156 @@
+"""Convolutions and matrix products. All but the depthwise are one contraction over a view of the input."""
+
+import itertools
+from typing import Any
+
+from nnapy.compiler.ir.expr import INT32, INT64, Expr, load
+from nnapy.compiler.ir.steps import Depthwise
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
+from nnapy.compiler.lowering.rules.factors import Factors
+from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.graph import Operand, Shape
+from nnapy.ops import convolution, linear
+from nnapy.ops.attributes import window_geometry
+from nnapy.ops.base.weighted import Weighted
+
+
+def _finished(op: Weighted, emit: Lowering, out: Operand, real: Expr, shape: Shape) -> Tensor:
+    return emit.store(ACTIVATIONS[op.activation](real), shape, out)
+
+
+def _channels_inmost(emit: Lowering, x: View) -> View:
+    return x if x.strides[-1] in (0, 1) else emit.copy(x)
+
+
+def _without_pad(op: Any, x: Tensor, window: Shape) -> tuple[Tensor, Shape]:
+    """The input, from before any PAD of its height and width, and the whole margin before it."""
+    _, margins = window_geometry(x.shape[1:-1], window, op.stride, op.dilation, op.padding)
+    margin = tuple(before for before, _ in margins)
+    if x.unpadded is None or any(x.unpadded[1][0] + x.unpadded[1][-1]) or not x.unpadded[0].size:
+        return x, margin
+    inner, widths = x.unpadded
+    both = tuple(own + before for own, (before, _) in zip(margin, widths[1:-1], strict=True))
+    return x.seen_as(inner), both
+
+
+def _convolved(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
+    """Weights are [*window, channels of a group, output channels]."""
+    emit, (*window, depth, channels) = factors.emit, weights.shape
+    x, zero = factors.prepared(_channels_inmost(emit, factors.x))
+    taps = emit.cover(x, zero, out.dims[1:-1], tuple(window), op.stride, op.dilation, margin)
+    rows, groups = out.dims[:-1], x.shape[-1] // depth
+    # The group becomes the last of the rows.
+    taps = taps.regroup(taps.rank - 1, taps.rank, (groups, depth))
+    taps = taps.transpose([*range(len(rows)), taps.rank - 2, *range(len(rows), taps.rank - 2), taps.rank - 1])
+    split = (groups, channels // groups)
+    weights = weights.regroup(weights.rank - 1, weights.rank, split)
+    weights = weights.transpose([weights.rank - 2, *range(weights.rank - 2), weights.rank - 1])
+    return _finished(op, emit, out, *factors.contract(taps, weights, (*rows, groups), split))
+
+
+def _conv(
+    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    order = (0, 1, 2, 3, 4) if isinstance(op, convolution.Conv3D) else (1, 2, 3, 0)
+    x, margin = _without_pad(op, x, weights.view.transpose(order).shape[:-2])
+    has_group_per_channel = weights.view.rank == 4 and weights.shape[3] == 1 < x.shape[3]
+    factors = Factors(emit, x, weights, bias, axis=order[-1], may_quantize=not has_group_per_channel)
+    if has_group_per_channel:
+        return _each_channel(op, factors, factors.weights.transpose(order).along(2, 0), margin, out)
+    return _convolved(op, factors, factors.weights.transpose(order), margin, out)
+
+
+def _depthwise(
+    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    x, margin = _without_pad(op, x, weights.shape[1:3])
+    factors = Factors(emit, x, weights, bias, axis=3, may_quantize=False)
+    if x.shape[3] == 1 < out.dims[3]:
+        return _convolved(op, factors, factors.weights.transpose((1, 2, 0, 3)), margin, out)
+    return _each_channel(op, factors, factors.weights.along(0, 0), margin, out)
+
+
+def _each_channel(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
+    emit, x = factors.emit, factors.x
+    repeated = emit.reshape(x.expand(4, out.dims[3] // x.shape[3]), (*x.shape[:3], out.dims[3]))
+    zeros = factors.x_zero, factors.weights_zero
+    core = Depthwise(_channels_inmost(emit, repeated), weights, *zeros, op.stride, op.dilation, margin)
+    return _finished(op, emit, out, factors.real(emit.accumulate(core, out.dims)), out.dims)
+
+
+def _transposed(
+    op: convolution.TransposeConv2D,
+    emit: Lowering,
+    out: Operand,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
+    size, cut = op.geometry(x.shape, weights.shape)
+    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=False)
+    window = weights.shape[1:3]
+    # One padded copy serves every phase: output o takes tap t from input (o + cut − t) / stride.
+    margin = tuple((taps - 1) // step for taps, step in zip(window, op.stride, strict=True))
+    ends = ((n - 1 + skip) // step + 1 for n, skip, step in zip(size, cut, op.stride, strict=True))
+    widths = [(before, max(end - n, 0)) for before, end, n in zip(margin, ends, x.shape[1:3], strict=True)]
+    padded = emit.pad(_channels_inmost(emit, factors.x), [(0, 0), *widths, (0, 0)], factors.x_zero)
+    parts = []
+    for phase in itertools.product(*(range(min(step, n)) for step, n in zip(op.stride, size, strict=True))):
+        taps, image, counts = factors.weights.transpose((1, 2, 3, 0)), padded, []
+        for axis, (first, step) in enumerate(zip(phase, op.stride, strict=True)):
+            nearest, first_tap = divmod(first + cut[axis], step)
+            taps = taps.along(axis, slice(first_tap, None, step)).along(axis, slice(None, None, -1))
+            image = image.along(axis + 1, slice(margin[axis] + nearest + 1 - taps.shape[axis], None))
+            counts.append(len(range(first, size[axis], step)))
+        windows = image.windows(tuple(counts), taps.shape[:2], (1, 1), (1, 1))
+        part = _finished(op, emit, out, *factors.contract(windows, taps, windows.shape[:3]))
+        parts.append(((slice(None), *map(slice, phase, size, op.stride)), load(part.view)))
+    return part.seen_as(emit.assemble(out.dims, parts))
+
+
+def _fully_connected(
+    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=True)
+    rows = out.size // weights.shape[0]
+    matrix, _ = factors.prepared(_channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1]))))
+    return _finished(op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,)))
+
+
+def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: Tensor) -> Tensor:
+    def adjoint(view: View, is_adjoint: bool) -> View:
+        return view.transpose([*range(view.rank - 2), view.rank - 1, view.rank - 2]) if is_adjoint else view
+
+    if x.quantization is None and x.view.dtype.kind in "iu":
+        return _integer_matmul(emit, out, adjoint(x.view, op.adj_x), adjoint(y.view, op.adj_y))
+    is_layer = y.view.rank == 2 and not op.adj_x
+    factors = Factors(emit, x, y, None, axis=y.view.rank - 1 - op.adj_y, may_quantize=is_layer)
+    left, right = adjoint(factors.x, op.adj_x), adjoint(factors.weights, op.adj_y)
+    if factors.is_dynamic:
+        left, _ = factors.prepared(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
+        return emit.store(*factors.contract(left, right, left.shape[:1]), out)
+    left = left.broadcast((*out.dims[:-1], left.shape[-1]))
+    return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)
+
+
+def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Tensor:
+    """Plain integers are too wide for any dot product."""
+    shape = (*out.dims[:-1], left.shape[-1], out.dims[-1])
+    views = left.expand(left.rank, 1), right.expand(right.rank - 2, 1)
+    dtype = INT32 if out.dtype == INT32 else INT64
+    first, second = (load(view.broadcast(shape)).cast(dtype) for view in views)
+    sums = emit.reduce("add", first * second, shape, [-2])
+    return emit.store(load(sums), sums.shape, out)
+
+
+RULES: Rules = {
+    convolution.Conv2D: _conv,
+    convolution.GroupedConv2D: _conv,
+    convolution.Conv3D: _conv,
+    convolution.DepthwiseConv2D: _depthwise,
+    convolution.TransposeConv2D: _transposed,
+    linear.FullyConnected: _fully_connected,
+    linear.BatchMatMul: _matmul,
+}

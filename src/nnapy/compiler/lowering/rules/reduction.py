@@ -1,0 +1,87 @@
+"""Reductions along axes."""
+
+import math
+from collections.abc import Sequence
+
+from nnapy.compiler.ir.expr import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    UINT8,
+    Expr,
+    const,
+    coordinate,
+    load,
+    select,
+)
+from nnapy.compiler.ir.quantization import to_real
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.graph import Op, Operand
+from nnapy.ops import reduction
+
+COMBINES: dict[type[Op], str] = {
+    reduction.ReduceSum: "add",
+    reduction.Mean: "add",
+    reduction.ReduceProd: "mul",
+    reduction.ReduceMax: "max",
+    reduction.ReduceMin: "min",
+    reduction.ReduceAny: "or",
+    reduction.ReduceAll: "and",
+}
+
+
+def reduced(emit: Lowering, combine: str, x: Tensor, axes: Sequence[int]) -> Expr:
+    """The real result, with the axes kept. Quantized numbers stay integers for as long as they can."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if x.quantization and count and combine in ("min", "max"):
+        return x.seen_as(emit.reduce(combine, load(x.view), x.shape, axes)).real()
+    if x.quantization and combine == "add" and count * 256**x.view.dtype.itemsize < 2**31:
+        total = emit.reduce(combine, load(x.view).cast(INT32), x.shape, axes)
+        return (load(total) - count * x.zero).cast(FLOAT32) * x.quantization.scale
+    real = x.real()
+    is_summed = real.dtype.kind in "iu" and combine == "add"
+    return load(emit.reduce(combine, real.cast(INT64) if is_summed else real, x.shape, axes))
+
+
+def _reduce(op: reduction.Reduction, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    axes = op.reduced_axes(x.view.rank)
+    real = reduced(emit, COMBINES[type(op)], x, axes)
+    if isinstance(op, reduction.Mean):
+        count = math.prod(x.shape[axis] for axis in axes)
+        is_float = real.dtype.kind == "f"
+        real = real * (1 / count if count else math.nan) if is_float else real / max(count, 1)
+    return emit.store(real, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), out)
+
+
+def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+    axis, length = op.axis % x.view.rank, x.shape[op.axis]
+    if x.by_planes and axis == x.view.rank - 1:
+        x = x.by_planes()  # whole vectors of pixels can then be compared, channel by channel
+    combine = "max" if isinstance(op, reduction.ArgMax) else "min"
+    value, index = to_real(load(x.view), None, x.shape), coordinate(x.shape, axis)
+    value = value.cast(UINT8) if value.dtype == BOOL else value
+    index_bits = (length - 1).bit_length()
+    if value.dtype.kind in "iu" and 8 * value.dtype.itemsize + index_bits < 31:
+        # One pass: the index rides in the low bits, turned so that the first of equals wins.
+        mask = (1 << index_bits) - 1
+        turn = mask if combine == "max" else 0
+        best = emit.reduce(combine, (value.cast(INT32) << index_bits) | (index ^ turn), x.shape, [axis])
+        return emit.store((load(best) & mask) ^ turn, best.shape, out)
+    best = emit.reduce(combine, value, x.shape, [axis])
+    is_best = value.equals(load(best.broadcast(x.shape))) | value.differs(value)
+    first = emit.reduce("min", select(is_best, index, const(length, INT32)), x.shape, [axis])
+    return emit.store(load(first), first.shape, out)
+
+
+def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
+    """The sum of the elements within `radius` of each one along `axis`."""
+    radius = min(radius, values.shape[axis] - 1)
+    padded = emit.pad(values, [(radius, radius) if at == axis else (0, 0) for at in range(values.rank)], 0)
+    windows = padded.restride((*values.shape, 2 * radius + 1), (*padded.strides, padded.strides[axis]))
+    return emit.reduce("add", load(windows), windows.shape, [-1]).along(-1, 0)
+
+
+RULES: Rules = dict.fromkeys(COMBINES, _reduce)
+RULES |= dict.fromkeys((reduction.ArgMax, reduction.ArgMin), _arg_extreme)

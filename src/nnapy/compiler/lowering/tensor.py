@@ -1,0 +1,107 @@
+"""What a lowering rule works with: the graph's operands as views, and an emitter that can store them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import INT8, UINT8, Expr, load
+from nnapy.compiler.ir.quantization import to_real, to_stored
+from nnapy.compiler.ir.view import View
+from nnapy.graph import DType, Op, Operand, Quantization, Shape
+from nnapy.ops.attributes import Margins
+
+
+class Tensor(NamedTuple):
+    """An operand as it is held. Its bytes may be of the other sign than was declared."""
+
+    view: View
+    quantization: Quantization | None
+    declared: Operand
+    # If this is another view with zeros around it, a kernel that pads for itself can read that one.
+    unpadded: tuple[View, Margins] | None = None
+    # If it can as cheaply be computed with the lines of each channel apart, a function that does.
+    by_planes: Callable[[], "Tensor"] | None = None
+
+    @staticmethod
+    def of(view: View, operand: Operand) -> "Tensor":
+        return Tensor(view, operand.quantization, operand)
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def zero(self) -> int:
+        """How the real number zero is stored."""
+        return self.quantization.zero_point if self.quantization else 0
+
+    def seen_as(self, view: View) -> "Tensor":
+        return Tensor(view, self.quantization, self.declared)
+
+    def real(self, shape: Shape | None = None) -> Expr:
+        """The real numbers, broadcast to `shape`."""
+        shape = self.shape if shape is None else shape
+        return to_real(load(self.view.broadcast(shape)), self.quantization, shape)
+
+    def stored(self) -> Expr:
+        """The numbers as the declared type stores them."""
+        held = load(self.view)
+        return held if held.dtype == self.declared.dtype else held.bitcast(self.declared.dtype) ^ 0x80
+
+
+class Lowering(Emitter):
+    def __init__(self, byte_type: DType | None = None) -> None:
+        super().__init__()
+        # The sign that the device's dot product wants of its quantized activations.
+        self.byte_type = byte_type
+
+    def held(self, out: Operand) -> tuple[DType, Quantization | None]:
+        """How a newly computed `out` is held."""
+        quantization = out.quantization
+        if not quantization or self.byte_type is None or {out.dtype, self.byte_type} != {INT8, UINT8}:
+            return out.dtype, quantization
+        zero = quantization.zero_point + (128 if out.dtype == INT8 else -128)
+        return self.byte_type, quantization._replace(zero_points=(zero,))
+
+    def store(self, real: Expr, shape: Shape, out: Operand) -> Tensor:
+        dtype, quantization = self.held(out)
+        return Tensor(
+            self.map_in_place_order(to_stored(real, dtype, quantization, shape), shape), quantization, out
+        )
+
+    def map_in_place_order(self, result: Expr, shape: Shape) -> View:
+        """`map`, laid out like its largest input, so that transposes on either side of it can cancel."""
+        views = [node.payload for node in result.loads() if not node.payload.is_constant and not node.args]
+        spread = (
+            view for view in views if all(s or n == 1 for n, s in zip(shape, view.strides, strict=True))
+        )
+        strides = next((view.strides for view in spread), (0,) * len(shape))
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        moved = self.map(
+            result.with_views(lambda view: view.transpose(order)), tuple(shape[a] for a in order)
+        )
+        return moved.transpose(np.argsort(order).tolist())
+
+    def converted(self, x: Tensor, out: Operand) -> Tensor:
+        """The same real numbers as `out`, at no cost if it is declared as `x` is."""
+        if x.declared.dtype == out.dtype and x.declared.quantization == out.quantization:
+            return x._replace(declared=out)
+        if x.declared.dtype == out.dtype and None in (x.quantization, out.quantization):
+            return Tensor.of(self.map(x.stored(), x.shape), out)
+        return self.store(x.real(), x.shape, out)
+
+    def alike(self, parts: Sequence[Tensor], out: Operand) -> list[Tensor]:
+        """Each part converted to `out`, and all held in one way."""
+        parts = [self.converted(part, out) for part in parts]
+        if len({part.view.dtype for part in parts}) == 1:
+            return parts
+        dtype = self.held(out)[0]
+        return [p if p.view.dtype == dtype else self.store(p.real(), p.shape, out) for p in parts]
+
+
+# Called as rule(op, emit, output, *inputs). It gives the output in any shape of the right size.
+# An operation with several outputs receives, and gives, a list.
+Rule = Callable[..., Any]
+Rules = dict[type[Op], Rule]

@@ -1,0 +1,72 @@
+"""Turns every formula from one byte to another into a lookup table, or into something cheaper still."""
+
+import numpy as np
+
+from nnapy.compiler.ir import numeric
+from nnapy.compiler.ir.expr import FLOAT32, UINT8, Expr, apply, extremes, node, select
+from nnapy.compiler.ir.quantization import quantize
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.passes.elementary import EXPANSIONS
+from nnapy.graph import Array
+
+
+def tabulate(expr: Expr, lookup_cost: int = 0) -> Expr:
+    """`expr` with tables in place of the formulas that take more than `lookup_cost` operations."""
+    # For each node, the one byte that it is a function of: None for constants, itself if there is none.
+    sources: dict[Expr, Expr | None] = {}
+    for part in expr.walk():
+        found = {sources[arg] for arg in part.args} - {None}
+        only = found.pop() if len(found) == 1 else None
+        if part.op == "const" or (part.args and only is None and not found):
+            sources[part] = None
+        else:
+            derived = only is not None and only.is_byte and part.op not in ("load", "require")
+            sources[part] = only if derived else part
+
+    done: dict[Expr, Expr] = {}
+
+    def rebuilt(part: Expr) -> Expr:
+        if part not in done:
+            source = sources[part]
+            simpler = None
+            if part.is_byte and source is not None and source is not part:
+                values = numeric.evaluate(part, {source: np.arange(256, dtype=UINT8).view(source.dtype)})
+                is_costly = _operations(part) - _operations(source) > lookup_cost
+                simpler = _from_table(rebuilt(source), values, is_costly)
+            done[part] = simpler or node(part.op, part.dtype, tuple(map(rebuilt, part.args)), part.payload)
+        return done[part]
+
+    return rebuilt(expr).rewrite(_kept_in_float)
+
+
+def _operations(expr: Expr) -> int:
+    return sum(20 if part.op in EXPANSIONS else 1 for part in expr.walk() if part.args)
+
+
+def _from_table(source: Expr, values: Array, is_costly: bool) -> Expr | None:
+    """A formula for values[source], or None if the original is as good."""
+    inputs = np.arange(256, dtype=UINT8).view(source.dtype).astype(int)
+    shift = int(extremes(values.dtype)[0] - extremes(source.dtype)[0])
+    low, high = int(values.min()), int(values.max())
+    if np.array_equal(values, np.clip(inputs + shift, low, high)):
+        if source.op == "quantize":
+            low, high = np.clip(np.add(source.payload, shift), low, high)
+            return quantize(_shifted(source.args[0], shift), values.dtype, low, high)
+        moved = source.bitcast(values.dtype) ^ (0x80 if shift else 0)
+        return moved if (low, high) == extremes(values.dtype) else moved.clamp(low, high)
+    return node("lookup", values.dtype, (source,), View.constant(values).buffer) if is_costly else None
+
+
+def _shifted(expr: Expr, shift: int) -> Expr:
+    """expr + shift, folded into the constant at the end of a chain of sums."""
+    if expr.op == "const":
+        return node("const", expr.dtype, payload=expr.payload + shift)
+    return expr.args[0] + _shifted(expr.args[1], shift) if expr.op == "add" else expr + shift
+
+
+def _kept_in_float(expr: Expr) -> Expr:
+    """A value that is quantized and widened again need not pass through an integer."""
+    if expr.op != "cast" or expr.dtype != FLOAT32 or expr.args[0].op != "quantize":
+        return expr
+    (steps,), (low, high) = expr.args[0].args, expr.args[0].payload
+    return apply("rint", select(steps > low, steps, low).min(high))

@@ -1,0 +1,88 @@
+"""Chooses a kernel for each step, adding the steps that the kernel needs done first."""
+
+import math
+from typing import NamedTuple
+
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import accumulator, load
+from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Reduction, Step
+from nnapy.compiler.ir.view import View
+from nnapy.compiler.passes import elementary
+from nnapy.compiler.passes.fusion import fuse
+from nnapy.drivers.cpu.codegen.kernels.contraction import winograd
+from nnapy.drivers.cpu.codegen.kernels.contraction.kernel import Contract
+from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
+from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
+from nnapy.drivers.cpu.codegen.kernels.depthwise import kernel as depthwise
+from nnapy.drivers.cpu.codegen.kernels.elementwise import Elementwise
+from nnapy.drivers.cpu.codegen.kernels.job import Job
+from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import Reduce
+from nnapy.drivers.cpu.processor import Processor
+
+JOBS: dict[type, type[Job]] = {
+    type(None): Elementwise,
+    Reduction: Reduce,
+    Packed: Contract,
+    Depthwise: depthwise.Convolve,
+    winograd.Transform: winograd.TransformTiles,
+}
+# A reduction of at least this many elements to a single row is done in two rounds.
+LONG_REDUCTION = 1 << 15
+
+
+class Repeated(NamedTuple):
+    loop: Loop
+    body: list["Job | Repeated"]
+
+
+def jobs_of(steps: list[Step | Loop], processor: Processor) -> list[Job | Repeated]:
+    jobs: list[Job | Repeated] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            jobs.append(Repeated(step, jobs_of(step.body, processor)))
+            continue
+        emit = Emitter()
+        emit.operands = step.operands
+        _legalise(emit, step, processor)
+        for part in fuse(emit.steps) if len(emit.steps) > 1 else emit.steps:
+            assert isinstance(part, Step)
+            jobs.append(JOBS[type(part.core)](part.with_formulas(elementary.expand), processor))
+    return jobs
+
+
+def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
+    core = step.core
+    if isinstance(core, Contraction) and (side := winograd.best_side(step, core, processor)):
+        winograd.convolve(emit, step, core, side, processor)
+    elif isinstance(core, Contraction):
+        pack(emit, step, core, processor)
+    elif isinstance(core, Depthwise) and not depthwise.suits(core, processor):
+        sums = emit.depthwise_by_reduction(core, step.out.shape)
+        emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
+    elif isinstance(core, Depthwise):
+        x = core.x if depthwise.reads_in_place(core.x, processor) else emit.copy(core.x)
+        emit.write(step.out, step.result, core._replace(x=x))
+    elif isinstance(core, Reduction):
+        emit.write(step.out, step.result, _last_round(emit, step, core))
+    else:
+        emit.write(step.out, step.result)
+
+
+def _last_round(emit: Emitter, step: Step, core: Reduction) -> Reduction:
+    """Reduces each line first. Lines can be shared out and kept in cache, and short sums are more exact."""
+    shape, rank = (*step.out.shape, *core.extent), step.out.rank
+    if math.prod(step.out.shape[:-1]) > 1 or math.prod(shape) < LONG_REDUCTION:
+        return core
+    views, (first, *rest) = core.body.views(), core.extent
+    lines = first if rest else max(n for n in range(1, math.isqrt(first) + 1) if first % n == 0)
+    if lines < 4 or (step.out.size > 1 and all(view.strides[-1] == 1 for view in views)):
+        return core
+    extent = (first // lines, *rest)
+
+    def by_line(view: View) -> View:
+        view = view.regroup(rank, rank + 1, (lines, first // lines))
+        return view.transpose([rank, *range(rank), *range(rank + 1, view.rank)])
+
+    partial = View.new(core.body.dtype, (lines, *step.out.shape))
+    emit.write(partial, accumulator(partial.dtype), core.with_views(by_line)._replace(extent=extent))
+    return Reduction(core.combine, load(partial.transpose([*range(1, rank + 1), 0])), (lines,))

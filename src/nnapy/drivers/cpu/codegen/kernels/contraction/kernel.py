@@ -1,0 +1,238 @@
+"""Convolutions and matrix products: a tile of accumulators in registers, fed by packed weights."""
+
+import math
+import operator
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.compiler.ir.expr import accumulator
+from nnapy.compiler.ir.steps import Step
+from nnapy.compiler.ir.view import dense_strides
+from nnapy.drivers.cpu.codegen.ir import I1, I32, VOID, Index, Type, Value
+from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
+from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, Tile, best_tile
+from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, with_fewest_axes
+from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import over
+from nnapy.drivers.cpu.codegen.vectors import lanes
+from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
+from nnapy.drivers.cpu.codegen.vectors.function import Function, dot
+from nnapy.drivers.cpu.processor import Processor
+
+CACHE_LINE = 64
+# With more rows than this, the wait for a panel's weights is too small a share to matter.
+PREFETCHING_ROWS = 1024
+
+
+class Panel(NamedTuple):
+    """Neighbouring vectors of weights, and how many channels are in use in them."""
+
+    first: Index
+    vectors: int
+    channels: int
+
+
+class Contract(Job):
+    """A column is a share of the output channels, for threads to divide when there are few rows."""
+
+    name = "contraction"
+
+    def __init__(self, step: Step, processor: Processor) -> None:
+        assert isinstance(step.core, Packed)
+        step, merged = with_fewest_axes(step, step.out.rank - 1, step.core.reads())
+        assert isinstance(step.core, Packed)
+        rank = step.out.rank - 1
+        if all(step.core.weights.strides[:rank]):
+            step, rank = step.with_views(lambda view: view.expand(rank, 1)), rank + 1
+        assert isinstance(step.core, Packed)
+        super().__init__(step, processor)
+        self.core = core = step.core
+        # Tiles run down the last axis whose rows share their weights.
+        self.shared = [axis for axis in range(rank) if not core.weights.strides[axis]]
+        self.down = self.shared[-1]
+        self.vectors, self.steps = core.weights.shape[rank:]
+        self.vector_bytes = self.steps * self.target.lanes * core.group * core.x.dtype.itemsize
+        self.set_grain(merged, 12 if self.down == 0 else 1)
+        self.columns = self.vectors
+        self.multiply_adds = core.x.size * self.shape[-1]
+        self.arithmetic = "float32" if core.x.dtype.kind == "f" else f"int{8 * core.x.dtype.itemsize}"
+        tile = self._tile([self.shape[self.down]])
+        self.cycles = tile.cycles * math.prod(self.shape[:rank])
+        self.call_cycles = 30 + tile.cycles * tile.rows * (0.5 if self.down == 0 else 0.1)
+        self.weights = core.weights.buffer if core.weights.is_constant else None
+
+    def read(self) -> list[Access]:
+        last_vector = self.target.lanes * self.core.group * self.core.x.dtype.itemsize
+        weights = Access.of(self.core.weights)
+        return [
+            *super().read(),
+            Access.of(self.core.x),
+            weights._replace(extent=weights.extent + last_vector),
+        ]
+
+    def _tile(self, lengths: Collection[int], vectors: int | None = None) -> Tile:
+        x = self.core.x
+        return best_tile(
+            Problem(
+                self.processor,
+                lengths,
+                math.prod(self.shape[axis] for axis in self.shared),
+                abs(x.strides[self.down]) * x.dtype.itemsize,
+                vectors or self.vectors,
+                self.steps,
+                self.core.parts,
+                self.formula_cycles(self.step.result),
+                self.target.spare_registers(Type.of(x.dtype)),
+            )
+        )
+
+    def emit(self, f: Function) -> None:
+        tile = self._tile(f.extents(self.shape, self.down), min(f.widths))
+        rank = len(self.shape) - 1
+        varying = {axis: 1 for axis in range(rank) if axis not in self.shared}
+        sizes = dict.fromkeys(self.shared, 1) | {self.down: tile.rows}
+
+        def panels(start: list[Index], inner: dict[int, int]) -> None:
+            def emit_panel(panel: Panel) -> None:
+                with f.tiles(self.shape, inner) as rest:
+                    origin = [a + b for a, b in zip(start, rest, strict=True)][:rank]
+                    self._emit_tile(f, origin, tile.rows, panel)
+
+            self._each_panel(f, tile.vectors, emit_panel)
+
+        # Weights that stay near let each row be read once and written in one go.
+        is_small = self.vectors * self.vector_bytes <= 2 * self.processor.first_cache
+        with f.tiles(self.shape, varying | sizes if is_small else varying) as start:
+            panels(start, {} if is_small else sizes)
+
+    def _each_panel(self, f: Function, vectors: int, emit: Callable[[Panel], None]) -> None:
+        """Panels of full vectors share a loop. What is left, or is only partly full, has code of its own."""
+        each, channels = f.target.lanes // self.core.parts, self.shape[-1]
+        start, stop = f.columns(self.vectors)
+
+        def last(count: int) -> Panel:
+            return Panel(self.vectors - count, count, channels - (self.vectors - count) * each)
+
+        if isinstance(stop, int):
+            rest = self.vectors % vectors or (vectors if channels % each else 0)
+            if self.vectors > rest:
+                with f.loop(0, self.vectors - rest, vectors) as loop:
+                    emit(Panel(loop.index, vectors, vectors * each))
+            if rest:
+                emit(last(rest))
+            return
+        with f.loop(start, stop, vectors) as loop:
+            first = f.intrinsic("smin", f.constant(stop.type, loop.index), stop - vectors)
+            if channels % each:
+                with f.when(first >= self.vectors - vectors):
+                    emit(last(vectors))
+            with f.when(first < self.vectors - vectors) if channels % each else nullcontext():
+                emit(Panel(first, vectors, vectors * each))
+
+    def _emit_tile(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> None:
+        core, width, rank = self.core, f.target.lanes, len(origin)
+        with f.scope():
+            totals = self._totals(f, origin, rows, panel)
+        results = lanes.folded(totals, core.parts, operator.add)
+        each = width // core.parts
+        places = grid(rank + 1, {self.down: rows, rank: panel.vectors * each})
+        for place in range(0, len(results), VECTORS):
+            chosen = places[place * width :][: VECTORS * width]
+            bundle = Bundle(f, [*origin, panel.first * each], chosen, chosen[:, rank] < panel.channels)
+            bundle.known[accumulator(core.bias.dtype)] = results[place : place + VECTORS]
+            bundle.write(self.step.out, self.step.result)
+
+    def _totals(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> list[Value]:
+        """Row by row, the tile's accumulators after the whole depth."""
+        core, width, rank = self.core, f.target.lanes, len(origin)
+        element, consumed = Type.of(core.x.dtype), core.group * core.parts
+        factor = element.times(width * core.group)
+        x, weights = f.element(core.x, origin), f.element(core.weights, [*origin, panel.first])
+        lengths = (*core.x.shape[rank:-1], -(-core.x.shape[-1] // consumed))
+        x_strides = (*core.x.strides[rank:-1], core.x.strides[-1] * consumed)
+        # A float past the end of the depth might be NaN, which a weight of zero would not cancel.
+        ragged = core.x.shape[-1] % consumed if element.is_float else 0
+        prefetch = self._prefetcher(f, weights, origin, rows, panel)
+
+        def multiply(
+            index: Sequence[Index], step: Index, vectors: Sequence[int], totals: list[Value]
+        ) -> list[Value]:
+            here, inputs = f.address(weights, step, factor), f.address(x, dot(index, x_strides), element)
+            columns = {
+                vector: f.load(factor, f.address(here, vector * self.steps, factor)) for vector in vectors
+            }
+            totals = totals.copy()
+            for row in range(rows if vectors else 0):
+                start = f.address(inputs, row * core.x.strides[self.down], element)
+                repeated = _repeated(f, start, factor, consumed)
+                if ragged and isinstance(index[-1], int) and index[-1] == lengths[-1] - 1:
+                    inside = [lane % consumed < ragged for lane in range(width)]
+                    repeated = f.select(f.constant(I1.times(width), inside), repeated, 0)
+                for vector, column in columns.items():
+                    place = row * panel.vectors + vector
+                    totals[place] = f.target.dot(f, totals[place], repeated, column)
+            return totals
+
+        def visit(index: list[Index], totals: list[Value]) -> list[Value]:
+            step = dot(index, dense_strides(lengths))
+            prefetch(step)
+            return multiply(index, step, range(panel.vectors), totals)
+
+        total = Type.of(core.bias.dtype, width)
+        bias = f.element(core.bias, [*origin, panel.first])
+        totals = [f.load(total, f.address(bias, vector, total)) for vector in range(panel.vectors)] * rows
+        unrolled = f.target.unrolled_products // len(totals)
+
+        def visit_line(line: list[Index], totals: list[Value]) -> list[Value]:
+            """With the last step apart."""
+            if lengths[-1] > 1:
+                totals = over(f, [lengths[-1] - 1], unrolled, totals, lambda at, ts: visit([*line, *at], ts))
+            return visit([*line, lengths[-1] - 1], totals)
+
+        if ragged:
+            totals = over(f, lengths[:-1], unrolled // lengths[-1], totals, visit_line)
+        else:
+            totals = over(f, lengths, unrolled, totals, visit)
+        for step, (again, wanted) in enumerate(core.repeats, math.prod(lengths)):
+            vectors = [
+                v for v in range(panel.vectors) if isinstance(panel.first, Value) or panel.first + v in wanted
+            ]
+            totals = multiply([int(at) for at in np.unravel_index(again, lengths)], step, vectors, totals)
+        return totals
+
+    def _prefetcher(
+        self, f: Function, weights: Value, origin: list[Index], rows: int, panel: Panel
+    ) -> Callable[[Index], None]:
+        """Emits, for a step of this tile, the prefetch of its share of the next panel.
+
+        Weights lie in the order of their use, so after a layer's last panel comes the next layer's first.
+        """
+        panel_bytes = panel.vectors * self.vector_bytes
+        lengths = {axis: min(f.extents(self.shape, axis)) for axis in self.shared}
+        share = math.prod(lengths.values())
+        if not self.is_cold or not 2 * rows <= share <= PREFETCHING_ROWS:
+            return lambda step: None
+        done: Index = 0
+        for axis, length in lengths.items():
+            done = done * length + origin[axis] - (f.rows(self.rows)[0] if axis == 0 else 0)
+        start = f.address(weights, done * (panel_bytes // share) + panel_bytes)
+        stride = -(-panel_bytes * rows // (share * self.steps))
+        for_reading, second_level, of_data = (f.constant(I32, code) for code in (0, 2, 1))
+
+        def prefetch(step: Index) -> None:
+            for line in range(0, stride, CACHE_LINE):
+                address = f.address(start, step * stride + line)
+                f.call("llvm.prefetch.p0", VOID, address, for_reading, second_level, of_data, pure=False)
+
+        return prefetch
+
+
+def _repeated(f: Function, pointer: Value, type: Type, count: int) -> Value:
+    """`count` elements from `pointer`, over and over."""
+    bits = count * type.bits
+    if bits > 64:
+        return f.shuffle([*range(count)] * (type.lanes // count), f.load(type.times(count), pointer))
+    scalar = type.times(0) if count == 1 else Type("double" if type.is_float else f"i{bits}")
+    return f.bitcast(f.target.broadcast(f, f.load(scalar, pointer), type.lanes // count), type)

@@ -1,0 +1,100 @@
+"""Lays a contraction's weights out as whole vectors, in the order that its kernel reads them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import INT8
+from nnapy.compiler.ir.view import View
+from nnapy.drivers.cpu.codegen.ir import Type
+from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, best_tile
+from nnapy.drivers.cpu.codegen.targets import TARGETS
+from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph import Array
+
+Repeats = tuple[tuple[int, frozenset[int]], ...]
+
+
+class Packed(NamedTuple):
+    """A contraction whose weights are [*rows, vector, step], each a whole vector, and whose zeros are 0.
+
+    A lane holds `group` consecutive elements of the depth, and `parts` neighbouring lanes continue one
+    sum, so that a few channels can still fill a vector. The bias is [*rows, vector].
+    """
+
+    x: View
+    weights: View
+    bias: View
+    group: int
+    parts: int
+    # The last steps of the weights go over earlier ones again: which step, and which vectors need it.
+    repeats: Repeats = ()
+
+    def reads(self) -> list[View]:
+        return [self.x, self.weights, self.bias]
+
+    def with_views(self, change: Callable[[View], View]) -> "Packed":
+        return self._replace(x=change(self.x), weights=change(self.weights), bias=change(self.bias))
+
+
+def group_of(x: View, processor: Processor) -> int:
+    return {1: 4, 2: TARGETS[processor.target].word_group, 4: 1}[x.dtype.itemsize]
+
+
+def best_parts(x: View, weights: View, rank: int, processor: Processor) -> int:
+    target, inner, channels = TARGETS[processor.target], x.shape[-1], weights.shape[-1]
+    shared = math.prod(x.shape[:rank]) // math.prod(weights.shape[:rank])
+    if x.strides[-1] != 1 or (channels % target.lanes == 0 and shared > 4):
+        return 1
+
+    def cycles(parts: int) -> float:
+        steps = math.prod(x.shape[rank:-1]) * -(-inner // (group_of(x, processor) * parts))
+        vectors, spare = -(-channels * parts // target.lanes), target.spare_registers(Type.of(x.dtype))
+        problem = Problem(processor, [shared], shared, 0, vectors, steps, parts, 1.5, spare)
+        return best_tile(problem).cycles * (1.03 if parts > 1 else 1)
+
+    return min((1 << power for power in range(target.lanes.bit_length())), key=cycles)
+
+
+def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, processor: Processor) -> Packed:
+    """Weights are [*rows, *depth, channel] and the bias [*rows, channel], with one row where rows share."""
+    lanes, group = TARGETS[processor.target].lanes, group_of(x, processor)
+    *rows, channels = bias.shape
+    distinct, outer, inner = math.prod(rows), math.prod(x.shape[len(rows) : -1]), x.shape[-1]
+    steps, each = -(-inner // (group * parts)), lanes // parts
+    vectors = -(-channels // each)
+    widths = [(0, 0), (0, 0), (0, steps * group * parts - inner), (0, vectors * each - channels)]
+    padded = emit.pad(emit.reshape(weights, (distinct, outer, inner, channels)), widths, 0)
+    split = emit.reshape(padded, (distinct, outer, steps, parts * group, vectors, each))
+    ordered = emit.copy(split.transpose((0, 4, 1, 2, 5, 3))).regroup(2, 6, (outer * steps, lanes * group))
+    ordered, repeats = _in_bytes(ordered) if ordered.dtype.itemsize > x.dtype.itemsize else (ordered, ())
+    starts = np.zeros((distinct, vectors * each, parts), bias.dtype)
+    starts[:, :channels, 0] = bias.reshape(distinct, channels)
+
+    def by_row(view: View) -> View:
+        firsts = view.along(-1, 0).regroup(0, 1, rows)
+        return firsts.broadcast((*x.shape[: len(rows)], *firsts.shape[len(rows) :]))
+
+    # The steps of an unrolled loop share their weights, and should in the cache too.
+    tables = ordered.interned(), View.constant(starts.reshape(distinct, vectors, lanes))
+    return Packed(x, by_row(tables[0]), by_row(tables[1]), group, parts, repeats)
+
+
+def _in_bytes(ordered: View) -> tuple[View, Repeats]:
+    """Weights that need nine bits as int8. What does not fit goes to further steps."""
+    rest = ordered.array()
+    layers, steps = [], np.arange(rest.shape[2])
+    repeats: list[tuple[int, frozenset[int]]] = []
+    while steps.size:
+        layers.append(rest.clip(-128, 127))
+        rest = rest - layers[-1]
+        wanted = rest.any((0, 3))
+        again = wanted.any(0)
+        steps, rest = steps[again], rest[:, :, again]
+        repeats += zip(
+            steps.tolist(), (frozenset(np.flatnonzero(w).tolist()) for w in wanted.T[again]), strict=True
+        )
+    return View.constant(np.concatenate(layers, axis=2, dtype=INT8, casting="unsafe")), tuple(repeats)

@@ -1,0 +1,168 @@
+"""Winograd's 3×3 convolution: tiles of 2×2 or 4×4 outputs from 16 or 36 products, in place of 36 or 144.
+
+A tile of the input and the weights are read as polynomials and evaluated at a few points. There one
+contraction multiplies them, and the products are turned back into outputs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.compiler.ir.emitter import Emitter
+from nnapy.compiler.ir.expr import FLOAT32, accumulator, load
+from nnapy.compiler.ir.steps import Contraction, Step
+from nnapy.compiler.ir.view import View
+from nnapy.drivers.cpu.codegen.ir import Value
+from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
+from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, accesses
+from nnapy.drivers.cpu.codegen.targets import TARGETS
+from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle, grid
+from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph import Array
+
+# These round about three times better than the usual 1 and 2.
+P, Q = 0.625, 1.5
+POINTS = {2: (0, 1, -1), 4: (0, P, -P, Q, -Q)}
+# Cycles for each byte of weights that are too many to stay in any cache.
+STREAMED_BYTE = 0.12
+Line = Sequence[Value]
+
+
+def _add(x: Value, factor: float, y: Value) -> Value:
+    """x + factor × y"""
+    return x.builder.intrinsic("fmuladd", y, factor, x)
+
+
+def _evaluate(d: Line) -> Line:
+    if len(d) == 4:
+        return d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]
+    ends = [_add(_add(d[i + 4], -(P * P + Q * Q), d[i + 2]), (P * Q) ** 2, d[i]) for i in (0, 1)]
+    middle = []
+    for point, other in (P, Q), (Q, P):
+        even, odd = _add(d[4], -other * other, d[2]), _add(d[3], -other * other, d[1])
+        middle += [_add(even, point, odd), _add(even, -point, odd)]
+    return ends[0], *middle, ends[1]
+
+
+def _interpolate(m: Line) -> Line:
+    even, odd = m[1] + m[2], m[1] - m[2]
+    if len(m) == 4:
+        return m[0] + even, odd + m[3]
+    far_even, far_odd = m[3] + m[4], m[3] - m[4]
+    last = _add(_add(m[5], P**3, odd), Q**3, far_odd)
+    return m[0] + even + far_even, _add(odd * P, Q, far_odd), _add(even * P**2, Q**2, far_even), last
+
+
+def _weight_matrix(side: int) -> Array:
+    points = POINTS[side]
+    rows = [np.array([1, x, x * x]) / math.prod(x - other for other in points if other != x) for x in points]
+    return np.array([*rows, (0, 0, 1)], FLOAT32)
+
+
+class Transform(NamedTuple):
+    """`function` applied down and across each tile of x[batch, tile row, y, tile column, x, channel]."""
+
+    x: View
+    function: Callable[[Line], Line]
+
+    def reads(self) -> list[View]:
+        return [self.x]
+
+
+def best_side(step: Step, core: Contraction, processor: Processor) -> int | None:
+    """The size of tile that beats the direct way, if this is a 3×3 convolution of stride 1 and one does."""
+    x, weights = core.x, core.weights
+    if x.dtype != FLOAT32 or not weights.is_constant or x.rank != 7 or x.shape[3:6] != (1, 3, 3):
+        return None
+    if x.strides[1:3] != x.strides[4:6] or x.strides[6] != 1 or any(weights.strides[:3]):
+        return None
+    if not np.isfinite(weights.select(0, 0, 0).array()).all():
+        return None
+    (batch, height, width), lanes = x.shape[:3], TARGETS[processor.target].lanes
+    depth, channels = x.shape[6], -(-step.out.shape[-1] // lanes) * lanes
+
+    def cycles(tiles: int, products: int, transforms: float) -> float:
+        arithmetic = tiles * products * (depth + 4) * channels / (2 * lanes)
+        streaming = max(4 * products * depth * channels - processor.second_cache, 0) * STREAMED_BYTE
+        moving = tiles * products * transforms * (max(depth, lanes) + channels) / lanes
+        return max(arithmetic, streaming) + 0.4 * min(arithmetic, streaming) + moving
+
+    costs: dict[int | None, float] = {None: 0.85 * cycles(batch * height * width, 9, 0) - 2000}
+    for side in POINTS:
+        costs[side] = cycles(batch * -(-height // side) * -(-width // side), (side + 2) ** 2, 4)
+    return min(costs, key=costs.__getitem__)
+
+
+def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor: Processor) -> None:
+    batch, height, width, _, channels = step.out.shape
+    depth, span = core.x.shape[6], side + 2
+    down, across = -(-height // side), -(-width // side)
+    image = core.x.restride((batch, height + 2, width + 2, depth), (core.x.strides[0], *core.x.strides[4:]))
+    windows = emit.cover(image, 0, (down, across), (span, span), (side, side), (1, 1), (0, 0))
+
+    def by_point(length: int) -> View:
+        """[tile, point, channel]. The spare cache line keeps the tiles from sharing the sets of the cache."""
+        tiles = View.new(FLOAT32, (batch * down * across, span * span * length + 16))
+        return tiles.select(slice(None), slice(-16)).regroup(1, 2, (span * span, length))
+
+    def as_image(tiles: View) -> View:
+        return tiles.regroup(0, 2, (batch, down, across, span, span)).transpose((0, 1, 3, 2, 4, 5))
+
+    values, products, total = by_point(depth), by_point(channels), accumulator(FLOAT32)
+    emit.write(as_image(values), total, Transform(windows.transpose((0, 1, 3, 2, 4, 5)), _evaluate))
+    matrix = _weight_matrix(side)
+    taps = core.weights.select(0, 0, 0, 0).array().reshape(9, -1)
+    weights = View.constant((np.kron(matrix, matrix) @ taps).reshape(span * span, depth, channels))
+    pack(emit, Step(products, total), Contraction(values, weights.expand(0, values.shape[0])), processor)
+    sums = View.new(FLOAT32, (batch, down, side, across, side, channels))
+    emit.write(sums, total, Transform(as_image(products), _interpolate))
+    wanted = sums.regroup(1, 5, (down * side, across * side)).select(slice(None), slice(height), slice(width))
+    emit.write(step.out, step.result.substitute({total: load(wanted.expand(3, 1))}))
+
+
+class TransformTiles(Job):
+    """Rows are the rows of tiles of a single image, or else the images of the batch."""
+
+    name = "winograd"
+
+    def __init__(self, step: Step, processor: Processor) -> None:
+        assert isinstance(step.core, Transform)
+        super().__init__(step, processor)
+        self.core = step.core
+        self.order = (1, 0, 2, 3, 4, 5) if self.shape[0] == 1 else (0, 1, 2, 3, 4, 5)
+        self.x, self.out = self.core.x.transpose(self.order), step.out.transpose(self.order)
+        self.result = step.result.with_views(lambda view: view.transpose(self.order))
+        self.rows = self.out.shape[0]
+        self.cycles = (
+            2.5 * self.x.size + step.out.size * self.formula_cycles(step.result)
+        ) / self.target.lanes
+
+    def written(self) -> Access:
+        return Access.of(self.out)
+
+    def read(self) -> list[Access]:
+        return [*accesses(self.result), Access.of(self.x)]
+
+    def emit(self, f: Function) -> None:
+        count, transform = min(f.target.lanes, self.shape[5]), self.core.function
+        with f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1, 5: count}) as origin:
+
+            def at(y: int, x: int) -> Bundle:
+                return Bundle(f, origin, grid(6, {5: count}) + np.array([0, 0, y, 0, x, 0]))
+
+            span = range(self.x.shape[2])
+            lines = [transform([at(y, x).vectors(load(self.x))[0] for x in span]) for y in span]
+            columns = [transform(column) for column in zip(*lines, strict=True)]
+            if transform is _interpolate:
+                # An infinity would have spread over the tile. The corners depend on every product.
+                check, total = at(0, 0), accumulator(FLOAT32)
+                check.known[total] = [columns[0][0] + columns[0][-1] + columns[-1][0] + columns[-1][-1]]
+                check.vectors(total.require(abs(total) < np.inf))
+            for x, column in enumerate(columns):
+                for y, value in enumerate(column):
+                    bundle = at(y, x)
+                    bundle.known[accumulator(FLOAT32)] = [value]
+                    bundle.write(self.out, self.result)

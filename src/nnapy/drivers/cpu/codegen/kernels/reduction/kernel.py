@@ -1,0 +1,129 @@
+"""Reductions, with the lanes along the results or, for contiguous rows, along what is reduced."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from nnapy.compiler.ir.expr import accumulator
+from nnapy.compiler.ir.steps import Reduction, Step
+from nnapy.compiler.ir.view import coalesced
+from nnapy.drivers.cpu.codegen.ir import Index, Value
+from nnapy.drivers.cpu.codegen.kernels.elementwise import lane_tile
+from nnapy.drivers.cpu.codegen.kernels.job import Job, even_tile, with_fewest_axes
+from nnapy.drivers.cpu.codegen.kernels.reduction.totals import MOST_BYTES, totals_for
+from nnapy.drivers.cpu.codegen.vectors import lanes
+from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
+from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.processor import Processor
+
+# Loops over the extent are unrolled while their body stays below this many nodes.
+UNROLLED_NODES = 40
+Visit = Callable[[list[Index], list[Value]], list[Value]]
+
+
+def over(f: Function, lengths: Sequence[int], budget: int, totals: list[Value], visit: Visit) -> list[Value]:
+    """Passes `totals` through `visit` at every index of `lengths`, unrolling up to `budget` of them."""
+    if math.prod(lengths) <= max(budget, 1):
+        for index in itertools.product(*map(range, lengths)):
+            totals = visit(list(index), totals)
+        return totals
+    with f.loop(0, lengths[0], values=totals) as loop:
+        loop.values = over(
+            f, lengths[1:], budget, loop.values, lambda rest, ts: visit([loop.index, *rest], ts)
+        )
+    return loop.values
+
+
+class Reduce(Job):
+    def __init__(self, step: Step, processor: Processor) -> None:
+        assert isinstance(step.core, Reduction)
+        step, merged = with_fewest_axes(step, step.out.rank, step.core.body.views())
+        assert isinstance(step.core, Reduction)
+        rank, core = step.out.rank, step.core
+        extent = (
+            coalesced(core.body.views(), rank, rank + len(core.extent)) if core.body.views() else core.extent
+        )
+        self.core = core.with_views(lambda view: view.regroup(rank, view.rank, extent))._replace(
+            extent=extent
+        )
+        super().__init__(step._replace(core=self.core), processor)
+        self.name = f"reduce {core.combine}"
+        width = self.target.lanes
+        self.along_rows = self._lane_cost(-1, extent[-1]) < self._lane_cost(rank - 1, self.shape[-1])
+        self.set_grain(merged, (width if self.along_rows else VECTORS * width) if rank == 1 else 1)
+        vectors = step.out.size * math.prod(extent) / width
+        self.cycles = vectors * self.formula_cycles(core.body) + step.out.size * (
+            1 if self.along_rows else 1 / width
+        )
+
+    def _lane_cost(self, axis: int, length: int) -> float:
+        """Roughly, for each element, with the lanes along `axis`."""
+        strides = [abs(view.strides[axis]) for view in self.core.reads()]
+        width = self.target.lanes
+        return sum(min(stride, width) or 0.5 for stride in strides) * max(width / length, 1) + 0.01 * (
+            axis < 0
+        )
+
+    def emit(self, f: Function) -> None:
+        last, width = len(self.shape) - 1, f.target.lanes
+        if self.along_rows:
+            # Short rows are folded together. Long ones are read in order, which the prefetcher prefers.
+            is_packed = totals_for(f, self.core, self.core.extent[-1], MOST_BYTES).is_packed
+            vectors = -(-self.core.extent[-1] // (width * VECTORS if is_packed else width))
+            most = 4 * UNROLLED_NODES // (vectors * len(self.core.body.walk()))
+            tile = {last: even_tile(list(f.extents(self.shape, last)), min(max(most, 1), width))}
+        else:
+            tile = lane_tile(f, self.step.out, self.core.body)
+        with f.tiles(self.shape, dict.fromkeys(range(last + 1), 1) | tile) as origin:
+            bundle = Bundle(f, origin, grid(last + 1, tile))
+            if self.along_rows:
+                bundle.known[accumulator(self.core.body.dtype)] = self._row_totals(f, origin, tile[last])
+            else:
+                self._add_up(f, bundle, tile)
+            bundle.write(self.step.out, self.step.result)
+
+    def _add_up(self, f: Function, bundle: Bundle, tile: dict[int, int]) -> None:
+        extent = self.core.extent
+        places = grid(len(self.shape) + len(extent), tile)
+        way = totals_for(f, self.core, len(places), math.prod(extent))
+
+        def visit(index: list[Index], totals: list[Value]) -> list[Value]:
+            return way.add(totals, Bundle(f, [*bundle.origin, *index], places))
+
+        start = way.start(bundle)
+        way.supply(
+            bundle, over(f, extent, UNROLLED_NODES // len(self.core.body.walk()) // len(start), start, visit)
+        )
+
+    def _row_totals(self, f: Function, origin: list[Index], rows: int) -> list[Value]:
+        """One vector, whose first lanes are the totals of `rows` neighbouring rows."""
+        (*outer, length), width = self.core.extent, f.target.lanes
+        rank, stretch = len(origin) + len(outer) + 1, VECTORS * width
+        way = totals_for(f, self.core, length, math.prod(outer) * -(-length // stretch))
+        if not way.is_packed:
+            # Few rows get several totals each, so that no sum waits for the one before.
+            stretch = width * max(min(VECTORS // rows, length // width), 1)
+        start = way.start(Bundle(f, origin, grid(len(origin), {0: stretch})))
+        whole, rest = divmod(length, stretch)
+
+        def by_row(totals: list[Value]) -> list[list[Value]]:
+            return [totals[first : first + len(start)] for first in range(0, len(totals), len(start))]
+
+        def add(index: list[Index], count: int, totals: list[Value]) -> list[Value]:
+            following = []
+            for row, own in enumerate(by_row(totals)):
+                places = grid(rank, {rank - 1: count})
+                places[:, len(origin) - 1] = row
+                following += way.add(own, Bundle(f, [*origin, *index], places), is_partial=True)
+            return following
+
+        def visit(index: list[Index], totals: list[Value]) -> list[Value]:
+            if whole:
+                totals = over(
+                    f, [whole], 2, totals, lambda at, ts: add([*index, at[0] * stretch], stretch, ts)
+                )
+            return add([*index, whole * stretch], rest, totals) if rest else totals
+
+        each_row = by_row(over(f, outer, 1, start * rows, visit))
+        return lanes.folded([reduce(way.combine, way.vectors(own)) for own in each_row], width, way.combine)

@@ -1,0 +1,1 @@
+"""Which thread computes which rows of each kernel, and when."""

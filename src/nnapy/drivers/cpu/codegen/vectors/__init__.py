@@ -1,0 +1,1 @@
+"""Formulas on vectors, inside one kernel's function."""

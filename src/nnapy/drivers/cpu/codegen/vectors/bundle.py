@@ -1,0 +1,213 @@
+"""Evaluates a formula for up to four vectors at once, which is as many as pack into one of bytes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnapy.compiler.ir.expr import BOOL, FLOAT32, Expr, extremes
+from nnapy.compiler.ir.view import View
+from nnapy.drivers.cpu.codegen.ir import I1, I8, I32, I64, Index, Type, Value
+from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, split
+from nnapy.drivers.cpu.codegen.vectors import lanes
+from nnapy.drivers.cpu.codegen.vectors.function import Function, dot
+from nnapy.drivers.cpu.codegen.vectors.operations import cast, operate, register_type
+from nnapy.graph import Array
+
+VECTORS = 4
+# Operations that work on a vector of bytes as well as on its quarters.
+BYTEWISE = ("min", "max", "and", "or", "xor", "add", "sub")
+
+
+def grid(rank: int, sizes: dict[int, int]) -> Array:
+    """The index of each element of a tile, with the last axis in `sizes` running fastest."""
+    places = np.zeros((math.prod(sizes.values()), rank), np.int64)
+    places[:, list(sizes)] = np.indices(tuple(sizes.values())).reshape(len(sizes), -1).T
+    return places
+
+
+class Bundle:
+    """Lane i stands for the index `origin + places[i]`, if it is `used`."""
+
+    def __init__(
+        self, f: Function, origin: Sequence[Index], places: Array, used: Array | None = None
+    ) -> None:
+        self.f, self.origin, self.places, self.width = f, origin, places, f.target.lanes
+        self.used: list[bool] = [True] * len(places) if used is None else used.tolist()
+        self.count = -(-len(places) // self.width)
+        self.used += [False] * (VECTORS * self.width - len(places))
+        # The values of nodes, as vectors of `width` lanes and as one vector of bytes. Kernels add their own.
+        self.known: dict[Expr, list[Value]] = {}
+        self.known_bytes: dict[Expr, Value] = {}
+        # Whether the vectors that are quantized come in the order that `Target.pack` calls interleaved.
+        self.interleaved = False
+
+    def write(self, view: View, expr: Expr) -> None:
+        pointer, offsets = self.f.element(view, self.origin), self._offsets(view)
+        if expr.is_byte:
+            lanes.write(self.f, pointer, self.packed(expr), offsets)
+            return
+        for vector, part in zip(self.vectors(expr), self._parts(offsets), strict=True):
+            lanes.write(
+                self.f, pointer, self.f.convert("zext", vector, I8) if expr.dtype == BOOL else vector, part
+            )
+
+    def vectors(self, expr: Expr) -> list[Value]:
+        if expr not in self.known:
+            is_packed = expr in self.known_bytes or expr.op == "lookup"
+            self.known[expr] = (
+                split(self.packed(expr), self.width)[: self.count] if is_packed else self._computed(expr)
+            )
+        return self.known[expr]
+
+    def packed(self, expr: Expr) -> Value:
+        if expr not in self.known_bytes:
+            self.known_bytes[expr] = self._computed_bytes(expr)
+        return self.known_bytes[expr]
+
+    def mask(self, vector: int) -> Value:
+        return self.f.constant(I1.times(self.width), self.used[vector * self.width :][: self.width])
+
+    def _offsets(self, view: View) -> lanes.Offsets:
+        offsets = (self.places @ np.array(view.strides, np.int64)).tolist()
+        return [offsets[lane] if used else None for lane, used in enumerate(self.used)]
+
+    def _parts(self, offsets: lanes.Offsets) -> list[lanes.Offsets]:
+        return [
+            offsets[first : first + self.width] for first in range(0, self.count * self.width, self.width)
+        ]
+
+    def _computed(self, expr: Expr) -> list[Value]:
+        f = self.f
+        match expr.op:
+            case "const":
+                is_number = expr.dtype == FLOAT32
+                type = register_type(expr.dtype, self.width)
+                return [f.number(expr.payload) if is_number else f.constant(type, expr.payload)] * self.count
+            case "load":
+                loaded = [
+                    self._read(expr, part, place)
+                    for place, part in enumerate(self._parts(self._offsets(expr.payload)))
+                ]
+                return [vector.differs(0) for vector in loaded] if expr.dtype == BOOL else loaded
+            case "position":
+                start = f.constant(I64, dot(self.origin, expr.payload.strides) + expr.payload.offset)
+                first = f.splat(f.convert("trunc", start, I32), self.width)
+                return [
+                    first + f.constant(first.type, [at or 0 for at in part])
+                    for part in self._parts(self._offsets(expr.payload))
+                ]
+            case "quantize":
+                return [
+                    f.convert("trunc", vector, Type.of(expr.dtype))
+                    for vector in self._rounded(expr, clamp=True)
+                ]
+            case "require":
+                for place, holds in enumerate(self.vectors(expr.args[1])):
+                    failed = f.bitcast(f.select(self.mask(place), holds ^ 1, 0), Type(f"i{self.width}"))
+                    with f.when(failed.differs(0)):
+                        f.void_run()
+                return self.vectors(expr.args[0])
+            case "add" if expr.dtype.kind == "f" and "mul" in (expr.args[0].op, expr.args[1].op):
+                product, addend = expr.args if expr.args[0].op == "mul" else expr.args[::-1]
+                triples = zip(*map(self.vectors, (*product.args, addend)), strict=True)
+                return [f.intrinsic("fmuladd", *triple) for triple in triples]
+        return [self._applied(expr, *args) for args in zip(*map(self.vectors, expr.args), strict=True)]
+
+    def _applied(self, expr: Expr, *args: Value) -> Value:
+        f, last = self.f, expr.args[-1]
+        match expr.op:
+            case "select":
+                return f.select(*args)
+            case "cast":
+                return cast(f, args[0], last.dtype, expr.dtype)
+            case "bitcast":
+                return f.bitcast(args[0], Type.of(expr.dtype, self.width))
+            case "min" | "max" if (
+                last.dtype.kind == "f" and last.op == "const" and not math.isnan(last.payload)
+            ):
+                return f.target.bounded(f, expr.op, *args)
+        return operate(f, expr.op, last.dtype, *args)
+
+    def _computed_bytes(self, expr: Expr) -> Value:
+        f, type = self.f, I8.times(VECTORS * self.width)
+        if expr.op == "const":
+            return f.constant(type, expr.payload)
+        if (
+            expr.op == "load"
+            and expr not in self.known
+            and all(self._is_uniform(arg, range(len(self.places))) for arg in expr.args)
+        ):
+            return self._read(expr, self._offsets(expr.payload), 0)
+        if expr.op == "bitcast":
+            return self.packed(expr.args[0])
+        if expr.op in BYTEWISE:
+            return operate(f, expr.op, expr.dtype, *map(self.packed, expr.args))
+        if expr.op == "lookup":
+            return f.target.lookup(f, f.table(expr.payload), self.packed(expr.args[0]))
+        if expr.op != "quantize":
+            return concatenate(_filled(self.vectors(expr)))
+        packed = f.target.pack(f, _filled(self._rounded(expr, clamp=False)), expr.dtype, self.interleaved)
+        for op, bound, limit in zip(("max", "min"), expr.payload, extremes(expr.dtype), strict=True):
+            if bound != limit:
+                packed = operate(f, op, expr.dtype, packed, f.constant(type, bound))
+        return packed
+
+    def _rounded(self, expr: Expr, clamp: bool) -> list[Value]:
+        """The argument of a quantization as int32. It is within bounds if asked, or if it might not fit."""
+        f, vectors = self.f, self.vectors(expr.args[0])
+        if clamp or not _magnitude(expr.args[0]) < 2**31:
+            low, high = (f.number(float(bound)) for bound in expr.payload)
+            if clamp or not f.target.rounds_failures_down:
+                vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
+            vectors = [f.target.bounded(f, "min", x, high) for x in vectors]
+        return [f.target.rounded(f, vector) for vector in vectors]
+
+    def _read(self, expr: Expr, offsets: lanes.Offsets, vector: int) -> Value:
+        f, view, element = self.f, expr.payload, Type.of(expr.dtype)
+        pointer = f.element(view, self.origin)
+        if all(offset is None for offset in offsets):
+            return f.constant(element.times(len(offsets)), 0)
+        if expr.args:
+            own = [vector * self.width + lane for lane, offset in enumerate(offsets) if offset is not None]
+            if not self._is_uniform(expr.args[0], own):
+                moves = f.convert("sext", self.vectors(expr.args[0])[vector], I64)
+                addresses = f.address(
+                    pointer, moves + f.constant(moves.type, [at or 0 for at in offsets]), element
+                )
+                return gather(f, element.times(self.width), addresses, [at is not None for at in offsets])
+            move = f.lane(Bundle(f, self.origin, self.places[own[:1]]).vectors(expr.args[0])[0], 0)
+            pointer = f.address(pointer, f.convert("sext", move, I64), element)
+        return lanes.read(f, pointer, element, offsets, may_overread=not view.buffer.external)
+
+    def _is_uniform(self, expr: Expr, among: Sequence[int]) -> bool:
+        if any(node.op == "accumulator" for node in expr.walk()):
+            return False
+        return all(
+            len({offsets[lane] for lane in among} - {None}) <= 1
+            for offsets in map(self._offsets, expr.views())
+        )
+
+
+def _filled(vectors: list[Value]) -> list[Value]:
+    return (vectors * VECTORS)[:VECTORS]
+
+
+def _magnitude(expr: Expr) -> float:
+    """A bound on the absolute value, which is infinite or NaN where none is known."""
+    bounds: dict[Expr, float] = {}
+    for node in expr.walk():
+        args = [bounds[arg] for arg in node.args]
+        if node.op == "const":
+            bounds[node] = abs(node.payload)
+        elif node.dtype.kind != "f":
+            bounds[node] = max(map(abs, extremes(node.dtype)))
+        elif node.is_constant_load:
+            bounds[node] = float(np.abs(node.payload.buffer.value).max())
+        elif node.op == "mul":
+            bounds[node] = math.prod(args)
+        else:
+            bounds[node] = (
+                sum(args) if node.op in ("add", "sub", "cast", "rint", "select", "min", "max") else math.inf
+            )
+    return bounds[expr]

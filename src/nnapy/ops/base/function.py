@@ -1,0 +1,100 @@
+"""Bases for records with one output. They check the inputs against a table, and store the result."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nnapy.graph import Array, Inputs, Op, Operand, Shape
+from nnapy.ops.base.checks import Kind, broadcast_shape, check_alike, check_inputs, check_kind
+
+
+def converted(operand: Operand, output: Operand) -> Array:
+    """The value of `operand` as `output` would store it."""
+    source, target = operand.quantization, output.quantization
+    same_scale = source == target or source is None or target is None
+    if same_scale and operand.dtype == output.dtype:
+        return operand.data
+    check_kind("input of a conversion", operand, Kind.NUMBER | Kind.BOOL)
+    check_kind("output of a conversion", output, Kind.NUMBER | Kind.BOOL)
+    return output.store(operand.real())
+
+
+def stored_zero(operand: Operand) -> Array:
+    """The real number zero as `operand` stores it."""
+    return np.array(operand.quantization.zero_point if operand.quantization else 0).astype(operand.dtype)
+
+
+class Function(Op):
+    """An operation with one output. Its two rules receive an argument for each role in `takes`."""
+
+    takes: ClassVar[dict[str, Kind]] = {"input": Kind.REAL}
+    gives: ClassVar[Kind] = Kind.ANY
+
+    def output_dims(self, *operands: Any, **_: Any) -> Shape:
+        """Checks what `takes` cannot say, and gives the output's shape."""
+        raise NotImplementedError
+
+    def compute(self, *reals: Any, **_: Any) -> Array:
+        """The real numbers of the output, from those of the inputs."""
+        raise NotImplementedError
+
+    def result(self, output: Operand, /, *operands: Any, **_: Any) -> Array:
+        """The stored output. A record that needs more than real numbers overrides this, not `compute`."""
+        return output.store(self.compute(*(operand.real() for operand in operands)))
+
+    def operands(self, inputs: Inputs) -> Inputs:
+        return check_inputs(inputs, self.takes)
+
+    def shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        return [self.output_dims(*self.operands(inputs))]
+
+    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
+        operands = self.operands(inputs)
+        output = outputs[0]._replace(shape=self.output_dims(*operands))
+        check_kind("output", output, self.gives)
+        if output.size == 0:
+            return [np.empty(output.dims, output.dtype)]
+        return [np.asarray(self.result(output, *operands)).reshape(output.dims)]
+
+
+class Elementwise(Function):
+    """Each output element depends on one element of each input. The inputs broadcast."""
+
+    compiled = True
+    formula: ClassVar[np.ufunc]
+
+    def compute(self, *reals: Any, **_: Any) -> Array:
+        return np.asarray(self.formula(*reals))
+
+    def output_dims(self, *operands: Operand) -> Shape:
+        check_alike(*operands)
+        return broadcast_shape(*(operand.dims for operand in operands))
+
+
+class Movement(Function):
+    """Rearranges elements of any type, and requantizes them if the output's parameters differ."""
+
+    compiled = True
+    takes = {"input": Kind.ANY}
+
+    def move(self, x: Array) -> Array:
+        """The elements of `x` in the order of the output, in any shape."""
+        return x
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        moved = np.reshape(self.move(x.data), output.dims)
+        return converted(x.holding(moved), output)
+
+
+class MayGiveScalar(Function):
+    """An operation that can remove every axis. NNAPI has no tensors of rank 0, and gives [1] instead."""
+
+    at_least_1d: bool = False
+
+    def kept(self, shape: Shape) -> Shape:
+        return shape or (1,) * self.at_least_1d
+
+
+def stored_in(outputs: Sequence[Operand], *values: Array) -> list[Array]:
+    return [output.store(value) for output, value in zip(outputs, values, strict=True)]

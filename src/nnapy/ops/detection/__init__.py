@@ -1,0 +1,1 @@
+"""The box operations of object detectors."""

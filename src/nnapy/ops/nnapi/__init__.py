@@ -1,0 +1,1 @@
+"""How a record states its place in NNAPI, and how operands are matched against that."""

@@ -1,0 +1,84 @@
+"""The rules that several signatures share."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from nnapy.graph import BadData, Graph, Inputs, Op, Operand
+from nnapy.ops.nnapi.signature import Rule
+
+
+def rank_of(operand: Operand | None) -> int | None:
+    """None if the operand is absent or its rank is unknown."""
+    return None if operand is None or operand.shape is None else len(operand.shape)
+
+
+def scale_of(operand: Operand | None) -> float:
+    """The scale that NNAPI declares: 0 unless the operand is quantized as a whole."""
+    quantization = operand and operand.quantization
+    return quantization.scale if quantization and quantization.axis is None else 0.0
+
+
+def graph_of(operand: Operand) -> Graph:
+    """The graph that a MODEL operand refers to."""
+    if operand.value is None or operand.value.dtype != object:
+        raise BadData("a MODEL operand must be given its value, from a finished model, before it is used")
+    return cast(Graph, operand.value.item())
+
+
+def rank_between(least: int, most: int, *slots: int) -> Rule:
+    """The given inputs, by default the first, have such a rank if it is known."""
+
+    def rule(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+        for slot in slots or (0,):
+            rank = rank_of(inputs[slot])
+            if rank is not None and not least <= rank <= most:
+                wanted = most if least == most else f"{least} to {most}" if least else f"at most {most}"
+                raise BadData(f"input {slot} must have rank {wanted}, not {rank}")
+
+    return rule
+
+
+def max_rank(most: int, *slots: int) -> Rule:
+    return rank_between(0, most, *slots)
+
+
+def exact_rank(rank: int, *slots: int) -> Rule:
+    return rank_between(rank, rank, *slots)
+
+
+def channel_axis(slot: int, axis: int) -> Rule:
+    """If input `slot` is quantized per channel, then it is along `axis`."""
+
+    def rule(inputs: Inputs, outputs: Sequence[Operand]) -> None:
+        operand = inputs[slot]
+        found = operand.quantization.axis if operand and operand.quantization else None
+        if found not in (None, axis):
+            raise BadData(f"input {slot} must be quantized along dimension {axis}, not {found}")
+
+    return rule
+
+
+def output_scale_exceeds_product(inputs: Inputs, outputs: Sequence[Operand]) -> bool:
+    """Whether the output's scale is above the product of the first two inputs', in float32."""
+    with np.errstate(all="ignore"):
+        product = np.float32(scale_of(inputs[0])) * np.float32(scale_of(inputs[1]))
+    return outputs[0].quantization is None or scale_of(outputs[0]) > float(product)
+
+
+def small_output_scale_needs_level_3(inputs: Inputs, outputs: Sequence[Operand]) -> int | None:
+    return None if output_scale_exceeds_product(inputs, outputs) else 3
+
+
+def check_same_quantization(operand: Operand, output: Operand) -> None:
+    if operand.quantization != output.quantization:
+        wanted, found = (q and (q.scale, q.zero_point) for q in (operand.quantization, output.quantization))
+        raise BadData(f"the output must have the input's scale and zero point, {wanted}, not {found}")
+
+
+def keeps_quantization(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
+    """A scope: NNAPI's data-moving operations do not requantize."""
+    if (x := inputs[0]) is not None:
+        for output in outputs:
+            check_same_quantization(x, output)

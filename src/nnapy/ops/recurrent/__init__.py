@@ -1,0 +1,1 @@
+"""Recurrent layers, each written in terms of ordinary records."""

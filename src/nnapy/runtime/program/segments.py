@@ -1,0 +1,261 @@
+"""The steps of a program: a call of one device, with its fallback, or an IF or WHILE."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, limits
+from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
+from nnapy.hal.memory import tensor_in
+from nnapy.hal.prepared import checked_outputs, takes
+from nnapy.hal.request import Attributes, tensors_of
+from nnapy.ops.control import Control, Runner, TimeLimits, limited
+from nnapy.runtime.discovery import is_cpu
+from nnapy.runtime.planning.plan import FallbackLog, Partition
+from nnapy.runtime.program.replies import checked_reply, translated
+
+Values = Sequence[Array | None]
+# The room that an output of unknown size gets at first.
+_FIRST_GUESS_BYTES = 4096
+# The shapes that one run of a loop has code compiled for. With no limit, compiling would use up its timeout.
+MOST_SHAPES_IN_A_LOOP = 16
+
+
+class Call(NamedTuple):
+    """How one run is to be made."""
+
+    limits: TimeLimits = TimeLimits()
+    measure_timing: bool = False
+    attributes: Attributes = {}
+    asynchronous: bool = False
+    # Set for a fenced run: the fences that the driver has yet to wait for.
+    dependencies: Sequence[Fence] | None = None
+    # Set for a burst: what each step has opened for it so far.
+    bursts: "dict[Step, PreparedModel] | None" = None
+
+    def for_fallback(self) -> "Call":
+        """A fallback is not held to a deadline that the failure may have used up."""
+        return Call(self.limits._replace(deadline=None))
+
+
+class Bound(NamedTuple):
+    """A run on fixed arrays. If `call` raises, `recover` completes the run or raises the right error.
+
+    The two are apart so that `call` can be the driver's own callable, with no frame around it.
+    """
+
+    call: Callable[[], object]
+    recover: Callable[[Exception], None]
+
+
+class Runnable(ABC):
+    @abstractmethod
+    def run(self, inputs: Values, call: Call) -> list[Array]:
+        """The outputs, in new arrays."""
+
+    def bind(self, inputs: Values, outputs: Sequence[Array], call: Call) -> Bound:
+        return Bound(lambda: store(self.run(inputs, call), outputs), reraise)
+
+
+class Step(Runnable):
+    # The operands of the whole graph that it reads and writes.
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
+class Spare:
+    """The same work on the CPU, compiled when it is first needed."""
+
+    def __init__(self, build: Callable[[], Runnable], remedy: str, log: FallbackLog) -> None:
+        self._build, self._remedy, self._log = functools.cache(build), remedy, log
+
+    def after(self, error: Error) -> Runnable:
+        self._log.add(error, self._remedy)
+        return self._build()
+
+
+class DeviceStep(Step):
+    def __init__(self, partition: Partition, spare: Spare | None) -> None:
+        self.partition, self._spare = partition, spare
+        self.driver, graph, indexes, self.prepared = partition
+        self.inputs = [indexes[index] for index in graph.inputs]
+        self.outputs = [indexes[index] for index in graph.outputs]
+        self._parameters, self._results = graph.parameters, graph.results
+        self._has_subgraphs = any(isinstance(operation.op, Control) for operation in graph.operations)
+        # What each output needed last time, so that a growing one is not computed twice on every run.
+        self._capacities = [o.nbytes if o.is_static else _FIRST_GUESS_BYTES for o in self._results]
+
+    def run(self, inputs: Values, call: Call) -> list[Array]:
+        try:
+            if self.prepared.takes_requests:
+                return self._run_by_request(inputs, call)
+            if not self._has_subgraphs:
+                return checked_outputs(self.prepared.run(inputs, call.limits.deadline), self._results)
+            with limited(call.limits):
+                return checked_outputs(self.prepared.run(inputs, call.limits.deadline), self._results)
+        except Exception as error:
+            return self.replacement(error).run(inputs, call.for_fallback())
+
+    def bind(self, inputs: Values, outputs: Sequence[Array], call: Call) -> Bound:
+        def recover(error: Exception) -> None:
+            store(self.replacement(error).run(inputs, call), outputs)
+
+        # A driver's bound call is told no loop timeout.
+        if self._has_subgraphs and call.limits != TimeLimits():
+            return super().bind(inputs, outputs, call)
+        try:
+            if self.prepared.takes_requests and type(self.prepared).bind is PreparedModel.bind:
+                request = Request.of(tensors_of(self._parameters, inputs), tensors_of(self._results, outputs))
+                return Bound(functools.partial(self._fill, request, call._replace(bursts={})), recover)
+            return Bound(self.prepared.bind(inputs, outputs), recover)
+        except Exception as error:
+            return self.replacement(error).bind(inputs, outputs, call)
+
+    def send(self, request: Request, call: Call) -> Reply:
+        """The driver's checked reply. Hand whatever this raises to `replacement`."""
+        request = Request(*request[:3], call.limits, call.measure_timing, call.attributes)
+        if call.asynchronous or call.dependencies is not None:
+            return checked_reply(self._launched(request, call), request, self.driver, self._results)
+        if call.bursts is None:
+            return checked_reply(self.prepared.execute(request), request, self.driver, self._results)
+        # A burst that fails may be broken, so it is put back only afterwards.
+        burst = call.bursts.pop(self, None) or self.prepared.burst()
+        reply = checked_reply(burst.execute(request), request, self.driver, self._results)
+        call.bursts[self] = burst
+        return reply
+
+    def replacement(self, cause: Exception) -> Runnable:
+        """What to run now that the driver has raised `cause`. Raises the user's error if nothing."""
+        error = translated(cause, self.driver)
+        # Our own devices agree on what is bad data, and the next one is only slower.
+        if self._spare is None or (is_cpu(self.driver) and isinstance(error, BadData | TimeoutError)):
+            raise error
+        return self._spare.after(error)
+
+    def _launched(self, request: Request, call: Call) -> object:
+        from nnapy.hal.callbacks import called_back  # Brings in queue and threading.
+
+        if call.dependencies is None:
+            launch = functools.partial(self.prepared.start, request)
+        else:
+            launch = functools.partial(self.prepared.start_fenced, request, call.dependencies)
+        return called_back(launch, call.limits.deadline)
+
+    def _fill(self, request: Request, call: Call) -> None:
+        if self.send(request, call).status is not Status.NONE:
+            raise OpFailed("it called an output too small that has exactly the size of its shape")
+
+    def _run_by_request(self, inputs: Values, call: Call) -> list[Array]:
+        """Grows each output that the driver finds too small, until all fit."""
+        tensors, capacities = tensors_of(self._parameters, inputs), list(self._capacities)
+        while True:
+            outputs = [(o, np.empty(n, np.uint8)) for o, n in zip(self._results, capacities, strict=True)]
+            reply = self.send(Request.of(tensors, outputs), call)
+            found = [o._replace(shape=s.shape) for o, s in zip(self._results, reply.shapes, strict=True)]
+            if reply.status is Status.NONE:
+                self._capacities = capacities
+                return [tensor_in(room, operand) for operand, (_, room) in zip(found, outputs, strict=True)]
+            for position, operand in enumerate(found):
+                if not reply.shapes[position].sufficient:
+                    capacities[position] = _grown(capacities[position], operand)
+
+
+class Body(NamedTuple):
+    """A subgraph of an IF or WHILE. `uncompiled` takes over if its shapes keep changing."""
+
+    program: Runnable
+    parameters: Sequence[Operand]
+    uncompiled: Spare | None
+
+    def runner(self, call: Call) -> Runner:
+        """For one run of the operation."""
+        program, parameters, uncompiled = self
+        shapes = set()
+
+        def run(values: Values) -> list[Array]:
+            nonlocal program, uncompiled
+            check_values(values, parameters, "subgraph input")
+            if uncompiled is not None:
+                shapes.add(tuple([None if value is None else value.shape for value in values]))
+                if len(shapes) > MOST_SHAPES_IN_A_LOOP:
+                    program, uncompiled = (
+                        uncompiled.after(OpFailed("a WHILE keeps changing its shapes")),
+                        None,
+                    )
+            return program.run(values, call)
+
+        return run
+
+
+class ControlStep(Step):
+    """Steps through an IF or WHILE, whose subgraphs are programs of their own.
+
+    A loop can change a shape, and a device trusts the shapes of its graph, so each is checked.
+    """
+
+    def __init__(
+        self,
+        op: Control,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        graph: Graph,
+        bodies: Sequence[Body],
+    ) -> None:
+        self._op, self.inputs, self.outputs = op, inputs, outputs
+        self._results = [graph.operands[index] for index in outputs]
+        self._bodies = bodies
+
+    def run(self, inputs: Values, call: Call) -> list[Array]:
+        try:
+            with limited(call.limits):
+                values = self._op.interpret(inputs, [body.runner(call) for body in self._bodies])
+            check_values(values, self._results, "output")
+        except Error as error:
+            raise error.within(self._op.name) from error.__cause__
+        # A loop of no rounds gives back its inputs.
+        return [np.array(value) for value in values]
+
+
+class FailingStep(Step):
+    """Stands for a model that contradicts itself, which Android compiles and then fails to run."""
+
+    def __init__(self, graph: Graph, fault: str) -> None:
+        self.inputs, self.outputs, self._fault = (), graph.outputs, fault
+
+    def run(self, inputs: Values, call: Call) -> list[Array]:
+        raise OpFailed(self._fault)
+
+
+def check_count(given: Sequence[object], operands: Sequence[Operand], noun: str) -> None:
+    if len(given) != len(operands):
+        raise BadData(f"the number of {noun}s must be {len(operands)}, not {len(given)}")
+
+
+def check_values(values: Values, operands: Sequence[Operand], noun: str) -> None:
+    check_count(values, operands, noun)
+    for position, value in enumerate(values):
+        if value is not None and not takes(operands[position], value):
+            raise BadData(
+                f"{noun} {position} is {operands[position]}, and cannot take {Operand.constant(value)}"
+            )
+
+
+def store(values: Sequence[Array], outputs: Sequence[Array]) -> None:
+    for position, (value, output) in enumerate(zip(values, outputs, strict=True)):
+        if value.shape != output.shape:
+            raise BadData(f"output {position} is bound as {list(output.shape)} but is {list(value.shape)}")
+        output[...] = value
+
+
+def reraise(error: Exception) -> None:
+    raise error
+
+
+def _grown(capacity: int, operand: Operand) -> int:
+    needed = operand.nbytes if operand.is_static else 2 * capacity
+    if not capacity < needed <= limits.TENSOR_BYTES.most:
+        raise OpFailed(f"it called {capacity} bytes too few for the output {operand}")
+    return needed

@@ -1,0 +1,186 @@
+"""Reads a .tflite file into its description, checking every index on the way."""
+
+import mmap
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from nnapy.graph import Array, BadData, limits
+from nnapy.tflite.file import schema
+from nnapy.tflite.file.description import (
+    Blocks,
+    Dimension,
+    ModelFile,
+    Node,
+    Signature,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
+from nnapy.tflite.file.flatbuffer import Flatbuffer, Table
+
+T = TypeVar("T")
+
+# What people pass for a model by mistake, by the first bytes.
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a .task or .keras file: unpack or convert it",
+    b"\x1f\x8b": "compressed with gzip: unpack it",
+    b"\x89HDF": "an HDF5 file: convert it",
+    b"<": "a web page or XML",
+    b"{": "JSON",
+}
+
+
+def read(content: bytes | bytearray | memoryview | mmap.mmap) -> ModelFile:
+    """The description of a model, whose constants are views of `content`. Raises BadData."""
+    view = memoryview(content).toreadonly().cast("B")
+    limits.FILE_BYTES.check(len(view))
+    if not has_identifier(view):
+        raise BadData(f"this is not a .tflite model: {_what_else(bytes(view[:32]))}")
+    try:
+        return _Reader(view).model()
+    except BadData as error:
+        raise error.within("the .tflite model is truncated or corrupt") from None
+
+
+def has_identifier(content: bytes | memoryview) -> bool:
+    return content[4:8] == schema.IDENTIFIER
+
+
+def _what_else(start: bytes) -> str:
+    if not start:
+        return "it is empty"
+    known = (f"it is {name}" for magic, name in _OTHER_FORMATS.items() if start.startswith(magic))
+    return next(known, f"its identifier is {start[4:8]!r}, not {schema.IDENTIFIER!r}")
+
+
+def _at(items: Sequence[T], index: int, kind: str) -> T:
+    if not 0 <= index < len(items):
+        raise BadData(f"it names {kind} {index}, but there are {len(items)}")
+    return items[index]
+
+
+def _each(kind: str, decode: Callable[[Table], T], tables: Iterable[Table]) -> tuple[T, ...]:
+    decoded: list[T] = []
+    try:
+        for table in tables:
+            decoded.append(decode(table))
+    except BadData as error:
+        raise error.within(f"{kind} {len(decoded)}") from None
+    return tuple(decoded)
+
+
+class _Reader:
+    def __init__(self, content: memoryview) -> None:
+        self.content = content
+        self.file = Flatbuffer(content, schema.LAYOUTS)
+        self.root = self.file.root("Model")
+        self.buffers = _each("buffer", self.buffer, self.root["buffers"])
+
+    def model(self) -> ModelFile:
+        if self.root["version"] != schema.VERSION:
+            raise BadData(f"its schema version is {self.root['version']}, not {schema.VERSION}")
+        subgraphs = _each("subgraph", self.subgraph, self.root["subgraphs"])
+        if not subgraphs:
+            raise BadData("it has no subgraph")
+        signatures = _each(
+            "signature", lambda table: _signature(table, subgraphs), self.root["signature_defs"]
+        )
+        metadata = dict(_each("metadata", self.metadata, self.root["metadata"]))
+        return ModelFile(self.content, subgraphs, signatures, metadata, self.root["description"])
+
+    def buffer(self, table: Table) -> Array | None:
+        # Buffers of large models follow the flatbuffer. An offset of 1 is the writer's placeholder.
+        data = (
+            self.file.span(table["offset"], table["size"], "its data")
+            if table["offset"] > 1
+            else table["data"]
+        )
+        return data if data is not None and data.size else None
+
+    def metadata(self, table: Table) -> tuple[str, memoryview]:
+        data = _at(self.buffers, table["buffer"], "buffer")
+        return table["name"], memoryview(b"") if data is None else data.data
+
+    def subgraph(self, table: Table) -> Subgraph:
+        limits.OPERATIONS.check(len(table["operators"]))
+        tensors = _each("tensor", self.tensor, table["tensors"])
+        nodes = _each("operator", lambda operator: self.node(operator, tensors), table["operators"])
+        for index in (*table["inputs"], *table["outputs"]):
+            _at(tensors, index, "tensor")
+        return Subgraph(table["name"], tensors, nodes, table["inputs"], table["outputs"])
+
+    def tensor(self, table: Table) -> Tensor:
+        shape, quantization, sparsity = table["shape"], table["quantization"], table["sparsity"]
+        limits.RANK.check(len(shape), "it")
+        if shape and min(shape) < 0:
+            raise BadData(f"its shape {list(shape)} has a negative dimension")
+        if table["external_buffer"]:
+            raise BadData("its data is in another file, which is not supported")
+        return Tensor(
+            table["name"],
+            _at(schema.TENSOR_TYPES, table["type"], "element type"),
+            shape,
+            table["shape_signature"],
+            quantization["scale"] if quantization else (),
+            quantization["zero_point"] if quantization else (),
+            quantization["quantized_dimension"] if quantization else 0,
+            table["is_variable"],
+            _at(self.buffers, table["buffer"], "buffer") if table["buffer"] else None,
+            self.sparsity(sparsity) if sparsity else None,
+            self.blocks(quantization) if quantization and quantization["details"] else None,
+        )
+
+    def blocks(self, quantization: Table) -> Blocks:
+        if quantization["details_type"] != schema.BLOCKWISE_QUANTIZATION:
+            raise BadData(
+                f"its quantization is of kind {quantization['details_type']}, which is not supported"
+            )
+        table = self.file.table(quantization["details"], "BlockwiseQuantization")
+        return Blocks(table["scales"], table["zero_points"], table["block_size"])
+
+    def sparsity(self, table: Table) -> Sparsity:
+        dimensions = _each("sparse dimension", self.dimension, table["dim_metadata"])
+        return Sparsity(table["traversal_order"], table["block_map"], dimensions)
+
+    def dimension(self, table: Table) -> Dimension:
+        if not table["format"]:
+            return Dimension(False, table["dense_size"])
+        arrays = []
+        for field in ("array_segments", "array_indices"):
+            kind = schema.SPARSE_INDEX_VECTORS.get(table[f"{field}_type"])
+            if kind is None or table[field] is None:
+                raise BadData(f"it lacks its {field}")
+            arrays.append(self.file.table(table[field], kind)["values"])
+        return Dimension(True, table["dense_size"], *arrays)
+
+    def node(self, table: Table, tensors: Sequence[Tensor]) -> Node:
+        inputs, outputs, intermediates = table["inputs"], table["outputs"], table["intermediates"]
+        for index in (*(index for index in inputs if index != -1), *outputs, *intermediates):
+            _at(tensors, index, "tensor")
+        code = _at(self.root["operator_codes"], table["opcode_index"], "operator code")
+        # Old files have only the one-byte code; new ones stop it at 127.
+        number = max(code["builtin_code"], code["deprecated_builtin_code"])
+        name = schema.BUILTINS[number] if 0 <= number < len(schema.BUILTINS) else f"builtin {number}"
+        if name == "CUSTOM":
+            return Node(code["custom_code"], inputs, outputs, {}, self.custom_options(table), intermediates)
+        return Node(name, inputs, outputs, self.options(name, table), None, intermediates)
+
+    def options(self, builtin: str, operator: Table) -> Table:
+        table = schema.OPTIONS_TABLES.get(builtin)
+        if table is None or operator[f"{table.union}_type"] != table.code or operator[table.union] is None:
+            return {}
+        return self.file.table(operator[table.union], table.name)
+
+    def custom_options(self, operator: Table) -> bytes:
+        offset, size = operator["large_custom_options_offset"], operator["large_custom_options_size"]
+        data = self.file.span(offset, size, "its options") if offset > 1 else operator["custom_options"]
+        return b"" if data is None else self.file.copy(data, "its options")
+
+
+def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
+    tensors = _at(subgraphs, table["subgraph_index"], "subgraph").tensors
+    inputs, outputs = ({e["name"]: e["tensor_index"] for e in table[side]} for side in ("inputs", "outputs"))
+    for index in (*inputs.values(), *outputs.values()):
+        _at(tensors, index, "tensor")
+    return Signature(table["signature_key"], table["subgraph_index"], inputs, outputs)

@@ -1,0 +1,57 @@
+"""LiteRT's way to call one of a model's named functions."""
+
+from typing import TYPE_CHECKING, Any
+
+from nnapy.graph import Array, BadData, Error
+from nnapy.tflite.interpreter.details import Details
+from nnapy.tflite.interpreter.tensors import as_runtime_error
+
+if TYPE_CHECKING:
+    from nnapy.tflite.interpreter import Interpreter
+
+
+class SignatureRunner:
+    """Made by `Interpreter.get_signature_runner`. It shares its interpreter's tensors and variables."""
+
+    def __init__(self, interpreter: "Interpreter | None" = None, signature_key: str | None = None) -> None:
+        if not interpreter:
+            raise BadData("None interpreter provided.")
+        if not signature_key:
+            raise BadData("None signature_key provided.")
+        signatures = interpreter._get_full_signature_list()
+        if signature_key not in signatures:
+            raise BadData(f"Invalid signature_key provided: {signature_key!r}. There are {list(signatures)}")
+        self._tensors = interpreter._tensors
+        self._subgraph = next(s.subgraph for s in self._tensors.file.signatures if s.key == signature_key)
+        self._inputs = signatures[signature_key]["inputs"]
+        self._outputs = signatures[signature_key]["outputs"]
+
+    def __call__(self, /, **kwargs: Any) -> dict[str, Array]:
+        """The outputs by name, for the inputs by name. Tensors are resized and allocated as needed."""
+        tensors, subgraph = self._tensors, self._subgraph
+        if len(kwargs) != len(self._inputs):
+            raise BadData(
+                "Invalid number of inputs provided for running a SignatureDef, "
+                f"expected {len(self._inputs)} vs provided {len(kwargs)}"
+            )
+        session = tensors.session(subgraph)
+        for name, value in kwargs.items():
+            if name not in self._inputs:
+                raise BadData(f"Invalid Input name ({name}) for SignatureDef: it has {list(self._inputs)}")
+            if value.shape != session.input_shapes.get(self._inputs[name]):
+                tensors.resize(self._inputs[name], value.shape, subgraph)
+        tensors.allocate(subgraph)
+        for name, value in kwargs.items():
+            if not session.fill(self._inputs[name], value):
+                tensors.set(self._inputs[name], value, subgraph)
+        try:
+            session.run()
+        except Error as error:
+            raise as_runtime_error(error) from None
+        return {name: tensors.get(index, subgraph) for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, Details]:
+        return {name: self._tensors.details(index, self._subgraph) for name, index in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, Details]:
+        return {name: self._tensors.details(index, self._subgraph) for name, index in self._outputs.items()}
