@@ -12,7 +12,7 @@ import numpy as np
 import vulkan as vk
 
 import nnapy
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.drivers.vulkan import interop
 from nnapy.drivers.vulkan.shaders.reduction import each_element
 from nnapy.drivers.vulkan.shaders.shader import Shader
@@ -28,7 +28,7 @@ def fill_shader(dtype, words):
     """SPIR-V and its count of workgroups. Any shader compiler would do; this is the one at hand."""
     shader, ones = Shader(Target()), np.ones(4, dtype).view(np.uint32)[0]
     with each_element(shader, [words]) as (index,):
-        shader.store(Buffer(np.uint32, words), index, shader.constant(U32, ones))
+        shader.store(RawBuffer(np.uint32, words), index, shader.constant(U32, ones))
     return shader.finish(), shader.grid
 
 

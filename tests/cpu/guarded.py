@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from nnapy.drivers.cpu.abi import Block, Slot
-from nnapy.drivers.cpu.executable import Executable, Session
+from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
 
 # Wide enough that a stride of a whole row does not clear it.
@@ -62,10 +62,10 @@ def with_tasks_reversed(image):
 def run_natively(image, inputs, output_types, at_end):
     """The status and the outputs."""
     loaded = Executable(image)
-    session = Session(loaded, len(inputs) + len(output_types))
+    workspace = Workspace(loaded, len(inputs) + len(output_types))
     arrays = [
         guarded(array, at_end, is_written(slot, inputs))
         for slot, array in enumerate(slots(image, inputs, output_types, is_nan=at_end))
     ]
-    session.block[Block.BASES :] = [address(array) for array in arrays]
-    return loaded.pool.run(session.argument), arrays[Slot.ARGUMENTS + len(inputs) :]
+    workspace.block[Block.BASES :] = [address(array) for array in arrays]
+    return loaded.pool.run(workspace.argument), arrays[Slot.ARGUMENTS + len(inputs) :]

@@ -11,7 +11,7 @@ from cpu.harness import assert_same_bytes
 from cpu.sketch import Sketch
 
 from nnapy.drivers.cpu import CpuDriver
-from nnapy.drivers.cpu.abi import Status
+from nnapy.drivers.cpu.abi import RunStatus
 from nnapy.drivers.cpu.codegen import assemble
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.graph import BadData
@@ -72,7 +72,7 @@ def test_generated_code_notices_a_bad_index_in_any_lane_without_following_it(kin
     for place in range(len(indexes)):
         bad = indexes.copy()
         bad[place] = (10, -11, 2**32, -(2**63))[place % 4]
-        assert run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == Status.VOID
+        assert run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == RunStatus.VOID
 
 
 def test_a_value_beyond_the_generated_formula_still_gets_its_answer():

@@ -3,26 +3,38 @@
 import functools
 import marshal
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from nnapy.compiler.support import parameter_inputs
-from nnapy.graph import Array, Graph, Shape
+from nnapy.graph import Array, DType, Graph, Shape
 from nnapy.hal import PreparedModel
 from nnapy.ops.evaluate import evaluate, specialize
 
 KEPT_SPECIALISATIONS = 32
 _PAGE = 4096
-# For each input, its shape, and its bytes if it decides an attribute; or None if it is omitted.
-Signature = tuple[tuple[Shape, bytes | None] | None, ...]
 Loaded = TypeVar("Loaded")
 
 
-class SpecialisingModel(Generic[Loaded], PreparedModel):
-    """`load` compiles for one signature: at once if the graph has only one, or else when it is first met."""
+class InputKey(NamedTuple):
+    """All that the code for an input depends on."""
 
-    def __init__(self, graph: Graph, load: Callable[[Signature], Loaded]) -> None:
+    shape: Shape
+    data: bytes | None = None  # set if the value decides an attribute
+
+    def given(self, dtype: DType) -> Shape | Array:
+        return self.shape if self.data is None else np.frombuffer(self.data, dtype).reshape(self.shape)
+
+
+# None stands for an omitted input.
+InputKeys = tuple[InputKey | None, ...]
+
+
+class SpecialisingModel(Generic[Loaded], PreparedModel):
+    """`load` compiles for some inputs: at once if the graph admits no others, or else when first met."""
+
+    def __init__(self, graph: Graph, load: Callable[[InputKeys], Loaded]) -> None:
         self.graph = graph
         self._parameters = set(parameter_inputs(graph))
         self._output_types = [graph.operands[index].dtype for index in graph.outputs]
@@ -30,14 +42,14 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         inputs = graph.parameters
         self._static: Loaded | None = None
         if not self._parameters and all(operand.is_static for operand in inputs):
-            self._static = self._specialised(tuple((operand.dims, None) for operand in inputs))
+            self._static = self._specialised(tuple(InputKey(operand.dims) for operand in inputs))
 
     def _executable(self, inputs: Sequence[Array | None]) -> Loaded:
         return self._specialised(
             tuple(
                 None
                 if array is None
-                else (array.shape, array.tobytes() if place in self._parameters else None)
+                else InputKey(array.shape, array.tobytes() if place in self._parameters else None)
                 for place, array in enumerate(inputs)
             )
         )
@@ -47,17 +59,9 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         return [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
 
 
-def static_graph(graph: Graph, signature: Signature) -> Graph:
-    given: list[Shape | Array | None] = [
-        entry
-        and (
-            entry[0]
-            if entry[1] is None
-            else np.frombuffer(entry[1], graph.operands[index].dtype).reshape(entry[0])
-        )
-        for index, entry in zip(graph.inputs, signature, strict=True)
-    ]
-    return specialize(graph, given)
+def static_graph(graph: Graph, keys: InputKeys) -> Graph:
+    pairs = zip(keys, graph.parameters, strict=True)
+    return specialize(graph, [key and key.given(operand.dtype) for key, operand in pairs])
 
 
 def entry_parts(fields: tuple[Any, ...], constants: Sequence[Array]) -> list[bytes | Array]:

@@ -15,6 +15,10 @@ Shape: TypeAlias = tuple[int, ...]
 PartialShape: TypeAlias = tuple[int | None, ...] | None
 
 
+def ceil_div(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
 class Quantization(NamedTuple):
     """real = scale × (stored − zero point): one pair, or one per index of `axis`."""
 

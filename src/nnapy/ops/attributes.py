@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph.operand import ceil_div
 from nnapy.ops.base.checks import check_at_least, check_choice, check_margins, check_rank
 
 Activation: TypeAlias = Literal["none", "relu", "relu1", "relu6", "tanh", "sigmoid"]
@@ -89,6 +90,6 @@ def window_geometry(
 
 
 def _same_padding(length: int, span: int, stride: int) -> tuple[int, int]:
-    outputs = -(-length // stride)
+    outputs = ceil_div(length, stride)
     total = max(0, (outputs - 1) * stride + span - length)
     return total // 2, total - total // 2

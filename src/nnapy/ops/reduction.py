@@ -41,7 +41,7 @@ def _reduction(types: dict[OperandType, int], keep_dims: Attribute = _KEEP_DIMS)
     return never_scalar(Signature(slots, types, rules=[max_rank(4)], scope=[keeps_quantization]))
 
 
-class Reduction(MayGiveScalar):
+class Reducing(MayGiveScalar):
     """Axes may repeat. With none, nothing is reduced."""
 
     compiled = True
@@ -64,13 +64,13 @@ class Reduction(MayGiveScalar):
         return np.asarray(self.combine.reduce(_widened(x), self.reduced_axes(x.ndim)))
 
 
-class ReduceSum(Reduction):
+class ReduceSum(Reducing):
     name = "REDUCE_SUM"
     combine = np.add
     nnapi = Nnapi(80, _reduction(since(3, *FLOATS)))
 
 
-class Mean(Reduction):
+class Mean(Reducing):
     """The mean of plain integers is truncated."""
 
     name = "MEAN"
@@ -83,13 +83,13 @@ class Mean(Reduction):
         return np.asarray(total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count)
 
 
-class ReduceProd(Reduction):
+class ReduceProd(Reducing):
     name = "REDUCE_PROD"
     combine = np.multiply
     nnapi = Nnapi(79, _reduction(since(3, *FLOATS)))
 
 
-class ReduceMax(Reduction):
+class ReduceMax(Reducing):
     name = "REDUCE_MAX"
     nnapi = Nnapi(77, _reduction(since(3, *REAL)))
 
@@ -98,7 +98,7 @@ class ReduceMax(Reduction):
         return np.asarray(x.max(self.reduced_axes(x.ndim), initial=lowest))
 
 
-class ReduceMin(Reduction):
+class ReduceMin(Reducing):
     name = "REDUCE_MIN"
     nnapi = Nnapi(78, _reduction(since(3, *REAL)))
 
@@ -107,14 +107,14 @@ class ReduceMin(Reduction):
         return np.asarray(x.min(self.reduced_axes(x.ndim), initial=highest))
 
 
-class ReduceAny(Reduction):
+class ReduceAny(Reducing):
     name = "REDUCE_ANY"
     takes = {"input": Kind.BOOL}
     combine = np.logical_or
     nnapi = Nnapi(76, _reduction(since(3, BOOL8)))
 
 
-class ReduceAll(Reduction):
+class ReduceAll(Reducing):
     name = "REDUCE_ALL"
     takes = {"input": Kind.BOOL}
     combine = np.logical_and

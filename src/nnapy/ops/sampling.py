@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, DType, Inputs, Op, Operand, Shape
+from nnapy.graph.operand import ceil_div
 from nnapy.ops.base.checks import Kind, check_at_least, check_inputs, check_rank, given, sole_input
 from nnapy.ops.base.function import stored_in
 
@@ -56,7 +57,7 @@ class RandomUniform(Op):
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         start, count = given(inputs)[0].data.item(), math.prod(self.shape)
-        blocks = -(-count // 4)
+        blocks = ceil_div(count, 4)
         numbers = self.distributed((_philox(self.seeds, start, blocks) & 0x7FFFFF) / (1 << 23))
         return stored_in(outputs, numbers[:count].reshape(self.shape), np.array(start + blocks))
 
@@ -91,7 +92,7 @@ class Multinomial(Op):
         high, low = _philox(self.seeds, start, count)[: 2 * count].reshape(-1, 2).T
         uniform = (((high & 0xFFFFF) << 32 | low) / (1 << 52)).reshape(outputs[0].dims)
         # TensorFlow sets this much of the stream aside for each call.
-        reserved = len(logits) * -(-self.samples // 4) * 4 * 512
+        reserved = len(logits) * ceil_div(self.samples, 4) * 4 * 512
         return stored_in(
             outputs, drawn_classes(logits, uniform, outputs[0].dtype), np.array(start + reserved)
         )

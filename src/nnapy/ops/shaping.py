@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape, limits
+from nnapy.graph.operand import ceil_div
 from nnapy.ops.base.checks import (
     Kind,
     axis_index,
@@ -247,7 +248,7 @@ class Range(Function):
     def output_dims(self) -> Shape:
         distance = self.limit - self.start
         if isinstance(distance, int) and isinstance(self.delta, int) and self.delta:
-            count: float = -(-distance // self.delta)
+            count: float = ceil_div(distance, self.delta)
         else:
             with np.errstate(all="ignore"):
                 count = float(np.ceil(np.float32(distance) / np.float32(self.delta)))

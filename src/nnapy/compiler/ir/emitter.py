@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.compiler.ir import numeric
-from nnapy.compiler.ir.expr import FLOAT32, INT32, Expr, accumulator, const, extremes, load
+from nnapy.compiler.ir.expr import FLOAT32, INT32, Combine, Expr, Load, accumulator, const, extremes, load
 from nnapy.compiler.ir.steps import Contraction, Core, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.graph import DType, Shape
@@ -14,7 +14,7 @@ from nnapy.graph import DType, Shape
 Region = tuple[slice, ...]
 
 
-def identity(combine: str, dtype: DType) -> Expr:
+def identity(combine: Combine, dtype: DType) -> Expr:
     """What a reduction of nothing gives."""
     least, greatest = extremes(dtype)
     return const({"add": 0, "or": 0, "mul": 1, "and": 1, "min": greatest, "max": least}[combine], dtype)
@@ -33,9 +33,8 @@ class Emitter:
 
     def map(self, result: Expr, shape: Shape) -> View:
         """A view of `result` at every index of `shape`."""
-        if result.op == "load" and not result.args:
-            view: View = result.payload
-            return view
+        if isinstance(result, Load) and not result.args:
+            return result.view
         if numeric.is_constant(result):
             return View.constant(numeric.evaluate(result)).broadcast(shape)
         return self.write(View.new(result.dtype, shape), result)
@@ -80,7 +79,7 @@ class Emitter:
             shape, [*((at, load(whole.select(*at))) for at in borders), (inside, load(view))]
         )
 
-    def reduce(self, combine: str, body: Expr, shape: Shape, axes: Sequence[int]) -> View:
+    def reduce(self, combine: Combine, body: Expr, shape: Shape, axes: Sequence[int]) -> View:
         """`body`, a formula over `shape`, combined along `axes`, which keep a length of one."""
         axes = sorted({axis % len(shape) for axis in axes})
         kept = [axis for axis in range(len(shape)) if axis not in axes]
@@ -90,7 +89,7 @@ class Emitter:
             return self.map(body if all(extent) else identity(combine, body.dtype), result_shape)
         if numeric.is_constant(body):
             values = np.broadcast_to(numeric.evaluate(body), shape)
-            ufunc: np.ufunc = numeric.FUNCTIONS[combine]  # type: ignore[assignment]
+            ufunc = numeric.COMBINES[combine]
             return View.constant(ufunc.reduce(values, tuple(axes), body.dtype, keepdims=True))
         body = body.with_views(lambda view: view.transpose([*kept, *axes]))
         out = View.new(body.dtype, [shape[axis] for axis in kept])
@@ -98,7 +97,7 @@ class Emitter:
         return out.regroup(0, out.rank, result_shape)
 
     def accumulate(self, core: Contraction | Depthwise, shape: Shape) -> View:
-        dtype = FLOAT32 if core.x.dtype == FLOAT32 else INT32
+        dtype = core.sum_type
         if not core.weights.size or not core.x.size:
             return self.map(const(0, dtype), shape)
         return self.write(View.new(dtype, shape), accumulator(dtype), core)

@@ -1,49 +1,51 @@
 """Elementwise formulas. One formula serves as a kernel, an epilogue, a lookup table and a shader.
 
-| op | meaning |
-| --- | --- |
-| const | the number in `payload` |
-| load | the element of the view in `payload`, moved by as many elements as the argument, if any |
-| position | where in its buffer that element would lie |
-| accumulator | what the step's core computed for this element |
-| lookup | the entry of the 256-entry constant in `payload` at the argument's byte, read as unsigned |
-| quantize | a float rounded to nearest even and clamped to the bounds in `payload`; NaN gives the lower |
-| cast | a conversion: integers wrap, floats are truncated and must fit, non-zero is true |
-| require | the first argument; the run is void unless the second holds everywhere |
-| div, rem | of integers: truncating, and the divisor may be neither 0 nor -1 |
-| min, max | NaN if either argument is |
-
-The rest are named in `numeric.FUNCTIONS`. Equal formulas are the same object.
+Equal formulas are the same object. A node that holds more than its arguments has a class of its own.
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.graph import Array, DType, Shape
 
-Operand: TypeAlias = "Expr | float"
+ExprLike: TypeAlias = "Expr | float"
 BOOL, UINT8, INT8, INT16, INT32, INT64 = map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
+# What a reduction can combine with. Min and max give NaN if either argument is.
+Combine: TypeAlias = Literal["add", "mul", "min", "max", "and", "or"]
+Opcode: TypeAlias = Literal[
+    "const", "load", "position", "lookup", "quantize",  # see the classes of these names
+    "accumulator",  # what the step's core computed for this element
+    "cast",  # integers wrap, floats are truncated and must fit, non-zero is true
+    "require",  # the first argument; the run is void unless the second holds everywhere
+    "div", "rem",  # of integers: truncating, and the divisor may be neither 0 nor -1
+    Combine, "sub", "neg", "abs", "sqrt", "floor", "ceil", "rint", "xor", "shl", "shr",
+    "lt", "le", "eq", "ne", "select", "bitcast",
+    # `elementary.expand` builds these from the others.
+    "exp", "exp_below_zero", "log", "pow", "sin", "cos", "tanh", "logistic", "erf",
+]  # fmt: skip
+Node = TypeVar("Node", bound="Expr")
 COMPARISONS = ("lt", "le", "eq", "ne")
 # The right argument that leaves the left unchanged.
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0, "xor": 0}
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Expr", Operand], "Expr"]:
+def _operator(op: Opcode, reflected: bool = False) -> Callable[["Expr", ExprLike], "Expr"]:
     return lambda self, other: apply(op, other, self) if reflected else apply(op, self, other)
 
 
+@dataclass(eq=False, repr=False)
 class Expr:
-    __slots__ = ("__weakref__", "args", "dtype", "op", "payload")
-
-    def __init__(self, op: str, dtype: DType, args: tuple["Expr", ...], payload: Any) -> None:
-        self.op, self.dtype, self.args, self.payload = op, dtype, args, payload
+    op: Opcode
+    dtype: DType
+    args: tuple["Expr", ...]
 
     __add__, __radd__ = _operator("add"), _operator("add")
     __mul__, __rmul__ = _operator("mul"), _operator("mul")
@@ -65,7 +67,7 @@ class Expr:
     def __invert__(self) -> "Expr":
         return self ^ True
 
-    def clamp(self, low: Operand, high: Operand) -> "Expr":
+    def clamp(self, low: ExprLike, high: ExprLike) -> "Expr":
         return self.max(low).min(high)
 
     def cast(self, dtype: DTypeLike) -> "Expr":
@@ -81,10 +83,6 @@ class Expr:
     def is_byte(self) -> bool:
         return self.dtype in (UINT8, INT8)
 
-    @property
-    def is_constant_load(self) -> bool:
-        return self.op == "load" and not self.args and self.payload.is_constant
-
     def walk(self) -> list["Expr"]:
         """Every distinct node, arguments first."""
         seen: dict[Expr, None] = {}
@@ -98,19 +96,21 @@ class Expr:
         visit(self)
         return list(seen)
 
-    def loads(self) -> Iterator["Expr"]:
-        return (expr for expr in self.walk() if expr.op == "load")
+    def loads(self) -> list["Load"]:
+        return [expr for expr in self.walk() if isinstance(expr, Load)]
 
     def views(self) -> list[View]:
-        """Everything that follows the iteration: the views of loads and of positions."""
-        return [expr.payload for expr in self.walk() if expr.op in ("load", "position")]
+        """Everything that follows the iteration."""
+        return [expr.view for expr in self.walk() if isinstance(expr, Viewing)]
+
+    def with_args(self, args: tuple["Expr", ...]) -> Self:
+        return self if args == self.args else _unique(replace(self, args=args))
 
     def rewrite(self, rule: Callable[["Expr"], "Expr"]) -> "Expr":
         """With `rule` applied to every node, after its arguments."""
         done: dict[Expr, Expr] = {}
         for expr in self.walk():
-            args = tuple(done[arg] for arg in expr.args)
-            done[expr] = rule(expr if args == expr.args else node(expr.op, expr.dtype, args, expr.payload))
+            done[expr] = rule(expr.with_args(tuple(done[arg] for arg in expr.args)))
         return done[self]
 
     def substitute(self, replacements: dict["Expr", "Expr"]) -> "Expr":
@@ -118,37 +118,86 @@ class Expr:
 
     def with_views(self, change: Callable[[View], View]) -> "Expr":
         return self.rewrite(
-            lambda e: node(e.op, e.dtype, e.args, change(e.payload)) if e.op in ("load", "position") else e
+            lambda e: _unique(replace(e, view=change(e.view))) if isinstance(e, Viewing) else e
         )
+
+
+@dataclass(eq=False, repr=False)
+class Const(Expr):
+    value: float
+
+
+@dataclass(eq=False, repr=False)
+class Viewing(Expr):
+    view: View
+
+
+class Load(Viewing):
+    """The element of the view, moved by as many elements as the argument, if there is one."""
+
+
+class Position(Viewing):
+    """Where in its buffer the element of the view would lie."""
+
+
+@dataclass(eq=False, repr=False)
+class Lookup(Expr):
+    """One of 256 constant entries, at the argument's byte, read as unsigned."""
+
+    entries: RawBuffer
+
+
+@dataclass(eq=False, repr=False)
+class Quantize(Expr):
+    """A float rounded to nearest even and clamped. NaN gives the lower bound."""
+
+    bounds: tuple[int, int]
 
 
 class _Interned(threading.local):
     """Each thread has its own: two that filled one entry at once would each hold a different object."""
 
     def __init__(self) -> None:
-        self.nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+        self.nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 
 _interned = _Interned()
-_NOWHERE = Buffer(INT32, 0)
+_NOWHERE = RawBuffer(INT32, 0)
 
 
-def node(op: str, dtype: DTypeLike, args: tuple[Expr, ...] = (), payload: Any = None) -> Expr:
-    dtype = np.dtype(dtype)
-    # By its text, so that -0.0 is not 0.0 and NaN is itself.
-    key = (op, dtype, args, repr(payload) if op == "const" else payload)
-    return _interned.nodes.setdefault(key, Expr(op, dtype, args, payload))
+def _unique(expr: Node) -> Node:
+    # A number goes by its text, so that -0.0 is not 0.0 and NaN is itself.
+    key = (expr.dtype, repr(expr.value)) if isinstance(expr, Const) else tuple(vars(expr).values())
+    return cast(Node, _interned.nodes.setdefault(key, expr))
+
+
+def node(op: Opcode, dtype: DTypeLike, args: tuple[Expr, ...] = ()) -> Expr:
+    return _unique(Expr(op, np.dtype(dtype), args))
 
 
 def const(value: float, dtype: DTypeLike) -> Expr:
     with np.errstate(over="ignore"):
-        return node("const", dtype, payload=np.asarray(value).astype(dtype).item())
+        return _unique(Const("const", np.dtype(dtype), (), np.asarray(value).astype(dtype).item()))
 
 
 def load(view: View, offset: Expr | None = None) -> Expr:
     if offset is None and view.is_constant and view.size and not any(view.strides):
         return const(view.array().flat[0], view.dtype)
-    return node("load", view.dtype, () if offset is None else (offset,), view)
+    return _unique(Load("load", view.dtype, () if offset is None else (offset,), view))
+
+
+def constant_view(expr: Expr) -> View | None:
+    """The view, if `expr` is a load of a constant from no computed position."""
+    return expr.view if isinstance(expr, Load) and not expr.args and expr.view.is_constant else None
+
+
+def lookup(entries: Array, byte: Expr) -> Expr:
+    return _unique(Lookup("lookup", entries.dtype, (byte,), View.constant(entries).buffer))
+
+
+def quantize(steps: Expr, dtype: DType, low: float, high: float) -> Expr:
+    # The greatest int32 is not a float32: stop at the greatest one that is.
+    return _unique(Quantize("quantize", dtype, (steps,), (int(low), int(min(high, 2**31 - 128)))))
 
 
 def table(values: Array, shape: Shape) -> Expr:
@@ -159,7 +208,7 @@ def table(values: Array, shape: Shape) -> Expr:
 
 
 def position(shape: Shape, strides: Shape) -> Expr:
-    return node("position", INT32, payload=View(_NOWHERE, (), ()).restride(shape, strides))
+    return _unique(Position("position", INT32, (), View(_NOWHERE, (), ()).restride(shape, strides)))
 
 
 def coordinate(shape: Shape, axis: int) -> Expr:
@@ -170,21 +219,21 @@ def accumulator(dtype: DTypeLike) -> Expr:
     return node("accumulator", dtype)
 
 
-def _lifted(*operands: Operand) -> tuple[Expr, ...]:
+def _lifted(*operands: ExprLike) -> tuple[Expr, ...]:
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Expr))
     args = tuple(o if isinstance(o, Expr) else const(o, dtype) for o in operands)
     assert all(arg.dtype == dtype for arg in args), [arg.dtype for arg in args]
     return args
 
 
-def apply(op: str, *operands: Operand) -> Expr:
+def apply(op: Opcode, *operands: ExprLike) -> Expr:
     args = _lifted(*operands)
-    if op in _NEUTRAL and args[1].op == "const" and args[1].payload == _NEUTRAL[op]:
+    if op in _NEUTRAL and isinstance(args[1], Const) and args[1].value == _NEUTRAL[op]:
         return args[0]
     return node(op, BOOL if op in COMPARISONS else args[0].dtype, args)
 
 
-def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+def select(condition: Expr, chosen: ExprLike, otherwise: ExprLike) -> Expr:
     args = _lifted(chosen, otherwise)
     return node("select", args[0].dtype, (condition, *args))
 

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnapy.compiler.ir.expr import Expr
+from nnapy.compiler.ir.expr import Const, Expr, Load, Lookup, Opcode, Position, Quantize
 from nnapy.compiler.ir.view import View
 from nnapy.graph import Array
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+COMBINES: dict[Opcode, np.ufunc] = {
     "add": np.add,
-    "sub": np.subtract,
     "mul": np.multiply,
-    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
-    "rem": np.fmod,
     "min": np.minimum,
     "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+}
+FUNCTIONS: dict[Opcode, Callable[..., ArrayLike]] = {
+    **COMBINES,
+    "sub": np.subtract,
+    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    "rem": np.fmod,
     "neg": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
@@ -28,14 +33,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "le": np.less_equal,
     "eq": np.equal,
     "ne": np.not_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
     "xor": np.bitwise_xor,
     "shl": np.left_shift,
     "shr": np.right_shift,
     "select": np.where,
     "cast": lambda x: x,
-    # A device without these of its own gets them from `elementary.expand`.
     "exp": np.exp,
     "exp_below_zero": np.exp,
     "log": np.log,
@@ -51,7 +53,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 def is_constant(expr: Expr) -> bool:
     """Whether `evaluate` can compute `expr` with nothing given."""
     return all(
-        node.payload.is_constant if node.op == "load" else node.op not in ("accumulator", "require")
+        node.view.is_constant if isinstance(node, Load) else node.op not in ("accumulator", "require")
         for node in expr.walk()
     )
 
@@ -70,25 +72,21 @@ def evaluate(expr: Expr, given: dict[Expr, Array] | None = None) -> Array:
         return value(expr)
 
 
-def _computed(node: Expr, args: list[Array]) -> Any:
-    match node.op:
-        case "const":
-            return node.payload
-        case "load":
-            view = node.payload
-            return view.buffer.value[_positions(view) + args[0]] if args else view.array()
-        case "position":
-            return _positions(node.payload)
-        case "lookup":
-            return node.payload.value[args[0].view(np.uint8)]
-        case "quantize":
-            return np.clip(np.rint(np.nan_to_num(args[0], nan=-np.inf)), *node.payload)
-        case "bitcast":
-            return args[0].view(node.dtype)
-        case _:
-            return FUNCTIONS[node.op](*args)
+def _computed(node: Expr, args: list[Array]) -> ArrayLike:
+    match node:
+        case Const(value=value):
+            return value
+        case Load(view=view):
+            return view.buffer.data.take(_positions(view) + args[0]) if args else view.array()
+        case Position(view=view):
+            return _positions(view)
+        case Lookup(entries=entries):
+            return entries.data.take(args[0].view(np.uint8))
+        case Quantize(bounds=(low, high)):
+            return np.asarray(np.clip(np.rint(np.nan_to_num(args[0], nan=-np.inf)), low, high))
+    return args[0].view(node.dtype) if node.op == "bitcast" else FUNCTIONS[node.op](*args)
 
 
-def _positions(view: View) -> Any:
+def _positions(view: View) -> Array | int:
     indexes = np.indices(view.shape, sparse=True)
     return view.offset + sum(index * step for index, step in zip(indexes, view.strides, strict=True) if step)

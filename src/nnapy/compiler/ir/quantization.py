@@ -5,8 +5,19 @@ from collections import defaultdict
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, const, extremes, load, node, table
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.expr import (
+    FLOAT16,
+    FLOAT32,
+    Const,
+    Expr,
+    const,
+    constant_view,
+    extremes,
+    load,
+    quantize,
+    table,
+)
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.graph import DType, Quantization, Shape
 
 # Sums and averages of integers often fall exactly between two steps. This sends them upwards, as
@@ -34,17 +45,14 @@ def to_stored(real: Expr, dtype: DType, quantization: Quantization | None, shape
         return quantize(real / scales + zeros, dtype, low, high)
     scale, zero = quantization.scale, quantization.zero_point
     # An activation's bounds become those of the saturation, which is paid for anyway.
-    while real.op in ("min", "max") and real.args[1].op == "const" and math.isfinite(real.args[1].payload):
-        steps = real.args[1].payload / scale
+    while (
+        real.op in ("min", "max") and isinstance(limit := real.args[1], Const) and math.isfinite(limit.value)
+    ):
+        steps = limit.value / scale
         bound = min(max(math.trunc(steps + math.copysign(0.5, steps)) + zero, low), high)
         low, high = (low, bound) if real.op == "min" else (bound, high)
         real = real.args[0]
     return quantize(_affine(real, 1 / scale, zero + TIE_BREAKER), dtype, low, high)
-
-
-def quantize(steps: Expr, dtype: DType, low: float, high: float) -> Expr:
-    # The greatest int32 is not a float32: stop at the greatest one that is.
-    return node("quantize", dtype, (steps,), (int(low), int(min(high, 2**31 - 128))))
 
 
 def _affine(real: Expr, factor: float, offset: float) -> Expr:
@@ -54,8 +62,8 @@ def _affine(real: Expr, factor: float, offset: float) -> Expr:
     def gather(expr: Expr, weight: float) -> float:
         expr, own = _without_factor(expr)
         weight *= own
-        if expr.op == "const":
-            return weight * float(expr.payload)
+        if isinstance(expr, Const):
+            return weight * expr.value
         if expr.op in ("add", "sub"):
             return gather(expr.args[0], weight) + gather(
                 expr.args[1], weight if expr.op == "add" else -weight
@@ -73,14 +81,13 @@ def _without_factor(expr: Expr) -> tuple[Expr, float]:
     if expr.op != "mul":
         return expr, 1.0
     (left, left_factor), (right, right_factor) = map(_without_factor, expr.args)
-    if right.op == "const":
-        return left, left_factor * right.payload
+    if isinstance(right, Const):
+        return left, left_factor * right.value
     return left * right, left_factor * right_factor
 
 
 def _scaled(term: Expr, weight: float) -> Expr:
-    if term.op == "mul" and term.args[1].is_constant_load:
-        view = term.args[1].payload
-        values = (view.buffer.value.astype(np.float64) * weight).astype(FLOAT32)
-        return term.args[0] * load(view._replace(buffer=Buffer(FLOAT32, values.size, values)))
+    if term.op == "mul" and (view := constant_view(term.args[1])):
+        values = (view.buffer.data.astype(np.float64) * weight).astype(FLOAT32)
+        return term.args[0] * load(view._replace(buffer=RawBuffer(FLOAT32, values.size, values)))
     return term * weight

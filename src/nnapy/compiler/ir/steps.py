@@ -1,33 +1,42 @@
 """The primitives. A step writes one formula to a view; its core, if any, supplies the accumulator."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
-from nnapy.compiler.ir.expr import Expr
-from nnapy.compiler.ir.view import Buffer, View
-from nnapy.graph import Shape
+from nnapy.compiler.ir.expr import FLOAT32, INT32, Combine, Expr
+from nnapy.compiler.ir.view import RawBuffer, View
+from nnapy.graph import DType, Shape
 
 
 class Core(Protocol):
     def reads(self) -> list[View]: ...
 
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as WithDefault
+
+    CoreT = WithDefault("CoreT", bound=Core | None, default=Core | None, covariant=True)
+else:
+    CoreT = TypeVar("CoreT")
+OtherCore = TypeVar("OtherCore", bound=Core | None)
+
+
 @runtime_checkable
 class RowwiseCore(Core, Protocol):
     """A core whose views all start with the step's own axes, so that those can be rearranged."""
 
-    def with_views(self, change: Callable[[View], View]) -> "RowwiseCore": ...
+    def with_views(self, change: Callable[[View], View]) -> Self: ...
 
 
 class Reduction(NamedTuple):
     """`body`, over the step's shape and then `extent`, combined along `extent`. Its views may overlap."""
 
-    combine: str  # add, mul, min, max, and, or
+    combine: Combine
     body: Expr
     extent: Shape
 
     def reads(self) -> list[View]:
-        return [node.payload for node in self.body.loads()]
+        return [node.view for node in self.body.loads()]
 
     def with_views(self, change: Callable[[View], View]) -> "Reduction":
         return self._replace(body=self.body.with_views(change))
@@ -44,6 +53,10 @@ class Contraction(NamedTuple):
     weights: View
     x_zero: int = 0
     weights_zero: int = 0
+
+    @property
+    def sum_type(self) -> DType:
+        return FLOAT32 if self.x.dtype.kind == "f" else INT32
 
     def reads(self) -> list[View]:
         return [self.x, self.weights]
@@ -66,23 +79,28 @@ class Depthwise(NamedTuple):
     dilation: Shape
     margin: Shape  # the padding above and to the left
 
+    @property
+    def sum_type(self) -> DType:
+        return FLOAT32 if self.x.dtype.kind == "f" else INT32
+
     def reads(self) -> list[View]:
         return [self.x, self.weights]
 
 
-class Step(NamedTuple):
+class Step(NamedTuple, Generic[CoreT]):
     """Steps that write to one buffer write different parts of it, all before any step reads it."""
 
     out: View
     result: Expr
-    core: Core | None = None
+    core: CoreT
     # The graph's operands that this computes.
     operands: tuple[int, ...] = ()
 
     def reads(self) -> list[View]:
-        return [node.payload for node in self.result.loads()] + (self.core.reads() if self.core else [])
+        core: Core | None = self.core
+        return [node.view for node in self.result.loads()] + (core.reads() if core else [])
 
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[RawBuffer]:
         return [self.out.buffer]
 
     def formulas(self) -> Iterator[Expr]:
@@ -90,39 +108,42 @@ class Step(NamedTuple):
         if isinstance(self.core, Reduction):
             yield self.core.body
 
-    def with_formulas(self, change: Callable[[Expr], Expr]) -> "Step":
+    def with_core(self, core: OtherCore) -> "Step[OtherCore]":
+        return Step(self.out, self.result, core, self.operands)
+
+    def with_formulas(self, change: Callable[[Expr], Expr]) -> "Step[CoreT]":
         core = self.core
         if isinstance(core, Reduction):
             core = core._replace(body=change(core.body))
         return self._replace(result=change(self.result), core=core)
 
-    def with_views(self, change: Callable[[View], View]) -> "Step":
+    def with_views(self, change: Callable[[View], View]) -> "Step[CoreT]":
         """With the iteration changed: `change` rearranges the leading axes, which all views share."""
         assert self.core is None or isinstance(self.core, RowwiseCore)
-        core = None if self.core is None else self.core.with_views(change)
+        core = self.core.with_views(change) if isinstance(self.core, RowwiseCore) else self.core
         return self._replace(out=change(self.out), result=self.result.with_views(change), core=core)
 
 
-class Binding(NamedTuple):
+class Port(NamedTuple):
     """In iteration i of a loop, `inner` is the dense view `outer[i]`."""
 
-    inner: Buffer
+    inner: RawBuffer
     outer: View
 
 
 class Loop(NamedTuple):
-    """`body`, run once for each index of its bindings' leading axis."""
+    """`body`, run once for each index of its ports' leading axis."""
 
     length: int
     body: list["Step | Loop"]
-    inputs: tuple[Binding, ...]
-    outputs: tuple[Binding, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
 
     def reads(self) -> list[View]:
-        return [binding.outer for binding in self.inputs]
+        return [port.outer for port in self.inputs]
 
-    def writes(self) -> list[Buffer]:
-        return [binding.outer.buffer for binding in self.outputs]
+    def writes(self) -> list[RawBuffer]:
+        return [port.outer.buffer for port in self.outputs]
 
 
 class Program(NamedTuple):
@@ -134,7 +155,7 @@ class Program(NamedTuple):
 
 def live(steps: list[Step | Loop]) -> list[Step | Loop]:
     """Without the steps that no external buffer depends on."""
-    needed: set[Buffer] = set()
+    needed: set[RawBuffer] = set()
     kept = []
     for step in reversed(steps):
         if any(buffer.external or buffer in needed for buffer in step.writes()):

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from nnapy.graph import Array, DType, Shape
 
 
-class Buffer:
+class RawBuffer:
     """`size` elements: a constant if it has a value, the caller's if external, or else a temporary."""
 
     __slots__ = ("__weakref__", "dtype", "external", "size", "value")
@@ -30,11 +30,17 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
     @property
+    def data(self) -> Array:
+        """The value of one that is known to be constant."""
+        assert self.value is not None
+        return self.value
+
+    @property
     def is_temporary(self) -> bool:
         return self.value is None and not self.external
 
 
-_constants: WeakValueDictionary[tuple[DType, bytes], Buffer] = WeakValueDictionary()
+_constants: WeakValueDictionary[tuple[DType, bytes], RawBuffer] = WeakValueDictionary()
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -44,22 +50,24 @@ def dense_strides(shape: Sequence[int]) -> Shape:
 class View(NamedTuple):
     """Element `index` lies at `offset + index · strides` of the buffer, counted in elements."""
 
-    buffer: Buffer
+    buffer: RawBuffer
     shape: Shape
     strides: Shape
     offset: int = 0
 
     @staticmethod
-    def of(buffer: Buffer, shape: Sequence[int]) -> "View":
+    def of(buffer: RawBuffer, shape: Sequence[int]) -> "View":
         return View(buffer, (), ()).restride(shape, dense_strides(shape))
 
     @staticmethod
     def new(dtype: DTypeLike, shape: Sequence[int], external: bool = False) -> "View":
-        return View.of(Buffer(dtype, math.prod(shape), external=external), shape)
+        return View.of(RawBuffer(dtype, math.prod(shape), external=external), shape)
 
     @staticmethod
     def constant(array: Array) -> "View":
-        return View.of(Buffer(array.dtype, array.size, np.ascontiguousarray(array).reshape(-1)), array.shape)
+        return View.of(
+            RawBuffer(array.dtype, array.size, np.ascontiguousarray(array).reshape(-1)), array.shape
+        )
 
     def interned(self) -> "View":
         """This view, of the one buffer that all constants with the same content can share."""
@@ -104,9 +112,8 @@ class View(NamedTuple):
 
     def array(self) -> Array:
         """A constant's elements, without a copy."""
-        assert self.buffer.value is not None
         strides = [stride * self.dtype.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(self.buffer.value[self.offset :], self.shape, strides)
+        return np.lib.stride_tricks.as_strided(self.buffer.data[self.offset :], self.shape, strides)
 
     def restride(self, shape: Iterable[int], strides: Iterable[int], skip: int = 0) -> "View":
         shape = tuple(map(int, shape))

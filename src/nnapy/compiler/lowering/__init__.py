@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from nnapy.compiler.ir.expr import const
-from nnapy.compiler.ir.steps import Binding, Loop, Program, Step, live
+from nnapy.compiler.ir.steps import Loop, Port, Program, Step, live
 from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.held import Held, Lowering
 from nnapy.compiler.lowering.rules import RULES
-from nnapy.compiler.lowering.tensor import Lowering, Tensor
 from nnapy.compiler.passes.cropping import crop
 from nnapy.compiler.passes.fusion import fuse
 from nnapy.compiler.passes.tables import tabulate
@@ -30,7 +30,7 @@ def lower(graph: Graph, byte_type: DType | None = None, lookup_cost: int = 0) ->
     inputs = [
         _external(operand) if operand.is_static and operand.value is None else None for operand in declared
     ]
-    given = [view and Tensor.of(view, operand) for view, operand in zip(inputs, declared, strict=True)]
+    given = [view and Held.of(view, operand) for view, operand in zip(inputs, declared, strict=True)]
     outputs = _outputs(emit, graph, given, is_outermost=True)
     return Program(_optimised(emit.steps, lookup_cost), inputs, outputs)
 
@@ -48,7 +48,7 @@ def _optimised(steps: list[Step | Loop], lookup_cost: int) -> list[Step | Loop]:
     ]
 
 
-def _outputs(emit: Lowering, graph: Graph, inputs: Sequence[Tensor | None], is_outermost: bool) -> list[View]:
+def _outputs(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outermost: bool) -> list[View]:
     """Lowers `graph`, writing its results to new external buffers."""
     results = _walk(emit, graph, inputs, is_outermost)
     if is_outermost:
@@ -56,13 +56,13 @@ def _outputs(emit: Lowering, graph: Graph, inputs: Sequence[Tensor | None], is_o
     return [emit.write(_external(result.declared), result.stored()) for result in results]
 
 
-def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Tensor | None], is_outermost: bool) -> list[Tensor]:
+def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outermost: bool) -> list[Held]:
     tensors = {index: tensor for index, tensor in zip(graph.inputs, inputs, strict=True) if tensor}
 
-    def tensor_of(index: int) -> Tensor:
+    def tensor_of(index: int) -> Held:
         if index not in tensors:
             operand = graph.operands[index]
-            tensors[index] = Tensor.of(View.constant(operand.data), operand)
+            tensors[index] = Held.of(View.constant(operand.data), operand)
         return tensors[index]
 
     for operation in graph.operations:
@@ -78,21 +78,20 @@ def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Tensor | None], is_oute
     return [tensor_of(index) for index in graph.outputs]
 
 
-def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Tensor | None]) -> list[Tensor]:
+def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Held | None]) -> list[Held]:
     if not any(out.size for out in outs):
-        return [Tensor.of(emit.map(const(0, out.dtype), out.dims), out) for out in outs]
+        return [Held.of(emit.map(const(0, out.dtype), out.dims), out) for out in outs]
     if isinstance(op, Composite):
         return _decomposed(emit, op, outs, inputs)
     if isinstance(op, Scan):
         return _scanned(emit, op, outs, list(filter(None, inputs)))
     if getattr(op, "layout", None) == "NCHW":
         return [_channels_last(emit, op, outs[0], inputs)]
-    if isinstance(op, Parting):
-        return list(RULES[type(op)](op, emit, outs, *inputs))
-    return [RULES[type(op)](op, emit, outs[0], *inputs)]
+    results = RULES[type(op)](op, emit, outs if isinstance(op, Parting) else outs[0], *inputs)
+    return results if isinstance(results, list) else [results]
 
 
-def _channels_last(emit: Lowering, op: Op, out: Operand, inputs: list[Tensor | None]) -> Tensor:
+def _channels_last(emit: Lowering, op: Op, out: Operand, inputs: list[Held | None]) -> Held:
     """Rules see only NHWC. The transposes are views, which cancel between one operation and the next."""
     x, *rest = inputs
     assert x is not None
@@ -100,14 +99,12 @@ def _channels_last(emit: Lowering, op: Op, out: Operand, inputs: list[Tensor | N
     if isinstance(op, TransposeConv2D) and op.output_shape:
         op = op.replace(output_shape=nhwc_shape(op.output_shape, "NCHW"))
     inner = out._replace(shape=nhwc_shape(out.dims, "NCHW"))
-    image = Tensor(x.view.transpose((0, 2, 3, 1)), x.quantization, x.declared)
+    image = Held(x.view.transpose((0, 2, 3, 1)), x.quantization, x.declared)
     (result,) = _lowered(emit, op, [inner], [image, *rest])
     return result.seen_as(emit.reshape(result.view, inner.dims).transpose((0, 3, 1, 2)))
 
 
-def _decomposed(
-    emit: Lowering, op: Composite, outs: list[Operand], inputs: list[Tensor | None]
-) -> list[Tensor]:
+def _decomposed(emit: Lowering, op: Composite, outs: list[Operand], inputs: list[Held | None]) -> list[Held]:
     builder = GraphBuilder()
     sources = [None if tensor is None else builder.add(tensor.declared) for tensor in inputs]
     results = [builder.add(out) for out in outs]
@@ -116,7 +113,7 @@ def _decomposed(
     return _walk(emit, graph, list(filter(None, inputs)), is_outermost=False)
 
 
-def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Tensor]) -> list[Tensor]:
+def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Held]) -> list[Held]:
     """Each state has a row for every step and one more: the body reads one row and writes the next."""
     length = inputs[op.carried].shape[0]
     order = slice(None, None, -1 if op.reverse else 1)
@@ -125,7 +122,7 @@ def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Tensor]
         emit.write(history.select(0), state.stored())
     stacks = [View.new(out.dtype, out.dims) for out in outs[op.carried :]]
 
-    body, bindings, given = Lowering(emit.byte_type), [], []
+    body, ports, given = Lowering(emit.byte_type), [], []
     body.operands = emit.operands
     for place, tensor in enumerate(inputs):
         operand = op.body.operands[op.body.inputs[place]]
@@ -137,13 +134,13 @@ def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Tensor]
         else:
             whole = emit.dense(emit.map(tensor.stored(), tensor.shape))
             outer = whole.select(order) if place < op.carried + op.stepped else whole.expand(0, length)
-        given.append(Tensor.of(_external(operand), operand))
-        bindings.append(Binding(given[-1].view.buffer, outer))
+        given.append(Held.of(_external(operand), operand))
+        ports.append(Port(given[-1].view.buffer, outer))
     results = _outputs(body, specialize(op.body), given, is_outermost=False)
     targets = [history.select(slice(1, None)) for history in histories] + [
         stack.select(order) for stack in stacks
     ]
-    written = (Binding(result.buffer, target) for result, target in zip(results, targets, strict=True))
-    emit.steps.append(Loop(length, body.steps, tuple(bindings), tuple(written)))
+    written = (Port(result.buffer, target) for result, target in zip(results, targets, strict=True))
+    emit.steps.append(Loop(length, body.steps, tuple(ports), tuple(written)))
     views = [history.select(length) for history in histories] + stacks
-    return [Tensor.of(view, out) for view, out in zip(views, outs, strict=True)]
+    return [Held.of(view, out) for view, out in zip(views, outs, strict=True)]

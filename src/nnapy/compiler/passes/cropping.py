@@ -5,20 +5,20 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from nnapy.compiler.ir.steps import Contraction, Loop, Reduction, Step
-from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.ir.view import RawBuffer, View
 
 
 def crop(steps: list[Step | Loop]) -> list[Step | Loop]:
     """Buffers keep their layout, with holes, so that no reader changes."""
     writers = Counter(buffer for step in steps for buffer in step.writes())
-    reads: dict[Buffer, list[View]] = defaultdict(list)
+    reads: dict[RawBuffer, list[View]] = defaultdict(list)
     cropped = []
     for step in reversed(steps):
         if isinstance(step, Step):
             if writers[step.out.buffer] == 1 and step.out.buffer.is_temporary and step.out.is_whole:
                 step = _cropped(step, reads[step.out.buffer])
             for formula in step.formulas():
-                for buffer in (node.payload.buffer for node in formula.loads() if node.args):
+                for buffer in (node.view.buffer for node in formula.loads() if node.args):
                     reads[buffer].append(View.of(buffer, (buffer.size,)))
         for view in step.reads():
             reads[view.buffer].append(view)

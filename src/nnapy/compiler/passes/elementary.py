@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, INT32, INT64, Expr, apply, const, select
+from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, INT32, INT64, Expr, Opcode, apply, const, select
 
 LN2 = math.log(2)
 # ln 2 cut to so few bits that its product with an exponent is exact.
@@ -131,7 +131,7 @@ def _sine(x: Expr, half_turns_ahead: float) -> Expr:
     return select(is_odd, -value, value).require(~((abs(x) > 2.0**28) & (abs(x) < math.inf)))
 
 
-EXPANSIONS: dict[str, Callable[..., Expr]] = {
+EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
     "exp": exp,
     "exp_below_zero": exp_below_zero,
     "log": log,

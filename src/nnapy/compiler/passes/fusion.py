@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import Expr, load
+from nnapy.compiler.ir.expr import Expr, Load, load
 from nnapy.compiler.ir.steps import Loop, Reduction, Step
-from nnapy.compiler.ir.view import Buffer, View, coalesced
+from nnapy.compiler.ir.view import RawBuffer, View, coalesced
 
 # Past this many nodes a formula gains little, and its values no longer fit in registers.
 LARGEST_FORMULA = 120
@@ -20,7 +20,7 @@ def fuse(steps: list[Step | Loop]) -> list[Step | Loop]:
 def _fused(steps: list[Step | Loop], into_cores: bool) -> list[Step | Loop]:
     """Works backwards, so that both arms of a diamond have merged before their common source is tried."""
     writers = Counter(buffer for step in steps for buffer in step.writes())
-    readers: dict[Buffer, set[int]] = defaultdict(set)
+    readers: dict[RawBuffer, set[int]] = defaultdict(set)
     kept: dict[int, Step | Loop] = {}
     for place in reversed(range(len(steps))):
         step = steps[place]
@@ -43,10 +43,10 @@ def _merged(producer: Step, consumer: Step, into_cores: bool) -> Step | None:
         return None
     if core and not isinstance(core, Reduction) and any(view.buffer is buffer for view in core.reads()):
         return None
-    uses = {use for formula in consumer.formulas() for use in formula.loads() if use.payload.buffer is buffer}
+    uses = {use for formula in consumer.formulas() for use in formula.loads() if use.view.buffer is buffer}
     size = sum(len(formula.walk()) for formula in (producer.result, *consumer.formulas()))
     # Reading an element twice would mean computing it twice.
-    may_repeat = any(use.args for use in uses) or sum(use.payload.size for use in uses) > buffer.size
+    may_repeat = any(use.args for use in uses) or sum(use.view.size for use in uses) > buffer.size
     if may_repeat or size > LARGEST_FORMULA:
         return None
     merged = None if producer.core else _inlined(producer, consumer, uses)
@@ -55,14 +55,14 @@ def _merged(producer: Step, consumer: Step, into_cores: bool) -> Step | None:
     return merged and merged._replace(operands=tuple(dict.fromkeys(producer.operands + consumer.operands)))
 
 
-def _inlined(producer: Step, consumer: Step, uses: set[Expr]) -> Step | None:
+def _inlined(producer: Step, consumer: Step, uses: set[Load]) -> Step | None:
     """The consumer, computing the producer's formula wherever it read the result."""
     rank = producer.out.rank
     shape = coalesced([producer.out, *producer.result.views()], 0, rank)
     formula = producer.result.with_views(lambda view: view.regroup(0, rank, shape))
-    replacements = {}
+    replacements: dict[Expr, Expr] = {}
     for use in uses:
-        moved = _seen_through(use.payload, formula, shape)
+        moved = _seen_through(use.view, formula, shape)
         if moved is None or (consumer.core and not _is_streamed(formula)):
             return None
         # Whole vectors that were read from a computed position must stay whole, in a tile of any shape.
@@ -81,10 +81,10 @@ def _seen_through(reader: View, formula: Expr, shape: tuple[int, ...]) -> Expr |
     return formula.with_views(lambda v: v.restride(reader.shape, steps @ v.strides, int(first @ v.strides)))
 
 
-def _appended(producer: Step, consumer: Step, use: Expr) -> Step | None:
+def _appended(producer: Step, consumer: Step, use: Load) -> Step | None:
     """The producer, with the consumer as the end of its formula."""
-    order = [int(axis) for axis in np.argsort([-stride for stride in use.payload.strides], kind="stable")]
-    if not use.payload.transpose(order).is_whole:
+    order = [int(axis) for axis in np.argsort([-stride for stride in use.view.strides], kind="stable")]
+    if not use.view.transpose(order).is_whole:
         return None
     views = [consumer.out, *consumer.result.views()]
     shape = producer.out.shape
@@ -112,5 +112,5 @@ def _gathers(formula: Expr, axes: int) -> bool:
 
 def _is_streamed(formula: Expr, *others: View) -> bool:
     """Whether all memory is visited in order along the innermost axis, as suits the inside of a core."""
-    views = (*others, *(node.payload for node in formula.loads()))
+    views = (*others, *(node.view for node in formula.loads()))
     return all(stride in (0, 1) for view in views for stride in _moving_strides(view)[-1:])

@@ -5,20 +5,22 @@ import heapq
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
+from nnapy.graph.operand import ceil_div
+
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Lifetime(NamedTuple):
+class LiveRange(NamedTuple):
     nbytes: int
     first: int
     last: int
 
 
 def aligned(amount: int, alignment: int) -> int:
-    return -(-amount // alignment) * alignment
+    return ceil_div(amount, alignment) * alignment
 
 
-def plan(lifetimes: Mapping[Key, Lifetime], alignment: int) -> tuple[dict[Key, int], int]:
+def plan(lifetimes: Mapping[Key, LiveRange], alignment: int) -> tuple[dict[Key, int], int]:
     """Each one's offset, and the arena's size. Taking the lowest gap reuses memory that is still cached."""
     offsets: dict[Key, int] = {}
     occupied: list[tuple[int, int]] = []

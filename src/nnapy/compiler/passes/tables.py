@@ -3,9 +3,19 @@
 import numpy as np
 
 from nnapy.compiler.ir import numeric
-from nnapy.compiler.ir.expr import FLOAT32, UINT8, Expr, apply, extremes, node, select
-from nnapy.compiler.ir.quantization import quantize
-from nnapy.compiler.ir.view import View
+from nnapy.compiler.ir.expr import (
+    FLOAT32,
+    UINT8,
+    Const,
+    Expr,
+    Quantize,
+    apply,
+    const,
+    extremes,
+    lookup,
+    quantize,
+    select,
+)
 from nnapy.compiler.passes.elementary import EXPANSIONS
 from nnapy.graph import Array
 
@@ -33,7 +43,7 @@ def tabulate(expr: Expr, lookup_cost: int = 0) -> Expr:
                 values = numeric.evaluate(part, {source: np.arange(256, dtype=UINT8).view(source.dtype)})
                 is_costly = _operations(part) - _operations(source) > lookup_cost
                 simpler = _from_table(rebuilt(source), values, is_costly)
-            done[part] = simpler or node(part.op, part.dtype, tuple(map(rebuilt, part.args)), part.payload)
+            done[part] = simpler or part.with_args(tuple(map(rebuilt, part.args)))
         return done[part]
 
     return rebuilt(expr).rewrite(_kept_in_float)
@@ -49,24 +59,24 @@ def _from_table(source: Expr, values: Array, is_costly: bool) -> Expr | None:
     shift = int(extremes(values.dtype)[0] - extremes(source.dtype)[0])
     low, high = int(values.min()), int(values.max())
     if np.array_equal(values, np.clip(inputs + shift, low, high)):
-        if source.op == "quantize":
-            low, high = np.clip(np.add(source.payload, shift), low, high)
+        if isinstance(source, Quantize):
+            low, high = np.clip(np.add(source.bounds, shift), low, high)
             return quantize(_shifted(source.args[0], shift), values.dtype, low, high)
         moved = source.bitcast(values.dtype) ^ (0x80 if shift else 0)
         return moved if (low, high) == extremes(values.dtype) else moved.clamp(low, high)
-    return node("lookup", values.dtype, (source,), View.constant(values).buffer) if is_costly else None
+    return lookup(values, source) if is_costly else None
 
 
 def _shifted(expr: Expr, shift: int) -> Expr:
     """expr + shift, folded into the constant at the end of a chain of sums."""
-    if expr.op == "const":
-        return node("const", expr.dtype, payload=expr.payload + shift)
+    if isinstance(expr, Const):
+        return const(expr.value + shift, expr.dtype)
     return expr.args[0] + _shifted(expr.args[1], shift) if expr.op == "add" else expr + shift
 
 
 def _kept_in_float(expr: Expr) -> Expr:
     """A value that is quantized and widened again need not pass through an integer."""
-    if expr.op != "cast" or expr.dtype != FLOAT32 or expr.args[0].op != "quantize":
+    if expr.op != "cast" or expr.dtype != FLOAT32 or not isinstance(stored := expr.args[0], Quantize):
         return expr
-    (steps,), (low, high) = expr.args[0].args, expr.args[0].payload
+    (steps,), (low, high) = stored.args, stored.bounds
     return apply("rint", select(steps > low, steps, low).min(high))

@@ -2,7 +2,7 @@
 
 
 class Block:
-    """What one run needs. A kernel is `void kernel(Block *, Call *)`."""
+    """What one run needs. A kernel is `void kernel(Block *, CallWords *)`."""
 
     STAGES = 0  # each is a count of tasks and then where each task starts, as words from here; 0 ends
     CODE = 1
@@ -20,12 +20,12 @@ class Slot:
     ARGUMENTS = 2  # the inputs, then the outputs
 
 
-class Status:
+class RunStatus:
     VOID = 1  # a formula's requirement failed
     LATE = 2
 
 
-class Call:
+class CallWords:
     """A task is a list of these, ended by a length of 0."""
 
     LENGTH = 0

@@ -24,10 +24,10 @@ class Executable:
             self.constants = np.concatenate(image.constants, out=allocate(sum(map(len, image.constants))))
         self.image = image._replace(code=b"", table=b"", constants=[])
         # Appending and popping are atomic, so threads share this without a lock.
-        self.idle: list[Session] = []
+        self.idle: list[Workspace] = []
 
 
-class Session:
+class Workspace:
     """A control block and an arena, for one run at a time."""
 
     def __init__(self, loaded: Executable, arguments: int) -> None:

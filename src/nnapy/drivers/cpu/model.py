@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnapy.cache import DiskCache, graph_key
-from nnapy.drivers.cpu.abi import Block, Status
-from nnapy.drivers.cpu.executable import Executable, Session
+from nnapy.drivers.cpu.abi import Block, RunStatus
+from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.native import address
 from nnapy.drivers.cpu.processor import host
-from nnapy.drivers.specialising import Signature, SpecialisingModel, static_graph
+from nnapy.drivers.specialising import InputKeys, SpecialisingModel, static_graph
 from nnapy.graph import Array, BadData, Graph
 from nnapy.graph.errors import MissedDeadlineTransient
 from nnapy.hal import Kernel, PrepareOptions
@@ -29,14 +29,14 @@ class CpuModel(SpecialisingModel[Executable]):
     ) -> Sequence[Array]:
         outputs = list(map(np.empty, loaded.image.output_shapes, self._output_types))
         try:
-            session = loaded.idle.pop()
+            workspace = loaded.idle.pop()
         except IndexError:
-            session = Session(loaded, len(inputs) + len(outputs))
-        session.point_at([*inputs, *outputs])
-        session.block[Block.DEADLINE], session.block[Block.TIMINGS] = deadline or 0, timings
-        status = loaded.pool.run(session.argument)
-        loaded.idle.append(session)
-        if status == Status.LATE:
+            workspace = Workspace(loaded, len(inputs) + len(outputs))
+        workspace.point_at([*inputs, *outputs])
+        workspace.block[Block.DEADLINE], workspace.block[Block.TIMINGS] = deadline or 0, timings
+        status = loaded.pool.run(workspace.argument)
+        loaded.idle.append(workspace)
+        if status == RunStatus.LATE:
             raise MissedDeadlineTransient("the deadline passed between two operations")
         return self._by_reference(inputs) if status else outputs
 
@@ -47,12 +47,12 @@ class CpuModel(SpecialisingModel[Executable]):
         for array, shape, dtype in zip(outputs, loaded.image.output_shapes, self._output_types, strict=True):
             if (array.shape, array.dtype) != (shape, dtype):
                 raise BadData(f"an output must be {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}")
-        session = Session(loaded, len(inputs) + len(outputs))
-        session.point_at([*inputs, *outputs])
+        workspace = Workspace(loaded, len(inputs) + len(outputs))
+        workspace.point_at([*inputs, *outputs])
         native = loaded.pool.run
 
         def run() -> None:
-            if native(session.argument):
+            if native(workspace.argument):
                 for output, value in zip(outputs, self._by_reference(inputs), strict=True):
                     output[...] = value
 
@@ -69,14 +69,14 @@ class CpuModel(SpecialisingModel[Executable]):
         return list(nanoseconds / 1e9)
 
 
-def _load(graph: Graph, options: PrepareOptions, signature: Signature) -> Executable:
+def _load(graph: Graph, options: PrepareOptions, keys: InputKeys) -> Executable:
     processor, cache = host(options.threads), DiskCache(options.cache_dir)
-    key = graph_key(graph, repr(processor), repr(signature))
+    key = graph_key(graph, repr(processor), repr(keys))
     stored = cache.load(key)
     if stored is None:
         from nnapy.drivers.cpu.codegen.assemble import compile_image  # LLVM takes long to import.
 
-        image = compile_image(static_graph(graph, signature), processor)
+        image = compile_image(static_graph(graph, keys), processor)
         # Mapping what was just stored lets processes share the weights.
         stored = cache.load(key) if cache.store(key, image.parts()) else None
         if stored is None:

@@ -8,7 +8,7 @@ import vulkan as vk
 
 from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import refusals
-from nnapy.drivers.specialising import Signature, static_graph
+from nnapy.drivers.specialising import InputKeys, static_graph
 from nnapy.drivers.vulkan.api import check_not_forked, properties, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
@@ -95,14 +95,14 @@ class VulkanDriver(Driver):
         return None
 
     @translated()
-    def _load(self, graph: Graph, cache: DiskCache, signature: Signature) -> Executable:
+    def _load(self, graph: Graph, cache: DiskCache, keys: InputKeys) -> Executable:
         """An entry was compiled after the self-check, on this device and this version of its driver."""
-        key = graph_key(graph, repr(self.physical.identity), repr(self.target), repr(signature))
+        key = graph_key(graph, repr(self.physical.identity), repr(self.target), repr(keys))
         if (stored := cache.load(key)) is not None:
             return Executable(self.device, Image.read(stored))
         from nnapy.drivers.vulkan.shaders.assemble import compile_image  # A warm start does without it.
 
-        image = compile_image(static_graph(graph, signature), self.verified_target)
+        image = compile_image(static_graph(graph, keys), self.verified_target)
         loaded = Executable(self.device, image)
         cache.store(key, image._replace(pipeline_cache=loaded.pipelines.cache_data()).parts())
         return loaded

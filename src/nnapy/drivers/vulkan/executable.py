@@ -50,7 +50,7 @@ class Executable:
         self.image = image._replace(constants=[], pipeline_cache=b"")
         self.input_count = len(image.argument_bytes) - len(image.output_shapes)
         # Appending and popping are atomic, so threads share this without a lock.
-        self._idle: list[Session] = []
+        self._idle: list[Workspace] = []
 
     def run(self, places: Sequence[Place], seconds: Array | None = None) -> bool:
         """Runs on the inputs and then the outputs in `places`. False if the run is void.
@@ -58,15 +58,15 @@ class Executable:
         Each launch's time is added to `seconds`, if that is given.
         """
         try:
-            session = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            session = Session(self)
-        is_valid = session.run(self, places, seconds)
-        self._idle.append(session)
+            workspace = Workspace(self)
+        is_valid = workspace.run(self, places, seconds)
+        self._idle.append(workspace)
         return is_valid
 
 
-class Session:
+class Workspace:
     """An arena, staging memory and command buffers, for one run at a time."""
 
     def __init__(self, loaded: Executable) -> None:

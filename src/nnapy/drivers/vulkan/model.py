@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnapy.drivers.specialising import Signature, SpecialisingModel
+from nnapy.drivers.specialising import InputKey, InputKeys, SpecialisingModel
 from nnapy.drivers.vulkan.api import check_not_forked, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
@@ -20,7 +20,7 @@ SMALLEST_IMPORT = 16384
 
 
 class VulkanModel(SpecialisingModel[Executable]):
-    def __init__(self, graph: Graph, device: Device, load: Callable[[Signature], Executable]) -> None:
+    def __init__(self, graph: Graph, device: Device, load: Callable[[InputKeys], Executable]) -> None:
         super().__init__(graph, load)
         self._device = device
 
@@ -37,11 +37,11 @@ class VulkanModel(SpecialisingModel[Executable]):
         return reply._replace(timing=Timing(in_driver=time.monotonic_ns() - began))
 
     def _execute(self, request: Request) -> Reply:
-        signature = tuple(
-            argument and (argument.operand.dims, self._parameter(request, argument, position))
+        keys = tuple(
+            argument and InputKey(argument.operand.dims, self._parameter(request, argument, position))
             for position, argument in enumerate(request.inputs)
         )
-        loaded = self._specialised(signature)
+        loaded = self._specialised(keys)
         results = list(map(Operand, self._output_types, loaded.image.output_shapes))
         shapes = [
             OutputShape(result.shape, _has_room(request, argument, result))

@@ -1,5 +1,6 @@
 """How each operation becomes primitives, in a module per family."""
 
+from nnapy.compiler.lowering.held import Rules
 from nnapy.compiler.lowering.rules import (
     elementwise,
     indexing,
@@ -9,7 +10,6 @@ from nnapy.compiler.lowering.rules import (
     products,
     reduction,
 )
-from nnapy.compiler.lowering.tensor import Rules
 
 RULES: Rules = {
     record: rule

@@ -3,13 +3,24 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, INT32, Expr, apply, const, extremes, load, select
+from nnapy.compiler.ir.expr import (
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    Const,
+    Expr,
+    Opcode,
+    apply,
+    const,
+    extremes,
+    load,
+    select,
+)
 from nnapy.compiler.ir.quantization import to_real
-from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import DType, Op, Operand
 from nnapy.ops import activation, arithmetic, conversion, logic
 from nnapy.ops.attributes import Activation
@@ -53,8 +64,8 @@ def _floor_divide(op: Op, x: Expr, y: Expr) -> Expr:
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    by_products = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x}
-    return (y.op == "const" and by_products.get(y.payload)) or apply("pow", x, y)
+    by_products: dict[float, Expr] = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x}
+    return (isinstance(y, Const) and by_products.get(y.value)) or apply("pow", x, y)
 
 
 def _elu(op: activation.Elu, x: Expr) -> Expr:
@@ -70,7 +81,7 @@ def _gelu(op: activation.Gelu, x: Expr) -> Expr:
     return x * (apply("erf", x * 0.5**0.5) * 0.5 + 0.5)
 
 
-def _named(function: str) -> Callable[..., Expr]:
+def _named(function: Opcode) -> Callable[..., Expr]:
     return lambda op, *args: apply(function, *args)
 
 
@@ -127,24 +138,24 @@ def _in_common(reals: list[Expr]) -> list[Expr]:
     return [real.cast(np.result_type(*(other.dtype for other in reals))) for real in reals]
 
 
-def _spread(emit: Lowering, x: Tensor, out: Operand) -> Expr:
+def _spread(emit: Lowering, x: Held, out: Operand) -> Expr:
     """The real numbers. Those that are much repeated are worked out once."""
     if x.quantization is None or x.view.size * REPEATED > out.size:
         return x.real(out.dims)
     return load(emit.map(x.real(), x.shape).broadcast(out.dims))
 
 
-def _by_formula(op: Any, emit: Lowering, out: Operand, *inputs: Tensor) -> Tensor:
+def _by_formula(op: Op, emit: Lowering, out: Operand, *inputs: Held) -> Held:
     real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out) for x in inputs]))
     return emit.store(ACTIVATIONS[getattr(op, "activation", "none")](real), out.dims, out)
 
 
-def _select(op: Op, emit: Lowering, out: Operand, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def _select(op: Op, emit: Lowering, out: Operand, condition: Held, x: Held, y: Held) -> Held:
     chosen = select(condition.real(out.dims), *_in_common([x.real(out.dims), y.real(out.dims)]))
     return emit.store(chosen, out.dims, out)
 
 
-def _convert(op: Op, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _convert(op: Op, emit: Lowering, out: Operand, x: Held) -> Held:
     real = x.real()
     if out.quantization and not x.quantization:
         # Pixels scaled to [-1, 1] all lie a hair from a tie, so this takes LiteRT's very steps.
@@ -159,7 +170,7 @@ def _truncated(x: Expr, dtype: DType) -> Expr:
     return select(too_large, high, select(too_large | x.differs(x), 0, x.max(low)).cast(dtype))
 
 
-def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Held) -> Held:
     value = to_real(x.stored(), None, x.shape)
     if out.dtype.kind in "iu" and value.dtype.kind == "f":
         value = _truncated(value, INT32 if out.dtype.itemsize < 4 and not op.saturate else out.dtype)
@@ -168,7 +179,7 @@ def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Tensor) -> Tenso
         value = value.clamp(max(low, own_low), min(high, own_high))
     elif out.dtype == FLOAT16:
         value = value.cast(FLOAT32)
-    return Tensor.of(emit.map_in_place_order(value.cast(out.dtype), x.shape), out)
+    return Held.of(emit.map_in_place_order(value.cast(out.dtype), x.shape), out)
 
 
 RULES: Rules = {

@@ -1,20 +1,28 @@
 """Chooses the arithmetic of a sum of products, and turns its sums back into real numbers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT8, INT32, UINT8, Expr, extremes, load, table
-from nnapy.compiler.ir.quantization import quantize
+from nnapy.compiler.ir.expr import FLOAT32, INT8, INT32, UINT8, Expr, extremes, load, quantize, table
 from nnapy.compiler.ir.steps import Contraction
 from nnapy.compiler.ir.view import View
-from nnapy.compiler.lowering.tensor import Lowering, Tensor
+from nnapy.compiler.lowering.held import Held, Lowering
 from nnapy.graph import Array, Shape
+
+
+class Ranges(NamedTuple):
+    """For each item of a batch that was quantized as it arrived: how it holds zero, and its scale."""
+
+    zeros: View
+    steps: View
 
 
 class Factors:
     """The input and weights of one operation, both as integers or else both as float32."""
 
     def __init__(
-        self, emit: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, may_quantize: bool
+        self, emit: Lowering, x: Held, weights: Held, bias: Held | None, axis: int, may_quantize: bool
     ) -> None:
         """The output channels lie along `axis` of the weights. A float input is quantized as it arrives
         only if `may_quantize`, and must then go through `prepared`.
@@ -33,25 +41,27 @@ class Factors:
             x = emit.store(x.real(), x.shape, x.declared)
         self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, x.zero, weights.zero
 
-    def prepared(self, x: View) -> tuple[View, View | int]:
-        """`x`, a view of the input, as it is to be multiplied, and how each item of its batch holds zero."""
+    def prepared(self, x: View) -> tuple[View, Ranges | None]:
+        """`x`, a view of the input, as it is to be multiplied, and its ranges if it is quantized here."""
         if not self.is_dynamic:
-            return x, self.x_zero
+            return x, None
         # Each item is quantized over its own range, which includes zero, as LiteRT does.
         emit, dtype = self.emit, UINT8 if self.emit.byte_type is None else self.emit.byte_type
         low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
         least = load(low).min(0)
         step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
-        self._steps = emit.map(step.require(step < np.inf), low.shape)
+        steps = emit.map(step.require(step < np.inf), low.shape)
         bounds = extremes(dtype)
-        self._zeros = emit.map(quantize(bounds[0] - least / step, dtype, *bounds), low.shape)
+        zeros = emit.map(quantize(bounds[0] - least / step, dtype, *bounds), low.shape)
         inverse, zero = (
             load(emit.map(each, low.shape).broadcast(x.shape))
-            for each in (1 / step, load(self._zeros).cast(FLOAT32))
+            for each in (1 / step, load(zeros).cast(FLOAT32))
         )
-        return emit.map(quantize(load(x) * inverse + zero, dtype, *bounds), x.shape), self._zeros
+        return emit.map(quantize(load(x) * inverse + zero, dtype, *bounds), x.shape), Ranges(zeros, steps)
 
-    def contract(self, x: View, weights: View, rows: Shape, channels: Shape = ()) -> tuple[Expr, Shape]:
+    def contract(
+        self, x: View, weights: View, rows: Shape, ranges: Ranges | None = None, channels: Shape = ()
+    ) -> tuple[Expr, Shape]:
         """The real sums, with the bias, of x[*rows, *depth] and weights[*rows, *depth, n], and their shape.
 
         `channels` is how the operation's output channels lie in the last axes, if not all in n.
@@ -59,12 +69,10 @@ class Factors:
         shape = (*rows, weights.shape[-1])
         weights = weights.broadcast((*x.shape, shape[-1]))
         sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
-        if not self.is_dynamic:
+        if ranges is None:
             return self.real(sums, channels), shape
         totals = weights.distinct(len(rows)).array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
-        zero, step = (
-            load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in (self._zeros, self._steps)
-        )
+        zero, step = (load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in ranges)
         exact = (load(sums) - zero.cast(INT32) * table(totals, shape)).cast(FLOAT32)
         real = exact * step * _by_channel(self.units.astype(FLOAT32), shape, channels)
         return self._biased(real, shape, channels), shape
@@ -92,11 +100,11 @@ class Factors:
         return real + load(self.emit.map(values, channels).broadcast(shape))
 
 
-def _as_float(emit: Lowering, tensor: Tensor) -> Tensor:
-    return Tensor(emit.map(tensor.real().cast(FLOAT32), tensor.shape), None, tensor.declared)
+def _as_float(emit: Lowering, tensor: Held) -> Held:
+    return Held(emit.map(tensor.real().cast(FLOAT32), tensor.shape), None, tensor.declared)
 
 
-def _is_dynamic_range(x: Tensor, weights: Tensor, axis: int) -> bool:
+def _is_dynamic_range(x: Held, weights: Held, axis: int) -> bool:
     """Symmetric int8 weights, too few to overflow, ask for a float input to be quantized as it arrives."""
     if x.quantization or not weights.quantization or any(weights.quantization.zero_points) or not x.view.size:
         return False
@@ -108,7 +116,7 @@ def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:
     return table(values.reshape(channels) if channels and values.size > 1 else values, shape)
 
 
-def _headroom(x: Tensor, weights: Tensor, axis: int) -> float:
+def _headroom(x: Held, weights: Held, axis: int) -> float:
     """How far every sum is bound to stay from overflowing int32. Negative where integers will not do."""
     if not x.quantization or not weights.quantization or len(set(weights.quantization.zero_points)) > 1:
         return -1

@@ -18,7 +18,7 @@ from nnapy.compiler.ir.expr import (
 )
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
-from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import Array, Op, Operand, Shape
 from nnapy.ops import indexing, resize
 
@@ -34,10 +34,10 @@ def _offset(index: Expr, stride: int, view: View) -> Expr:
     return index.cast(INT32 if view.buffer.size < 2**31 else INT64) * stride
 
 
-def _pick(emit: Lowering, out: Operand, x: Tensor, shape: Shape, pick: Callable[[View], Expr]) -> Tensor:
+def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[View], Expr]) -> Held:
     """`pick` reads any view that has the shape of `x`, as a formula over `shape`."""
     if not x.view.size:
-        return Tensor.of(emit.map(const(0, out.dtype).require(const(False, bool)), shape), out)
+        return Held.of(emit.map(const(0, out.dtype).require(const(False, bool)), shape), out)
     if not x.quantization or x.quantization.axis is None:
         return emit.converted(x.seen_as(emit.map(pick(x.view), shape)), out)
     parameters = (View.constant(values.astype(FLOAT32)) for values in x.quantization.broadcast(x.view.rank))
@@ -45,7 +45,7 @@ def _pick(emit: Lowering, out: Operand, x: Tensor, shape: Shape, pick: Callable[
     return emit.store((pick(x.view).cast(FLOAT32) - zeros) * scales, shape, out)
 
 
-def _gather_along(emit: Lowering, out: Operand, x: Tensor, indexes: View, axis: int, batch: int) -> Tensor:
+def _gather_along(emit: Lowering, out: Operand, x: Held, indexes: View, axis: int, batch: int) -> Held:
     indexes = emit.map(_checked(indexes, x.shape[axis]), indexes.shape)
     picked = indexes.shape[batch:]
     spread = indexes.expand(indexes.rank, *x.shape[axis + 1 :]).expand(batch, *x.shape[batch:axis])
@@ -58,15 +58,15 @@ def _gather_along(emit: Lowering, out: Operand, x: Tensor, indexes: View, axis: 
     return _pick(emit, out, x, spread.shape, pick)
 
 
-def _gather(op: indexing.Gather, emit: Lowering, out: Operand, x: Tensor, indexes: Tensor) -> Tensor:
+def _gather(op: indexing.Gather, emit: Lowering, out: Operand, x: Held, indexes: Held) -> Held:
     return _gather_along(emit, out, x, indexes.view, *op.axes(x.declared, indexes.declared))
 
 
-def _embed(op: Op, emit: Lowering, out: Operand, indexes: Tensor, rows: Tensor) -> Tensor:
+def _embed(op: Op, emit: Lowering, out: Operand, indexes: Held, rows: Held) -> Held:
     return _gather_along(emit, out, rows, indexes.view, axis=0, batch=0)
 
 
-def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Tensor, indexes: Tensor) -> Tensor:
+def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Held, indexes: Held) -> Held:
     *leading, depth = indexes.shape
 
     def pick(view: View) -> Expr:
@@ -82,7 +82,7 @@ def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Tensor, indexes: Tensor)
     return _pick(emit, out, x, out.dims, pick)
 
 
-def _one_hot(op: indexing.OneHot, emit: Lowering, out: Operand, indexes: Tensor, *values: Tensor) -> Tensor:
+def _one_hot(op: indexing.OneHot, emit: Lowering, out: Operand, indexes: Held, *values: Held) -> Held:
     axis = op.axis % out.rank
     on, off = emit.alike(values, out)
     is_hot = (
@@ -92,7 +92,7 @@ def _one_hot(op: indexing.OneHot, emit: Lowering, out: Operand, indexes: Tensor,
     return on.seen_as(emit.map(select(is_hot, *choices), out.dims))
 
 
-def _update(op: Op, emit: Lowering, out: Operand, x: Tensor, update: Tensor, start: Tensor) -> Tensor:
+def _update(op: Op, emit: Lowering, out: Operand, x: Held, update: Held, start: Held) -> Held:
     x, update = emit.alike([x, update], out)
     if not update.view.size:
         return x
@@ -131,7 +131,7 @@ def _along(values: Array, axis: int, shape: Shape) -> Expr:
     return table(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
 
 
-def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Held) -> Held:
     """Separably, the width first: it leaves whole rows for the second pass to blend."""
 
     def blended(image: View, axis: int, length: int) -> View:
@@ -143,11 +143,11 @@ def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Tensor
         blend = (far - near) * weight + near if x.quantization else near * rest + far * weight
         return emit.map(near if x.quantization and not fraction.any() else blend, shape)
 
-    def finished(wide: View) -> Tensor:
+    def finished(wide: View) -> Held:
         image = blended(wide, 1, out.dims[1])
         return emit.store(to_real(load(image), x.quantization, image.shape), image.shape, out)
 
-    def by_planes() -> Tensor:
+    def by_planes() -> Held:
         planes = finished(emit.copy(wide.transpose((0, 1, 3, 2))))
         return planes.seen_as(planes.view.transpose((0, 1, 3, 2)))
 
@@ -155,7 +155,7 @@ def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Tensor
     return finished(wide)._replace(by_planes=by_planes if out.dims[1] >= 4 * x.shape[1] else None)
 
 
-def _nearest(op: resize.ResizeNearestNeighbor, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _nearest(op: resize.ResizeNearestNeighbor, emit: Lowering, out: Operand, x: Held) -> Held:
     image = x.view
     for axis in (2, 1):
         sources = op.sources(image.shape[axis], out.dims[axis])

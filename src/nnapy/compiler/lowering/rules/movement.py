@@ -3,23 +3,41 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import load
 from nnapy.compiler.ir.view import View
-from nnapy.compiler.lowering.tensor import Lowering, Rule, Rules, Tensor
+from nnapy.compiler.lowering.held import Held, Lowering, Rule, Rules
 from nnapy.graph import Op, Operand, Shape
 from nnapy.ops import blocks, joining, padding, shaping, slicing
 
+Record = TypeVar("Record", bound=Op)
 
-def _moving(move: Callable[[Any, Emitter, View], View]) -> Rule:
-    def rule(op: Op, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+
+def _moving(move: Callable[[Record, Emitter, View], View]) -> Rule:
+    def rule(op: Record, emit: Lowering, out: Operand, x: Held) -> Held:
         return emit.converted(x.seen_as(move(op, emit, x.view)), out)
 
     return rule
+
+
+def _slice(op: slicing.Slice | slicing.StridedSlice, emit: Emitter, x: View) -> View:
+    return x.select(*op.index(x.shape))
+
+
+def _transpose(op: shaping.Transpose, emit: Emitter, x: View) -> View:
+    return x.transpose(op.order(x.rank))
+
+
+def _broadcast(op: shaping.BroadcastTo, emit: Emitter, x: View) -> View:
+    return x.broadcast(op.shape)
+
+
+def _fill(op: shaping.Fill, emit: Emitter, x: View) -> View:
+    return x.restride(op.shape, (0,) * len(op.shape))
 
 
 def _reverse(op: shaping.Reverse, emit: Emitter, x: View) -> View:
@@ -49,7 +67,11 @@ def _in_blocks(x: View, block: Shape) -> View:
     return x.regroup(1, x.rank - 1, tuple(split))
 
 
-def _space_to_batch(op: blocks.SpaceToBatch, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _space_to_depth(op: blocks.SpaceToDepth, emit: Emitter, x: View) -> View:
+    return _in_blocks(x, (op.block,) * 2).transpose((0, 1, 3, 2, 4, 5))
+
+
+def _space_to_batch(op: blocks.SpaceToBatch, emit: Lowering, out: Operand, x: Held) -> Held:
     x = emit.converted(x, out)
     padded = emit.pad(x.view, [(0, 0), *op.paddings, (0, 0)], x.zero)
     return x.seen_as(_in_blocks(padded, op.block).transpose(op.batch_first()))
@@ -74,24 +96,24 @@ def joined(emit: Emitter, parts: Sequence[View], axis: int) -> View:
     return emit.assemble(shape, list(zip(_regions(axis, lengths), map(load, parts), strict=True)))
 
 
-def _join(op: joining.Join, emit: Lowering, out: Operand, *parts: Tensor) -> Tensor:
+def _join(op: joining.Join, emit: Lowering, out: Operand, *parts: Held) -> Held:
     axis = op.axis % out.rank
     alike = emit.alike(parts, out)
     views = [part.view.expand(axis, 1) if isinstance(op, joining.Pack) else part.view for part in alike]
     return alike[0].seen_as(joined(emit, views, axis))
 
 
-def _part(op: joining.Parting, emit: Lowering, outs: list[Operand], x: Tensor) -> list[Tensor]:
+def _part(op: joining.Parting, emit: Lowering, outs: list[Operand], x: Held) -> list[Held]:
     regions = _regions(op.axis % x.view.rank, op.lengths(x.shape[op.axis]))
     return [emit.converted(x.seen_as(x.view.select(*at)), out) for at, out in zip(regions, outs, strict=True)]
 
 
-def _pad(op: padding.Pad, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _pad(op: padding.Pad, emit: Lowering, out: Operand, x: Held) -> Held:
     x = emit.converted(x, out)
     return x.seen_as(emit.pad(x.view, op.paddings, x.zero))._replace(unpadded=(x.view, op.paddings))
 
 
-def _pad_with_value(op: padding.PadV2, emit: Lowering, out: Operand, x: Tensor, value: Tensor) -> Tensor:
+def _pad_with_value(op: padding.PadV2, emit: Lowering, out: Operand, x: Held, value: Held) -> Held:
     x, value = emit.alike([x, value], out)
     return x.seen_as(emit.pad(x.view, op.paddings, value.view.restride((), ())))
 
@@ -110,27 +132,23 @@ def _mirror(op: padding.MirrorPad, emit: Emitter, x: View) -> View:
     return x
 
 
-def _range(op: shaping.Range, emit: Lowering, out: Operand) -> Tensor:
+def _range(op: shaping.Range, emit: Lowering, out: Operand) -> Held:
     """For one that was too long to fold."""
-    return Tensor.of(View.constant(op.reference([], [out])[0]), out)
+    return Held.of(View.constant(op.reference([], [out])[0]), out)
 
 
 RULES: Rules = {
     shaping.Range: _range,
     **dict.fromkeys((shaping.Reshape, shaping.Squeeze, shaping.ExpandDims), _moving(lambda op, emit, x: x)),
-    **dict.fromkeys(
-        (slicing.Slice, slicing.StridedSlice), _moving(lambda op, emit, x: x.select(*op.index(x.shape)))
-    ),
-    shaping.Transpose: _moving(lambda op, emit, x: x.transpose(op.order(x.rank))),
+    **dict.fromkeys((slicing.Slice, slicing.StridedSlice), _moving(_slice)),
+    shaping.Transpose: _moving(_transpose),
     shaping.Reverse: _moving(_reverse),
     shaping.Tile: _moving(_tile),
-    shaping.BroadcastTo: _moving(lambda op, emit, x: x.broadcast(op.shape)),
-    shaping.Fill: _moving(lambda op, emit, x: x.restride(op.shape, (0,) * len(op.shape))),
+    shaping.BroadcastTo: _moving(_broadcast),
+    shaping.Fill: _moving(_fill),
     shaping.ChannelShuffle: _moving(_shuffle),
     blocks.DepthToSpace: _moving(_depth_to_space),
-    blocks.SpaceToDepth: _moving(
-        lambda op, emit, x: _in_blocks(x, (op.block,) * 2).transpose((0, 1, 3, 2, 4, 5))
-    ),
+    blocks.SpaceToDepth: _moving(_space_to_depth),
     blocks.SpaceToBatch: _space_to_batch,
     blocks.BatchToSpace: _moving(_batch_to_space),
     joining.Concatenation: _join,

@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT8, Expr, apply, const, extremes, load, select, table
+from nnapy.compiler.ir.expr import FLOAT32, INT8, Combine, Expr, apply, const, extremes, load, select, table
 from nnapy.compiler.ir.quantization import TIE_BREAKER
 from nnapy.compiler.ir.steps import Depthwise
 from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.lowering.rules.reduction import reduced
-from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
 from nnapy.graph import Array, Operand, Shape
 from nnapy.ops import pooling
 from nnapy.ops.attributes import window_geometry
@@ -22,28 +22,28 @@ LARGEST_CONVOLVED = 5
 LARGE_IMAGE, MOST_REGIONS = 1 << 16, 9
 
 
-def _margin(op: pooling.Pool2D, x: Tensor) -> Shape:
+def _margin(op: pooling.Pool2D, x: Held) -> Shape:
     _, margins = window_geometry(x.shape[1:3], op.window, op.stride, (1, 1), op.padding)
     return tuple(before for before, _ in margins)
 
 
-def _clipped(op: pooling.Pool2D, x: Tensor, out: Operand, axis: int) -> tuple[Array, Array]:
+def _clipped(op: pooling.Pool2D, x: Held, out: Operand, axis: int) -> tuple[Array, Array]:
     """Along height (0) or width (1): the start and length of the part of each window in the image."""
     starts = np.arange(out.dims[axis + 1]) * op.stride[axis] - _margin(op, x)[axis]
     return starts.clip(min=0), np.minimum(starts + op.window[axis], x.shape[axis + 1]) - starts.clip(min=0)
 
 
-def _combined(emit: Lowering, combine: str, windows: Tensor) -> Expr:
+def _combined(emit: Lowering, combine: Combine, windows: Held) -> Expr:
     return reduced(emit, combine, windows, (3, 4)).with_views(lambda view: view.regroup(3, 5, ()))
 
 
-def _padded(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor, combine: str) -> Expr:
+def _padded(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held, combine: Combine) -> Expr:
     fill = x.zero if combine == "add" else extremes(x.view.dtype)[0]
     windows = emit.cover(x.view, fill, out.dims[1:3], op.window, op.stride, (1, 1), _margin(op, x))
     return _combined(emit, combine, x.seen_as(windows))
 
 
-def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr:
+def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
     overlaps = min(out.dims[1:3]) > 1 and math.prod(op.window) > math.prod(op.stride)
     is_convolvable = x.view.strides[3] == 1 and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1)
     if overlaps and is_convolvable and max(op.window) <= LARGEST_CONVOLVED:
@@ -57,7 +57,7 @@ def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr:
     return sums * table((1 / counts).astype(FLOAT32)[..., None], out.dims)
 
 
-def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Expr:
+def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
     rows, columns = (_stretches(*_clipped(op, x, out, axis), op.window[axis]) for axis in (0, 1))
     is_covered = all(length > 0 for _, _, length in rows + columns)
     if x.view.size < LARGE_IMAGE or not 1 < len(rows) * len(columns) <= MOST_REGIONS or not is_covered:
@@ -79,9 +79,9 @@ def _stretches(starts: Array, lengths: Array, window: int) -> list[tuple[slice, 
     return [(slice(a, b), int(starts[a]), int(lengths[a])) for a, b in itertools.pairwise(firsts)]
 
 
-def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Held:
     if isinstance(op, pooling.L2Pool2D):
-        squares = Tensor(emit.map(x.real() * x.real(), x.shape), None, x.declared)
+        squares = Held(emit.map(x.real() * x.real(), x.shape), None, x.declared)
         real = apply("sqrt", _means(op, emit, out, squares))
     else:
         real = (_maxima if isinstance(op, pooling.MaxPool2D) else _means)(op, emit, out, x)

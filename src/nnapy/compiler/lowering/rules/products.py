@@ -1,21 +1,22 @@
 """Convolutions and matrix products. All but the depthwise are one contraction over a view of the input."""
 
 import itertools
-from typing import Any
 
 from nnapy.compiler.ir.expr import INT32, INT64, Expr, load
 from nnapy.compiler.ir.steps import Depthwise
 from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.lowering.rules.factors import Factors
-from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
 from nnapy.graph import Operand, Shape
 from nnapy.ops import convolution, linear
 from nnapy.ops.attributes import window_geometry
 from nnapy.ops.base.weighted import Weighted
 
+Sliding = convolution.Conv2D | convolution.DepthwiseConv2D | convolution.Conv3D
 
-def _finished(op: Weighted, emit: Lowering, out: Operand, real: Expr, shape: Shape) -> Tensor:
+
+def _finished(op: Weighted, emit: Lowering, out: Operand, real: Expr, shape: Shape) -> Held:
     return emit.store(ACTIVATIONS[op.activation](real), shape, out)
 
 
@@ -23,21 +24,21 @@ def _channels_inmost(emit: Lowering, x: View) -> View:
     return x if x.strides[-1] in (0, 1) else emit.copy(x)
 
 
-def _without_pad(op: Any, x: Tensor, window: Shape) -> tuple[Tensor, Shape]:
+def _without_pad(op: Sliding, x: Held, window: Shape) -> tuple[Held, Shape]:
     """The input, from before any PAD of its height and width, and the whole margin before it."""
     _, margins = window_geometry(x.shape[1:-1], window, op.stride, op.dilation, op.padding)
     margin = tuple(before for before, _ in margins)
-    if x.unpadded is None or any(x.unpadded[1][0] + x.unpadded[1][-1]) or not x.unpadded[0].size:
+    inner, (batch, *space, channels) = x.unpadded or (x.view, ((0, 0),) * x.view.rank)
+    if any(batch) or any(channels) or not inner.size:
         return x, margin
-    inner, widths = x.unpadded
-    both = tuple(own + before for own, (before, _) in zip(margin, widths[1:-1], strict=True))
-    return x.seen_as(inner), both
+    return x.seen_as(inner), tuple(own + before for own, (before, _) in zip(margin, space, strict=True))
 
 
-def _convolved(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
+def _convolved(op: Sliding, factors: Factors, weights: View, margin: Shape, out: Operand) -> Held:
     """Weights are [*window, channels of a group, output channels]."""
     emit, (*window, depth, channels) = factors.emit, weights.shape
-    x, zero = factors.prepared(_channels_inmost(emit, factors.x))
+    x, ranges = factors.prepared(_channels_inmost(emit, factors.x))
+    zero = ranges.zeros if ranges else factors.x_zero
     taps = emit.cover(x, zero, out.dims[1:-1], tuple(window), op.stride, op.dilation, margin)
     rows, groups = out.dims[:-1], x.shape[-1] // depth
     # The group becomes the last of the rows.
@@ -46,12 +47,12 @@ def _convolved(op: Any, factors: Factors, weights: View, margin: Shape, out: Ope
     split = (groups, channels // groups)
     weights = weights.regroup(weights.rank - 1, weights.rank, split)
     weights = weights.transpose([weights.rank - 2, *range(weights.rank - 2), weights.rank - 1])
-    return _finished(op, emit, out, *factors.contract(taps, weights, (*rows, groups), split))
+    return _finished(op, emit, out, *factors.contract(taps, weights, (*rows, groups), ranges, split))
 
 
 def _conv(
-    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
-) -> Tensor:
+    op: Sliding, emit: Lowering, out: Operand, x: Held, weights: Held, bias: Held | None = None
+) -> Held:
     order = (0, 1, 2, 3, 4) if isinstance(op, convolution.Conv3D) else (1, 2, 3, 0)
     x, margin = _without_pad(op, x, weights.view.transpose(order).shape[:-2])
     has_group_per_channel = weights.view.rank == 4 and weights.shape[3] == 1 < x.shape[3]
@@ -62,8 +63,8 @@ def _conv(
 
 
 def _depthwise(
-    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
-) -> Tensor:
+    op: Sliding, emit: Lowering, out: Operand, x: Held, weights: Held, bias: Held | None = None
+) -> Held:
     x, margin = _without_pad(op, x, weights.shape[1:3])
     factors = Factors(emit, x, weights, bias, axis=3, may_quantize=False)
     if x.shape[3] == 1 < out.dims[3]:
@@ -71,7 +72,7 @@ def _depthwise(
     return _each_channel(op, factors, factors.weights.along(0, 0), margin, out)
 
 
-def _each_channel(op: Any, factors: Factors, weights: View, margin: Shape, out: Operand) -> Tensor:
+def _each_channel(op: Sliding, factors: Factors, weights: View, margin: Shape, out: Operand) -> Held:
     emit, x = factors.emit, factors.x
     repeated = emit.reshape(x.expand(4, out.dims[3] // x.shape[3]), (*x.shape[:3], out.dims[3]))
     zeros = factors.x_zero, factors.weights_zero
@@ -83,10 +84,10 @@ def _transposed(
     op: convolution.TransposeConv2D,
     emit: Lowering,
     out: Operand,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-) -> Tensor:
+    x: Held,
+    weights: Held,
+    bias: Held | None = None,
+) -> Held:
     """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
     size, cut = op.geometry(x.shape, weights.shape)
     factors = Factors(emit, x, weights, bias, axis=0, may_quantize=False)
@@ -111,15 +112,19 @@ def _transposed(
 
 
 def _fully_connected(
-    op: Weighted, emit: Lowering, out: Operand, x: Tensor, weights: Tensor, bias: Tensor | None = None
-) -> Tensor:
+    op: Weighted, emit: Lowering, out: Operand, x: Held, weights: Held, bias: Held | None = None
+) -> Held:
     factors = Factors(emit, x, weights, bias, axis=0, may_quantize=True)
     rows = out.size // weights.shape[0]
-    matrix, _ = factors.prepared(_channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1]))))
-    return _finished(op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,)))
+    matrix, ranges = factors.prepared(
+        _channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1])))
+    )
+    return _finished(
+        op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,), ranges)
+    )
 
 
-def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: Tensor) -> Tensor:
+def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Held, y: Held) -> Held:
     def adjoint(view: View, is_adjoint: bool) -> View:
         return view.transpose([*range(view.rank - 2), view.rank - 1, view.rank - 2]) if is_adjoint else view
 
@@ -129,13 +134,13 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Tensor, y: 
     factors = Factors(emit, x, y, None, axis=y.view.rank - 1 - op.adj_y, may_quantize=is_layer)
     left, right = adjoint(factors.x, op.adj_x), adjoint(factors.weights, op.adj_y)
     if factors.is_dynamic:
-        left, _ = factors.prepared(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
-        return emit.store(*factors.contract(left, right, left.shape[:1]), out)
+        left, ranges = factors.prepared(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
+        return emit.store(*factors.contract(left, right, left.shape[:1], ranges), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
     return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)
 
 
-def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Tensor:
+def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Held:
     """Plain integers are too wide for any dot product."""
     shape = (*out.dims[:-1], left.shape[-1], out.dims[-1])
     views = left.expand(left.rank, 1), right.expand(right.rank - 2, 1)

@@ -9,6 +9,7 @@ from nnapy.compiler.ir.expr import (
     INT32,
     INT64,
     UINT8,
+    Combine,
     Expr,
     const,
     coordinate,
@@ -17,11 +18,11 @@ from nnapy.compiler.ir.expr import (
 )
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
-from nnapy.compiler.lowering.tensor import Lowering, Rules, Tensor
+from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import Op, Operand
 from nnapy.ops import reduction
 
-COMBINES: dict[type[Op], str] = {
+COMBINES: dict[type[Op], Combine] = {
     reduction.ReduceSum: "add",
     reduction.Mean: "add",
     reduction.ReduceProd: "mul",
@@ -32,7 +33,7 @@ COMBINES: dict[type[Op], str] = {
 }
 
 
-def reduced(emit: Lowering, combine: str, x: Tensor, axes: Sequence[int]) -> Expr:
+def reduced(emit: Lowering, combine: Combine, x: Held, axes: Sequence[int]) -> Expr:
     """The real result, with the axes kept. Quantized numbers stay integers for as long as they can."""
     count = math.prod(x.shape[axis] for axis in axes)
     if x.quantization and count and combine in ("min", "max"):
@@ -45,7 +46,7 @@ def reduced(emit: Lowering, combine: str, x: Tensor, axes: Sequence[int]) -> Exp
     return load(emit.reduce(combine, real.cast(INT64) if is_summed else real, x.shape, axes))
 
 
-def _reduce(op: reduction.Reduction, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _reduce(op: reduction.Reducing, emit: Lowering, out: Operand, x: Held) -> Held:
     axes = op.reduced_axes(x.view.rank)
     real = reduced(emit, COMBINES[type(op)], x, axes)
     if isinstance(op, reduction.Mean):
@@ -55,11 +56,11 @@ def _reduce(op: reduction.Reduction, emit: Lowering, out: Operand, x: Tensor) ->
     return emit.store(real, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), out)
 
 
-def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Tensor) -> Tensor:
+def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held) -> Held:
     axis, length = op.axis % x.view.rank, x.shape[op.axis]
     if x.by_planes and axis == x.view.rank - 1:
         x = x.by_planes()  # whole vectors of pixels can then be compared, channel by channel
-    combine = "max" if isinstance(op, reduction.ArgMax) else "min"
+    combine: Combine = "max" if isinstance(op, reduction.ArgMax) else "min"
     value, index = to_real(load(x.view), None, x.shape), coordinate(x.shape, axis)
     value = value.cast(UINT8) if value.dtype == BOOL else value
     index_bits = (length - 1).bit_length()

@@ -9,9 +9,9 @@ import numpy as np
 
 from nnapy.compiler.ir.expr import UINT8
 from nnapy.compiler.ir.steps import Program
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
-from nnapy.compiler.passes.planning import Lifetime, aligned, plan
+from nnapy.compiler.passes.planning import LiveRange, aligned, plan
 from nnapy.drivers.cpu import abi
 from nnapy.drivers.cpu.codegen.ir import I8
 from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
@@ -30,22 +30,22 @@ from nnapy.drivers.cpu.codegen.schedule.calls import (
 )
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.codegen.targets.base import Target
-from nnapy.drivers.cpu.codegen.vectors.function import Function
 from nnapy.drivers.cpu.codegen.vectors.lanes import OVERREAD_BYTES
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array, Graph
 from nnapy.hal import Kernel
 
 
-class Invocation(NamedTuple):
+class TableEntry(NamedTuple):
     kernel: str
     job: int
     ranges: tuple[int, ...]
     pointers: list[Place]
 
 
-Stages = list[list[list[Invocation]]]
+Stages = list[list[list[TableEntry]]]
 
 
 class Module:
@@ -56,7 +56,7 @@ class Module:
         self._names: dict[str, str] = {}
         self._declarations: set[str] = set()
 
-    def add(self, f: Function) -> tuple[str, list[Place]]:
+    def add(self, f: Routine) -> tuple[str, list[Place]]:
         body, pointers = f.finish()
         self._declarations |= f.declarations
         return self._names.setdefault(body, f"k{len(self._names)}"), pointers
@@ -64,9 +64,9 @@ class Module:
     @cached_property
     def slide_kernel(self) -> str:
         """Copies upwards from the first byte, so the destination may overlap the source from below."""
-        f = Function(self.target, (), ())
-        source, destination = (f.pointer(Buffer(UINT8, 0)) for _ in range(2))
-        with f.loop(0, f.argument(abi.Call.ROWS + 1), ALIGNMENT) as loop:
+        f = Routine(self.target, (), ())
+        source, destination = (f.pointer(RawBuffer(UINT8, 0)) for _ in range(2))
+        with f.loop(0, f.argument(abi.CallWords.ROWS + 1), ALIGNMENT) as loop:
             f.store(
                 f.load(I8.times(ALIGNMENT), f.address(source, loop.index)), f.address(destination, loop.index)
             )
@@ -115,29 +115,28 @@ def generate(graph: Graph, processor: Processor) -> tuple[Program, list[Job], St
     module, kernels = Module(target), {}
     for number, job in enumerate(jobs):
         if sizes[job][0]:
-            job.is_cold = is_cold
-            job.emit(f := Function(target, *sizes[job]))
+            job.emit(f := Routine(target, *sizes[job], is_cold))
             kernels[job] = (number, *module.add(f))
     return (
         program,
         jobs,
-        [[list(_invocations(task, kernels, module)) for task in stage] for stage in scheduled],
+        [[list(_entries(task, kernels, module)) for task in stage] for stage in scheduled],
         module,
     )
 
 
-def _invocations(
+def _entries(
     task: Task, kernels: Mapping[Job, tuple[int, str, list[Place]]], module: Module
-) -> Iterator[Invocation]:
+) -> Iterator[TableEntry]:
     for place, call in enumerate(task):
         if isinstance(call, Slide):
             owner = next(later.job for later in task[place:] if isinstance(later, Call))
             pointers: list[Place] = [(call.window, call.source), (call.window, 0)]
-            yield Invocation(module.slide_kernel, kernels[owner][0], (0, call.nbytes, 0, 0), pointers)
+            yield TableEntry(module.slide_kernel, kernels[owner][0], (0, call.nbytes, 0, 0), pointers)
             continue
         number, name, pointers = kernels[call.job]
         homes = ((call.moved.get(buffer, (buffer, 0)), offset) for buffer, offset in pointers)
-        yield Invocation(
+        yield TableEntry(
             name,
             number,
             (*call.rows, *call.columns),
@@ -145,19 +144,19 @@ def _invocations(
         )
 
 
-def _planned(stages: Stages) -> tuple[dict[Buffer, int], int]:
+def _planned(stages: Stages) -> tuple[dict[RawBuffer, int], int]:
     """Shared temporaries live for whole stages. Each task's windows have a region of their own after them."""
-    regions: dict[int, dict[Buffer, Lifetime]] = defaultdict(dict)
+    regions: dict[int, dict[RawBuffer, LiveRange]] = defaultdict(dict)
     clock = 0
     for number, stage in enumerate(stages):
-        for invocation in (invocation for task in stage for invocation in task):
+        for entry in (entry for task in stage for entry in task):
             clock += 1
-            for buffer, _ in invocation.pointers:
+            for buffer, _ in entry.pointers:
                 if buffer.is_temporary:
                     region, time = (buffer.task, clock) if isinstance(buffer, Window) else (-1, number)
-                    life = regions[region].get(buffer, Lifetime(buffer.nbytes, time, time))
+                    life = regions[region].get(buffer, LiveRange(buffer.nbytes, time, time))
                     regions[region][buffer] = life._replace(last=time)
-    offsets: dict[Buffer, int] = {}
+    offsets: dict[RawBuffer, int] = {}
     size = 0
     for _, lifetimes in sorted(regions.items()):
         planned, extent = plan(lifetimes, ALIGNMENT)
@@ -166,7 +165,7 @@ def _planned(stages: Stages) -> tuple[dict[Buffer, int], int]:
     return offsets, size
 
 
-def _constants(stages: Stages, margin: int) -> tuple[dict[Buffer, int], list[Array]]:
+def _constants(stages: Stages, margin: int) -> tuple[dict[RawBuffer, int], list[Array]]:
     """In the order of first use, which is what prefetching counts on."""
     used = (buffer for stage in stages for task in stage for call in task for buffer, _ in call.pointers)
     offsets, parts, size = {}, [np.zeros(margin, UINT8)], margin
@@ -178,7 +177,7 @@ def _constants(stages: Stages, margin: int) -> tuple[dict[Buffer, int], list[Arr
     return offsets, [*parts, parts[0]]
 
 
-def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[Buffer, tuple[int, int]]) -> Array:
+def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[RawBuffer, tuple[int, int]]) -> Array:
     heads: list[int] = []
     calls: list[int] = []
     start = sum(len(stage) + 1 for stage in stages) + 1
@@ -187,7 +186,7 @@ def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[Buffer, t
         for task in stage:
             heads.append(start + len(calls))
             for kernel, job, ranges, pointers in task:
-                calls += [abi.Call.POINTERS + 2 * len(pointers), entries[kernel], job, *ranges]
+                calls += [abi.CallWords.POINTERS + 2 * len(pointers), entries[kernel], job, *ranges]
                 for buffer, offset in pointers:
                     calls += [places[buffer][0], places[buffer][1] + offset]
             calls.append(0)

@@ -97,7 +97,7 @@ class Value:
         return self.builder.compare("ne", self, other)
 
 
-class Loop:
+class Iteration:
     """`values` enter an iteration. Its body assigns those that leave it, which also outlive the loop."""
 
     def __init__(self, index: Index, values: Sequence[Value]) -> None:
@@ -227,17 +227,19 @@ class Builder:
         self.start_block(after)
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: int = 1, values: Sequence[Value] = ()) -> Iterator[Loop]:
+    def loop(
+        self, start: Index, stop: Index, step: int = 1, values: Sequence[Value] = ()
+    ) -> Iterator[Iteration]:
         """Runs at least once."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
-            yield Loop(start, values)
+            yield Iteration(start, values)
             return
         before, head, after = self.block, self.fresh("loop"), self.fresh("after")
         entering = [self.constant(I64, start), *values]
         phis = [Value(self, value.type, self.fresh("%v")) for value in entering]
         self.lines.append(f"br label %{head}")
         self.start_block(head)
-        place, loop = len(self.lines), Loop(phis[0], phis[1:])
+        place, loop = len(self.lines), Iteration(phis[0], phis[1:])
         with self.scope():
             yield loop
             following = self.binary("add nsw", phis[0], step)

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nnapy.drivers.cpu.abi import Block, Call, Pool, Status, Worker
+from nnapy.drivers.cpu.abi import Block, CallWords, Pool, RunStatus, Worker
 from nnapy.drivers.cpu.codegen.ir import I1, I32, I64, PTR, VOID, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.targets.base import Target
@@ -22,7 +22,7 @@ PATIENCE_NANOSECONDS = 500_000
 FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE, CLOCK_MONOTONIC = 128, 129, 1
 
 
-class Control(Builder):
+class SharingBuilder(Builder):
     """A builder for code that shares memory with other threads."""
 
     def __init__(self, target: Target) -> None:
@@ -102,26 +102,26 @@ class Control(Builder):
             yield
 
 
-def _perform(b: Control) -> None:
+def _perform(b: SharingBuilder) -> None:
     block, timings, cursor, started = b.parameter("block"), b.parameter("timings"), b.variable(), b.variable()
     pool, is_timed = b.get(block, Block.POOL, PTR), timings.differs(0)
     b.set(cursor, 0, b.parameter("task"))
     with b.repeat() as leave_if:
         call = b.get(cursor, 0, PTR)
-        length = b.load(I64, b.address(call, Call.LENGTH, I64))
+        length = b.load(I64, b.address(call, CallWords.LENGTH, I64))
         leave_if(length.equals(0))
         with b.when(is_timed):
             b.set(started, 0, b.now(pool))
-        kernel = b.address(b.get(block, Block.CODE, PTR), b.get(call, Call.KERNEL))
+        kernel = b.address(b.get(block, Block.CODE, PTR), b.get(call, CallWords.KERNEL))
         b.effect(VOID, f"call void {kernel.name}({block}, {call})")
         with b.when(is_timed):
-            job = b.get(call, Call.JOB)
+            job = b.get(call, CallWords.JOB)
             b.set(timings, job, b.get(timings, job) + b.now(pool) - b.get(started))
         b.set(cursor, 0, b.address(call, length, I64))
     b.lines.append("ret void")
 
 
-def _work(b: Control) -> None:
+def _work(b: SharingBuilder) -> None:
     worker, since = b.parameter("worker"), b.variable()
     pool = b.get(worker, Worker.POOL, PTR)
     with b.repeat():
@@ -139,7 +139,7 @@ def _work(b: Control) -> None:
     b.lines.append("ret ptr null")
 
 
-def _hire(b: Control, pool: Value, wanted: Value, crew: Value, hired: Value) -> None:
+def _hire(b: SharingBuilder, pool: Value, wanted: Value, crew: Value, hired: Value) -> None:
     b.set(hired, 0, 0)
     with b.when(wanted.differs(0)), b.each(0, b.get(pool, Pool.SIZE)) as place:
         worker = b.address(pool, place * Worker.WORDS + Pool.WORKERS, I64)
@@ -158,7 +158,7 @@ def _hire(b: Control, pool: Value, wanted: Value, crew: Value, hired: Value) -> 
                 )
 
 
-def _run(b: Control) -> None:
+def _run(b: SharingBuilder) -> None:
     block, crew, hired, cursor = b.parameter("block"), b.variable(MOST_HELPERS), b.variable(), b.variable()
     pool, stages = b.get(block, Block.POOL, PTR), b.get(block, Block.STAGES, PTR)
     deadline, timings = b.get(block, Block.DEADLINE), b.get(block, Block.TIMINGS, PTR)
@@ -170,7 +170,7 @@ def _run(b: Control) -> None:
         tasks = b.get(stage)
         leave_if(tasks.equals(0))
         with b.when(deadline.differs(0)), b.when(deadline < b.now(pool)):
-            b.set(block, Block.STATUS, Status.LATE)
+            b.set(block, Block.STATUS, RunStatus.LATE)
         leave_if(b.get(block, Block.STATUS).differs(0))
 
         def task(number: Index) -> Value:
@@ -211,7 +211,7 @@ def runner_text(target: Target) -> str:
         ("ptr @work(ptr %worker)", _work),
         ("i32 @run(ptr %block)", _run),
     ):
-        emit(b := Control(target))
+        emit(b := SharingBuilder(target))
         functions[heading] = b.body()
         declarations |= b.declarations
     return module_text(target, functions, declarations)

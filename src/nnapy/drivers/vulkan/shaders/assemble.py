@@ -1,13 +1,13 @@
 """Compiles a graph to an image: shaders, their dispatches in order, the constants and the arena's plan."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 
 from nnapy.compiler.ir.expr import INT8, UINT8
 from nnapy.compiler.ir.steps import Depthwise, Loop, Reduction, Step
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes import elementary
 from nnapy.compiler.passes.planning import aligned, plan
@@ -24,12 +24,6 @@ from nnapy.graph import Array, Graph, OpFailed
 from nnapy.graph.errors import ResourceExhaustedPersistent
 from nnapy.hal import Kernel
 
-KERNELS: dict[type, Callable[[Shader, Step], None]] = {
-    type(None): reduction.elementwise,
-    Reduction: reduction.reduce,
-    Depthwise: depthwise.convolve,
-    Packed: contraction.contract,
-}
 # A table is a scattered read, which costs a GPU about this many operations.
 LOOKUP_COST = 16
 
@@ -51,7 +45,7 @@ def compile_image(graph: Graph, target: Target) -> Image:
     )
     offsets, constants = _constants(lifetimes, target.alignment)
     arguments = [*program.inputs, *program.outputs]
-    homes: dict[Buffer, tuple[int, int]] = {
+    homes: dict[RawBuffer, tuple[int, int]] = {
         VOID_FLAG: (Space.VOID_FLAG, 0),
         **{buffer: (Space.ARENA, offset) for buffer, offset in temporaries.items()},
         **{buffer: (Space.CONSTANTS, offset) for buffer, offset in offsets.items()},
@@ -83,20 +77,32 @@ def compile_image(graph: Graph, target: Target) -> Image:
 
 
 def _jobs(
-    steps: list[Step | Loop], target: Target, relaxed: bool, moved: Collection[Buffer]
+    steps: list[Step | Loop], target: Target, relaxed: bool, moved: Collection[RawBuffer]
 ) -> list[Job | Repeated]:
     jobs: list[Job | Repeated] = []
     for step in steps:
         if isinstance(step, Loop):
-            inner = {*moved, *(binding.inner for binding in (*step.inputs, *step.outputs))}
+            inner = {*moved, *(port.inner for port in (*step.inputs, *step.outputs))}
             jobs.append(Repeated(step, _jobs(step.body, target, relaxed, inner)))
             continue
         for part in legalised(step, target, relaxed):
             shader = Shader(target, moved)
-            KERNELS[type(part.core)](shader, part.with_formulas(elementary.expand))
+            _emit(shader, part.with_formulas(elementary.expand))
             _check(shader)
             jobs.append(Job(part, shader))
     return jobs
+
+
+def _emit(shader: Shader, step: Step) -> None:
+    match step.core:
+        case Reduction():
+            reduction.reduce(shader, step.with_core(step.core))
+        case Depthwise():
+            depthwise.convolve(shader, step.with_core(step.core))
+        case Packed():
+            contraction.contract(shader, step.with_core(step.core))
+        case _:
+            reduction.elementwise(shader, step)
 
 
 def _check(shader: Shader) -> None:
@@ -114,7 +120,7 @@ def _check(shader: Shader) -> None:
             raise ResourceExhaustedPersistent(f"a shader needs {needed} {what}, and this GPU allows {most}")
 
 
-def _constants(buffers: Collection[Buffer], alignment: int) -> tuple[dict[Buffer, int], list[Array]]:
+def _constants(buffers: Collection[RawBuffer], alignment: int) -> tuple[dict[RawBuffer, int], list[Array]]:
     offsets, parts, size = {}, [], 0
     for buffer in buffers:
         if buffer.value is not None:

@@ -18,9 +18,8 @@ from nnapy.drivers.vulkan.shaders.spirv import F16, F32, I32, Capability
 _QUADS = {"float32": F32.times(QUAD), "float16": F16.times(QUAD), "int32": I32.times(QUAD), "int8": I32}
 
 
-def contract(f: Shader, step: Step) -> None:
+def contract(f: Shader, step: Step[Packed]) -> None:
     core = step.core
-    assert isinstance(core, Packed)
     tile, (batches, column_tiles, steps, *_) = core.tile, core.weights.shape
     batch_shape, row_shape = step.out.shape[: core.batch_rank], step.out.shape[core.batch_rank : -1]
     rows, columns = math.prod(row_shape), step.out.shape[-1]

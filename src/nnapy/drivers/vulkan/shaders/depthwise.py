@@ -18,9 +18,8 @@ def suits(core: Depthwise) -> bool:
     return core.weights.shape[1] <= WIDEST_WINDOW and core.x.size > 0
 
 
-def convolve(f: Shader, step: Step) -> None:
+def convolve(f: Shader, step: Step[Depthwise]) -> None:
     core = step.core
-    assert isinstance(core, Depthwise)
     (batch, height, width, channels), (window_height, window_width, _) = step.out.shape, core.weights.shape
     lanes = lanes_for(channels)
     pixels = min(MOST_PIXELS, width, math.ceil(step.out.size / lanes / f.target.busy_threads))

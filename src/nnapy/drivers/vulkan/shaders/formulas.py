@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnapy.compiler.ir.expr import FLOAT16, Expr
+from nnapy.compiler.ir.expr import FLOAT16, Const, Expr, Load, Lookup, Position, Quantize
 from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.vulkan.shaders.builder import Index, Value
@@ -57,20 +57,21 @@ class Site(NamedTuple):
 
     def _node(self, node: Expr, args: list[Value]) -> Value:
         f, type = self.f, register_type(node.dtype).times(self.lanes)
-        match node.op:
-            case "const":
-                return f.constant(type, node.payload)
-            case "load":
-                return self.read(node.payload, *args)
-            case "position":
-                return f.vector(self._places(node.payload)).to(I32)
-            case "lookup":
+        match node:
+            case Const():
+                return f.constant(type, node.value)
+            case Load():
+                return self.read(node.view, *args)
+            case Position():
+                return f.vector(self._places(node.view)).to(I32)
+            case Lookup():
                 entries = (args[0] & 0xFF).to(U32)
-                return f.vector([f.element(node.payload, entries.lane(lane)) for lane in range(self.lanes)])
-            case "quantize":
-                low, high = (f.constant(args[0].type, bound) for bound in node.payload)
+                return f.vector([f.element(node.entries, entries.lane(lane)) for lane in range(self.lanes)])
+            case Quantize():
+                low, high = (f.constant(args[0].type, bound) for bound in node.bounds)
                 raised = args[0].where(low < args[0], low)
                 return f.apply("rint", raised.where(raised < high, high)).to(type)
+        match node.op:
             case "require":
                 holds = args[1] if self.lanes == 1 else f.pure("All", BOOLEAN, args[1].id)
                 with f.when(f.pure("LogicalNot", BOOLEAN, holds.id)):

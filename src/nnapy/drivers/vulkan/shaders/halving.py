@@ -1,8 +1,8 @@
 """Holds a relaxed model's large activations as float16, which halves what its shaders read and write."""
 
-from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, load
+from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, Load, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Step
-from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders import depthwise
 
 # A smaller tensor stays in the cache, and so may as well keep its precision.
@@ -11,8 +11,8 @@ FEWEST_ELEMENTS = 4096
 
 def halved(steps: list[Step | Loop]) -> list[Step | Loop]:
     """Narrows only the inputs of convolutions and products, and never a sum or what a loop binds."""
-    wanted: set[Buffer] = set()
-    barred: set[Buffer] = set()
+    wanted: set[RawBuffer] = set()
+    barred: set[RawBuffer] = set()
     for step in steps:
         if isinstance(step, Loop):
             barred.update(step.writes(), (view.buffer for view in step.reads()))
@@ -21,7 +21,7 @@ def halved(steps: list[Step | Loop]) -> list[Step | Loop]:
             (wanted if has_kernel else barred).add(core.x.buffer)
             barred.add(core.weights.buffer)
     halves = {
-        buffer: Buffer(FLOAT16, buffer.size)
+        buffer: RawBuffer(FLOAT16, buffer.size)
         for buffer in wanted - barred
         if buffer.is_temporary and buffer.dtype == FLOAT32 and buffer.size >= FEWEST_ELEMENTS
     }
@@ -30,8 +30,9 @@ def halved(steps: list[Step | Loop]) -> list[Step | Loop]:
         return view._replace(buffer=halves.get(view.buffer, view.buffer))
 
     def widened(node: Expr) -> Expr:
-        is_narrowed = node.op == "load" and node.payload.buffer in halves
-        return load(moved(node.payload), *node.args).cast(FLOAT32) if is_narrowed else node
+        if isinstance(node, Load) and node.view.buffer in halves:
+            return load(moved(node.view), *node.args).cast(FLOAT32)
+        return node
 
     def changed(step: Step) -> Step:
         step = step.with_formulas(lambda formula: formula.rewrite(widened))

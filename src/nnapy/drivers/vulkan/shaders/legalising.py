@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import Expr, accumulator, load, node
+from nnapy.compiler.ir.expr import Expr, Lookup, accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
-from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.compiler.passes.fusion import fuse
 from nnapy.drivers.vulkan.shaders import depthwise
 from nnapy.drivers.vulkan.shaders.packing import pack
@@ -18,7 +18,7 @@ def legalised(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
     emit, core = Emitter(), step.core
     emit.operands = step.operands
     if isinstance(core, Contraction):
-        pack(emit, step, target, relaxed)
+        pack(emit, step.with_core(core), target, relaxed)
     elif isinstance(core, Depthwise) and not depthwise.suits(core):
         sums = emit.depthwise_by_reduction(core, step.out.shape)
         emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
@@ -32,9 +32,9 @@ def legalised(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
 def _within_bindings(step: Step, most: int) -> Iterator[Step]:
     """The step, unfused as far as it takes for no part to bind more than `most` buffers."""
 
-    def buffers_of(formula: Expr) -> set[Buffer]:
-        looked_up = {node.payload for node in formula.walk() if node.op == "lookup"}
-        return looked_up | {node.payload.buffer for node in formula.loads()}
+    def buffers_of(formula: Expr) -> set[RawBuffer]:
+        looked_up = {node.entries for node in formula.walk() if isinstance(node, Lookup)}
+        return looked_up | {node.view.buffer for node in formula.loads()}
 
     # The output and the void flag are bound too.
     core, room = step.core, most - 2
@@ -53,7 +53,7 @@ def _within_bindings(step: Step, most: int) -> Iterator[Step]:
             if len(buffers_of(part)) <= room:
                 return part
             args = tuple(load(emit.map(arg, shape)) for arg in part.args)
-            return node(part.op, part.dtype, args, part.payload)
+            return part.with_args(args)
 
         return formula.rewrite(apart)
 

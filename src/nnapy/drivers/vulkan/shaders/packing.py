@@ -7,13 +7,12 @@ import math
 from typing import NamedTuple
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, accumulator, load
+from nnapy.compiler.ir.expr import FLOAT16, INT8, INT16, INT32, UINT8, accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Reduction, Step
 from nnapy.compiler.ir.view import View, coalesced
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
 from nnapy.drivers.vulkan.target import Target
-from nnapy.graph import DType
 
 # With fewer rows than this to share each weight, it is better to divide the depth among threads.
 FEWEST_ROWS = 4
@@ -38,10 +37,9 @@ class Packed(NamedTuple):
         return [self.x, self.weights]
 
 
-def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
+def pack(emit: Emitter, step: Step[Contraction], target: Target, relaxed: bool) -> None:
     """Where results are too few to keep the device busy, parts of the depth are summed side by side."""
     core, rank = step.core, step.out.rank - 1
-    assert isinstance(core, Contraction)
     parts, length = 1, core.x.shape[-1]
     while (
         math.prod(step.out.shape[:-1]) >= FEWEST_ROWS
@@ -59,16 +57,15 @@ def pack(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
         view = view.regroup(last, last + 1, (parts, length // parts))
         return view.transpose([last, *range(last), *range(last + 1, view.rank)])
 
-    sums = View.new(_sum_type(core), (parts, *step.out.shape))
+    sums = View.new(core.sum_type, (parts, *step.out.shape))
     _pack_whole(emit, Step(sums, accumulator(sums.dtype), core.with_views(parted)), target, relaxed)
     each = load(sums.transpose([*range(1, sums.rank), 0]))
     emit.write(step.out, step.result, Reduction("add", each, (parts,)))
 
 
-def _pack_whole(emit: Emitter, step: Step, target: Target, relaxed: bool) -> None:
+def _pack_whole(emit: Emitter, step: Step[Contraction], target: Target, relaxed: bool) -> None:
     step, batch_rank = _batches_first(step)
     core, rank = step.core, step.out.rank - 1
-    assert isinstance(core, Contraction)
     batches, rows = math.prod(step.out.shape[:batch_rank]), math.prod(step.out.shape[batch_rank:-1])
     depth, columns = math.prod(core.x.shape[rank:]), step.out.shape[-1]
     distinct = core.weights.select(*(slice(None if axis < batch_rank else 1) for axis in range(rank)))
@@ -106,20 +103,14 @@ def _pack_whole(emit: Emitter, step: Step, target: Target, relaxed: bool) -> Non
     emit.write(step.out, result, packed)
 
 
-def _batches_first(step: Step) -> tuple[Step, int]:
+def _batches_first(step: Step[Contraction]) -> tuple[Step[Contraction], int]:
     """With the axes along which the weights differ first, and how many of those there are."""
-    assert isinstance(step.core, Contraction)
     rank, strides = step.out.rank - 1, step.core.weights.strides
     order = sorted(range(rank), key=lambda axis: not strides[axis])
     step = step.with_views(lambda view: view.transpose([*order, *range(rank, view.rank)]))
     batch_rank = sum(map(bool, strides[:rank]))
-    assert step.core is not None
     rows = coalesced([step.out, *step.result.views(), *step.core.reads()], batch_rank, rank)
     return step.with_views(lambda view: view.regroup(batch_rank, rank, rows)), batch_rank
-
-
-def _sum_type(core: Contraction) -> DType:
-    return FLOAT32 if core.x.dtype.kind == "f" else INT32
 
 
 def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
@@ -141,7 +132,7 @@ def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> V
 
 
 def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
-    rank, dtype = step.out.rank - 1, _sum_type(core)
+    rank, dtype = step.out.rank - 1, core.sum_type
     order = [*range(rank), core.x.rank, *range(rank, core.x.rank)]
     x, weights = (
         load(view.transpose(order)).cast(dtype) - zero

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from nnapy.compiler.ir.emitter import identity
-from nnapy.compiler.ir.steps import Reduction, Step
+from nnapy.compiler.ir.steps import CoreT, Reduction, Step
 from nnapy.compiler.ir.view import View, coalesced
 from nnapy.drivers.vulkan.shaders.builder import Index, SharedArray, Value, Variable, unravelled
 from nnapy.drivers.vulkan.shaders.formulas import Site, operate
@@ -40,16 +40,14 @@ def elementwise(f: Shader, step: Step) -> None:
         Site(f, [*index, last * lanes], len(leading), lanes).finish(step)
 
 
-def reduce(f: Shader, step: Step) -> None:
-    assert isinstance(step.core, Reduction)
+def reduce(f: Shader, step: Step[Reduction]) -> None:
     step = _with_fewest_axes(step, step.core.body.views())
-    assert isinstance(step.core, Reduction)
     (combine, body, extent), (*leading, length), axis = step.core, step.out.shape, step.out.rank - 1
     if body.views():
         extent = coalesced(body.views(), axis + 1, axis + 1 + len(extent))
         body = body.with_views(lambda view: view.regroup(axis + 1, view.rank, extent))
     # Neighbouring threads should read neighbouring elements.
-    along_rows = not any(abs(node.payload.strides[axis]) == 1 for node in body.loads())
+    along_rows = not any(abs(node.view.strides[axis]) == 1 for node in body.loads())
     lanes = 1 if along_rows else lanes_for(length)
     count, size = step.out.size // lanes, math.prod(extent)
     team = _team_size(f.target, count, size, along_rows)
@@ -101,7 +99,7 @@ def _team_size(target: Target, results: int, size: int, along_rows: bool) -> int
     return team
 
 
-def _with_fewest_axes(step: Step, others: Sequence[View] = ()) -> Step:
+def _with_fewest_axes(step: Step[CoreT], others: Sequence[View] = ()) -> Step[CoreT]:
     rank = step.out.rank
     shape = coalesced([step.out, *step.result.views(), *others], 0, rank)
     return step.with_views(lambda view: view.regroup(0, rank, shape))

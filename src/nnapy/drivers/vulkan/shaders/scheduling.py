@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nnapy.compiler.ir.steps import Loop, Step
-from nnapy.compiler.ir.view import Buffer
-from nnapy.compiler.passes.planning import Lifetime
+from nnapy.compiler.ir.view import RawBuffer
+from nnapy.compiler.passes.planning import LiveRange
 from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader
 
 # For each buffer of a loop's body, the outer buffer and the element at which it starts in this round.
-Homes = Mapping[Buffer, tuple[Buffer, int]]
+Homes = Mapping[RawBuffer, tuple[RawBuffer, int]]
 
 
 class Job(NamedTuple):
@@ -27,7 +27,7 @@ class Call(NamedTuple):
 
     job: Job
     # The buffer and the first element of each binding.
-    bound: list[tuple[Buffer, int]]
+    bound: list[tuple[RawBuffer, int]]
 
 
 def unrolled(jobs: list[Job | Repeated], homes: Homes) -> Iterator[Call]:
@@ -46,8 +46,8 @@ def unrolled(jobs: list[Job | Repeated], homes: Homes) -> Iterator[Call]:
 def assign_stages(calls: list[Call]) -> list[int]:
     """The stage of each dispatch. Those of one stage are independent, and have no barrier between them."""
     stages, stage = [], 0
-    read: set[Buffer] = set()
-    written: set[Buffer] = set()
+    read: set[RawBuffer] = set()
+    written: set[RawBuffer] = set()
     for (step, shader), bound in calls:
         homes = {
             inner: home
@@ -63,10 +63,10 @@ def assign_stages(calls: list[Call]) -> list[int]:
     return stages
 
 
-def buffer_lifetimes(calls: list[Call], stages: list[int]) -> dict[Buffer, Lifetime]:
-    lifetimes: dict[Buffer, Lifetime] = {}
+def buffer_lifetimes(calls: list[Call], stages: list[int]) -> dict[RawBuffer, LiveRange]:
+    lifetimes: dict[RawBuffer, LiveRange] = {}
     for call, stage in zip(calls, stages, strict=True):
         for buffer, _ in call.bound:
-            so_far = lifetimes.get(buffer, Lifetime(buffer.nbytes, stage, stage))
+            so_far = lifetimes.get(buffer, LiveRange(buffer.nbytes, stage, stage))
             lifetimes[buffer] = so_far._replace(last=stage)
     return lifetimes

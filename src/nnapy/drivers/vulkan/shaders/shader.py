@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from nnapy.compiler.ir.expr import BOOL, INT32
-from nnapy.compiler.ir.view import Buffer, View
+from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders.builder import Builder, Index, Value
 from nnapy.drivers.vulkan.shaders.spirv import (
     BOOLEAN,
@@ -20,7 +20,7 @@ from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import DType
 
 # Set by any thread that finds the run void.
-VOID_FLAG = Buffer(INT32, 1, external=True)
+VOID_FLAG = RawBuffer(INT32, 1, external=True)
 # Each binding has one push constant, and Vulkan promises room for this many.
 MOST_BINDINGS = 32
 QUAD = 4
@@ -44,11 +44,11 @@ def register_type(dtype: DType) -> Type:
 class Shader(Builder):
     """Buffers that are `moved` start at an element which each dispatch gives in a push constant."""
 
-    def __init__(self, target: Target, moved: Collection[Buffer] = ()) -> None:
+    def __init__(self, target: Target, moved: Collection[RawBuffer] = ()) -> None:
         super().__init__()
         self.target, self.moved = target, moved
-        self.bindings: dict[Buffer, int] = {}
-        self._arrays: dict[tuple[Buffer, Type], int] = {}
+        self.bindings: dict[RawBuffer, int] = {}
+        self._arrays: dict[tuple[RawBuffer, Type], int] = {}
         self._starts = 0
         self.threads, self.grid = 1, (1, 1)
         if target.preserves_nan:
@@ -81,24 +81,24 @@ class Shader(Builder):
         others = (*view.strides[:axis], *view.strides[axis + 1 :], view.offset)
         return view.strides[axis] == 1 and not any(n % QUAD for n in others) and view.buffer not in self.moved
 
-    def load(self, buffer: Buffer, type: Type, place: Index) -> Value:
+    def load(self, buffer: RawBuffer, type: Type, place: Index) -> Value:
         """Item number `place` of the buffer, seen as an array of `type`."""
         return self.pure("Load", type, self._item(buffer, type, place, is_written=False))
 
-    def store(self, buffer: Buffer, place: Index, value: Value) -> None:
+    def store(self, buffer: RawBuffer, place: Index, value: Value) -> None:
         self.emit("Store", self._item(buffer, value.type, place, is_written=True), value.id)
 
-    def element(self, buffer: Buffer, place: Index, lanes: int = 1) -> Value:
+    def element(self, buffer: RawBuffer, place: Index, lanes: int = 1) -> Value:
         """As it is held in registers."""
         loaded = self.load(buffer, stored_type(buffer.dtype).times(lanes), place)
         return (loaded.to(U32) if buffer.dtype == BOOL else loaded).to(register_type(buffer.dtype))
 
-    def set_element(self, buffer: Buffer, place: Index, value: Value) -> None:
+    def set_element(self, buffer: RawBuffer, place: Index, value: Value) -> None:
         self.store(
             buffer, place, (value.to(U32) if buffer.dtype == BOOL else value).to(stored_type(buffer.dtype))
         )
 
-    def _item(self, buffer: Buffer, type: Type, place: Index, is_written: bool) -> int:
+    def _item(self, buffer: RawBuffer, type: Type, place: Index, is_written: bool) -> int:
         binding = self.bindings.setdefault(buffer, len(self.bindings))
         if (buffer, type) not in self._arrays:
             self._arrays[buffer, type] = array = self.variable(Storage.BUFFER, self.block(type))

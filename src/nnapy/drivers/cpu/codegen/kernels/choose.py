@@ -1,6 +1,7 @@
 """Chooses a kernel for each step, adding the steps that the kernel needs done first."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nnapy.compiler.ir.emitter import Emitter
@@ -14,13 +15,13 @@ from nnapy.drivers.cpu.codegen.kernels.contraction.kernel import Contract
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
 from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
 from nnapy.drivers.cpu.codegen.kernels.depthwise import kernel as depthwise
-from nnapy.drivers.cpu.codegen.kernels.elementwise import Elementwise
+from nnapy.drivers.cpu.codegen.kernels.elementwise import Apply
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import Reduce
 from nnapy.drivers.cpu.processor import Processor
 
-JOBS: dict[type, type[Job]] = {
-    type(None): Elementwise,
+JOBS: dict[type, Callable[..., Job]] = {
+    type(None): Apply,
     Reduction: Reduce,
     Packed: Contract,
     Depthwise: depthwise.Convolve,
@@ -55,7 +56,7 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
     if isinstance(core, Contraction) and (side := winograd.best_side(step, core, processor)):
         winograd.convolve(emit, step, core, side, processor)
     elif isinstance(core, Contraction):
-        pack(emit, step, core, processor)
+        pack(emit, step.with_core(core), processor)
     elif isinstance(core, Depthwise) and not depthwise.suits(core, processor):
         sums = emit.depthwise_by_reduction(core, step.out.shape)
         emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))

@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 
-from nnapy.compiler.ir.expr import Expr
+from nnapy.compiler.ir.expr import Expr, Load
 from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View
-from nnapy.drivers.cpu.codegen.ir import Index
+from nnapy.drivers.cpu.codegen.ir import Index, Value
 from nnapy.drivers.cpu.codegen.kernels.job import Job, even_tile, with_fewest_axes
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
+from nnapy.graph.operand import ceil_div
 
 # A formula of more nodes than this gets fewer vectors at a time: it has work enough, and needs registers.
 LONG_FORMULA = 48
 TURNING_CYCLES = 3
 
 
-def lane_tile(f: Function, out: View, formula: Expr) -> dict[int, int]:
+def lane_tile(f: Routine, out: View, formula: Expr) -> dict[int, int]:
     """The tile that one bundle covers: a stretch of the last axis, or several whole short rows."""
     last, width = out.rank - 1, f.target.lanes
     is_long = len(formula.walk()) > LONG_FORMULA and not formula.is_byte
@@ -35,28 +36,30 @@ def lane_tile(f: Function, out: View, formula: Expr) -> dict[int, int]:
     return {last: extents[0]}
 
 
-def hoist(f: Function, formula: Expr, places: Array, moving: Sequence[int]) -> None:
+def hoist(f: Routine, formula: Expr, places: Array, moving: Sequence[int]) -> None:
     """Loads, ahead of the loops along the `moving` axes, as many as fit of the values that stay the same."""
     bundle = Bundle(f, [0] * places.shape[1], places)
     spare = f.target.registers // 2
     for node in formula.walk():
         is_fixed = (
-            node.op == "load" and not node.args and not any(node.payload.strides[axis] for axis in moving)
+            isinstance(node, Load) and not node.args and not any(node.view.strides[axis] for axis in moving)
         )
         if spare > 0 and (is_fixed or node.op == "const"):
             spare -= len(set(bundle.vectors(node)))
 
 
-class Elementwise(Job):
+class Apply(Job):
     name = "elementwise"
 
-    def __init__(self, step: Step, processor: Processor) -> None:
+    def __init__(self, step: Step[None], processor: Processor) -> None:
         order = sorted(range(step.out.rank), key=lambda axis: -abs(step.out.strides[axis]))
         step, merged = with_fewest_axes(step.with_views(lambda view: view.transpose(order)), step.out.rank)
         super().__init__(step, processor)
         width = self.target.lanes
         bundle = VECTORS * width
-        self.set_grain(merged, bundle if len(self.shape) == 1 else min(width, -(-bundle // self.shape[-1])))
+        self.set_grain(
+            merged, bundle if len(self.shape) == 1 else min(width, ceil_div(bundle, self.shape[-1]))
+        )
         self.across = self._transposed_axis()
         if self.across == 0:
             self.grain = width
@@ -69,13 +72,13 @@ class Elementwise(Job):
         """The axis that some load is contiguous along, if that is not the one that the output is."""
         width, last = self.target.lanes, len(self.shape) - 1
         for node in self.step.result.loads():
-            strides = node.payload.strides
+            strides = node.view.strides
             if not node.args and abs(strides[last]) > 4 and 1 in strides and self.shape[last] > 4:
-                across: int = strides.index(1)
+                across = strides.index(1)
                 return across if self.shape[across] > width // 4 else None
         return None
 
-    def emit(self, f: Function) -> None:
+    def emit(self, f: Routine) -> None:
         out, result = self.step.out, self.step.result
         if self.across is None:
             tile = lane_tile(f, out, result)
@@ -94,14 +97,14 @@ class Elementwise(Job):
             else:
                 self._emit_square(f, origin, tile, self.across)
 
-    def _emit_square(self, f: Function, origin: list[Index], tile: dict[int, int], across: int) -> None:
+    def _emit_square(self, f: Routine, origin: list[Index], tile: dict[int, int], across: int) -> None:
         """Reads the tile by columns where they are contiguous, and turns it in registers."""
         width, last = f.target.lanes, len(self.shape) - 1
         square = grid(last + 1, {across: width, last: width}).reshape(width, width, -1)
         used = (square[..., across] < tile[across]) & (square[..., last] < tile[last])
-        turned = {}
+        turned: dict[Expr, list[Value]] = {}
         for node in self.step.result.loads():
-            strides = node.payload.strides
+            strides = node.view.strides
             if not node.args and strides[across] == 1 and strides[last] not in (0, 1):
                 columns = (Bundle(f, origin, square[:, at], used[:, at]) for at in range(width))
                 turned[node] = lanes.transposed([column.vectors(node)[0] for column in columns])

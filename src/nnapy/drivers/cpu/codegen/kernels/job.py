@@ -5,19 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnapy.compiler.ir.expr import Expr, accumulator
-from nnapy.compiler.ir.steps import Step
-from nnapy.compiler.ir.view import Buffer, View, coalesced
+from nnapy.compiler.ir.expr import Expr, accumulator, constant_view
+from nnapy.compiler.ir.steps import CoreT, Step
+from nnapy.compiler.ir.view import RawBuffer, View, coalesced
 from nnapy.drivers.cpu.codegen.targets import TARGETS
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array, DType
+from nnapy.graph.operand import ceil_div
 
 
 class Access(NamedTuple):
     """Row r touches `extent` bytes of the buffer, from `start + r × step`."""
 
-    buffer: Buffer
+    buffer: RawBuffer
     start: int
     step: int
     extent: int
@@ -38,7 +39,7 @@ class Access(NamedTuple):
         if not self.step:
             return (0, rows) if self.start < high and low < self.start + self.extent else (0, 0)
         first = (low - self.start - self.extent) // self.step + 1
-        return max(first, 0), min(-((self.start - high) // self.step), rows)
+        return max(first, 0), min(ceil_div(high - self.start, self.step), rows)
 
 
 class Job(ABC):
@@ -56,9 +57,7 @@ class Job(ABC):
     # How many bytes before or after a temporary it may read.
     overread = 0
     # The constant data that every call reads.
-    weights: Buffer | None = None
-    # Whether the weights will have left the caches since the last run.
-    is_cold = False
+    weights: RawBuffer | None = None
 
     def __init__(self, step: Step, processor: Processor) -> None:
         self.step, self.processor, self.target = step, processor, TARGETS[processor.target]
@@ -66,7 +65,7 @@ class Job(ABC):
         self.rows = self.shape[0]
 
     @abstractmethod
-    def emit(self, f: Function) -> None: ...
+    def emit(self, f: Routine) -> None: ...
 
     def written(self) -> Access:
         return Access.of(self.step.out)
@@ -85,18 +84,18 @@ class Job(ABC):
 
     def set_grain(self, merged: int, least: int) -> None:
         """To whole lines of the image, of `merged` rows each, and to at least `least` rows."""
-        self.grain = merged * -(-least // merged) if merged < self.rows else least
+        self.grain = merged * ceil_div(least, merged) if merged < self.rows else least
 
 
 def accesses(formula: Expr) -> list[Access]:
     """A load from a computed position may touch anything."""
-    loads = [(node.payload, node.args) for node in formula.loads()]
     return [
-        Access(view.buffer, 0, 0, view.buffer.nbytes) if moved else Access.of(view) for view, moved in loads
+        Access(node.view.buffer, 0, 0, node.view.buffer.nbytes) if node.args else Access.of(node.view)
+        for node in formula.loads()
     ]
 
 
-def with_fewest_axes(step: Step, count: int, others: Sequence[View] = ()) -> tuple[Step, int]:
+def with_fewest_axes(step: Step[CoreT], count: int, others: Sequence[View] = ()) -> tuple[Step[CoreT], int]:
     """The step with its first `count` axes merged where possible, and how many rows each old row became."""
     views = [step.out, *step.result.views(), *others]
     shape = coalesced(views, 0, count)
@@ -117,10 +116,8 @@ def without_bias(result: Expr, dtype: DType, axes: Sequence[int]) -> tuple[Expr,
     """Takes out of `result` a constant that is added to the accumulator and varies only along `axes`."""
     total = accumulator(dtype)
     users = [node for node in result.walk() if total in node.args]
-    if len(users) != 1 or users[0].op != "add" or not users[0].args[1].is_constant_load:
-        return result, None
-    bias = users[0].args[1].payload
-    if any(stride for axis, stride in enumerate(bias.strides) if axis not in axes):
+    bias = constant_view(users[0].args[1]) if len(users) == 1 and users[0].op == "add" else None
+    if bias is None or any(stride for axis, stride in enumerate(bias.strides) if axis not in axes):
         return result, None
     kept = bias.select(*(slice(None if axis in axes else 1) for axis in range(bias.rank)))
     return result.substitute({users[0]: total}), kept.array()

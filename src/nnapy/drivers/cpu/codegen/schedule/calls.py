@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.ir.expr import UINT8
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.drivers.cpu.codegen.kernels.choose import Repeated
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.schedule.stages import Flow, Rows, Stage, hull, share, stages_of
@@ -13,10 +13,10 @@ from nnapy.drivers.cpu.processor import Processor
 
 ALIGNMENT = 64
 # A buffer and an offset in bytes.
-Place = tuple[Buffer, int]
+Place = tuple[RawBuffer, int]
 
 
-class Window(Buffer):
+class Window(RawBuffer):
     """The part of a temporary that one task holds at a time."""
 
     __slots__ = ("task",)
@@ -31,7 +31,7 @@ class Call(NamedTuple):
     rows: Rows
     columns: Rows
     # Where byte 0 of a buffer would be, if not in the buffer itself.
-    moved: Mapping[Buffer, Place]
+    moved: Mapping[RawBuffer, Place]
 
 
 class Slide(NamedTuple):
@@ -67,7 +67,7 @@ def schedule(items: Sequence[Job | Repeated], processor: Processor, is_cold: boo
     return stages
 
 
-def _buffers(item: Job | Repeated) -> list[Buffer]:
+def _buffers(item: Job | Repeated) -> list[RawBuffer]:
     step = item.step if isinstance(item, Job) else item.loop
     return [*step.writes(), *(view.buffer for view in step.reads())]
 
@@ -98,7 +98,7 @@ def _tasks(flow: Flow, stage: Stage) -> list[Task]:
 
 def _needs(flow: Flow, jobs: range, part: int, parts: int, done: Mapping[int, int]) -> dict[int, Rows]:
     """The rows after `done` that each job must compute, for the outputs that escape to get their `part`."""
-    demands: dict[Buffer, Rows] = {}
+    demands: dict[RawBuffer, Rows] = {}
     needs = {}
     for place in reversed(jobs):
         own = flow.own_rows(place, part, parts) if flow.escapes(place, jobs.stop) else (0, 0)
@@ -127,8 +127,8 @@ def _task(flow: Flow, stage: Stage, task: int) -> Task:
     return calls
 
 
-def _touched(flow: Flow, rows: Mapping[int, Rows], buffers: Collection[Buffer]) -> dict[Buffer, Rows]:
-    touched: dict[Buffer, Rows] = {}
+def _touched(flow: Flow, rows: Mapping[int, Rows], buffers: Collection[RawBuffer]) -> dict[RawBuffer, Rows]:
+    touched: dict[RawBuffer, Rows] = {}
     for place, (first, stop) in rows.items():
         for access in (flow.writes[place], *flow.reads[place]):
             if access.buffer in buffers:

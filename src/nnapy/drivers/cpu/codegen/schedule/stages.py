@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from nnapy.compiler.ir.view import Buffer
+from nnapy.compiler.ir.view import RawBuffer
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph.operand import ceil_div
 
 LONGEST_STAGE = 24
 # In cycles.
@@ -33,13 +34,13 @@ class Stage(NamedTuple):
 
 
 def share(total: int, part: int, parts: int) -> Rows:
-    return -(-total * part // parts), -(-total * (part + 1) // parts)
+    return ceil_div(total * part, parts), ceil_div(total * (part + 1), parts)
 
 
 class Flow:
     """Who reads and writes what, and so which rows a job must compute for the sake of others."""
 
-    def __init__(self, jobs: Sequence[Job], wanted_later: Collection[Buffer]) -> None:
+    def __init__(self, jobs: Sequence[Job], wanted_later: Collection[RawBuffer]) -> None:
         self.jobs = jobs
         self.writes = [job.written() for job in jobs]
         self.reads = [[access for access in job.read() if access.buffer.value is None] for job in jobs]
@@ -52,7 +53,7 @@ class Flow:
         buffer = self.writes[place].buffer
         return buffer.external or self.last_read.get(buffer, stop) >= stop
 
-    def is_private(self, buffer: Buffer, jobs: range) -> bool:
+    def is_private(self, buffer: RawBuffer, jobs: range) -> bool:
         return self.first_write.get(buffer, -1) in jobs and not self.escapes(
             self.first_write[buffer], jobs.stop
         )
@@ -65,7 +66,7 @@ class Flow:
             (first * job.grain, job.rows if stop == units else stop * job.grain) if first < stop else (0, 0)
         )
 
-    def needed_rows(self, place: int, own: Rows, demands: dict[Buffer, Rows]) -> Rows:
+    def needed_rows(self, place: int, own: Rows, demands: dict[RawBuffer, Rows]) -> Rows:
         """`own`, grown to cover the bytes that are in demand, in whole grains."""
         job, write = self.jobs[place], self.writes[place]
         first, stop = (
@@ -77,7 +78,7 @@ class Flow:
         first, stop = min(first - first % job.grain, last_unit), stop + -stop % job.grain
         return hull(own, (first, job.rows if stop > last_unit else stop))
 
-    def demand(self, place: int, rows: Rows, demands: dict[Buffer, Rows]) -> None:
+    def demand(self, place: int, rows: Rows, demands: dict[RawBuffer, Rows]) -> None:
         if rows[0] < rows[1]:
             for access in self.reads[place]:
                 demands[access.buffer] = hull(demands.get(access.buffer, (0, 0)), access.touched(*rows))
@@ -157,9 +158,9 @@ def _ending_at(
     flow: Flow, stop: int, tasks: int, processor: Processor, is_cold: bool
 ) -> Iterator[tuple[float, Stage]]:
     """Every stage that ends at `stop`, with the cost of a typical task of it. They grow backwards."""
-    demands: dict[Buffer, Rows] = {}
+    demands: dict[RawBuffer, Rows] = {}
     # For each read of a buffer, how many of the bytes that one band needs the next needs again.
-    overlaps: dict[Buffer, list[float]] = defaultdict(list)
+    overlaps: dict[RawBuffer, list[float]] = defaultdict(list)
     bands, cycles = _Bands(processor.second_cache), float(BARRIER * (tasks > 1))
     for start in reversed(range(max(stop - LONGEST_STAGE, 0), stop)):
         job, jobs, buffer = flow.jobs[start], range(start, stop), flow.writes[start].buffer

@@ -5,16 +5,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import BOOL, FLOAT32, Expr, extremes
+from nnapy.compiler.ir.expr import (
+    BOOL,
+    FLOAT32,
+    Const,
+    Expr,
+    Load,
+    Lookup,
+    Opcode,
+    Position,
+    Quantize,
+    constant_view,
+    extremes,
+)
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.cpu.codegen.ir import I1, I8, I32, I64, Index, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, split
 from nnapy.drivers.cpu.codegen.vectors import lanes
-from nnapy.drivers.cpu.codegen.vectors.function import Function, dot
 from nnapy.drivers.cpu.codegen.vectors.operations import cast, operate, register_type
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine, dot
 from nnapy.graph import Array
+from nnapy.graph.operand import ceil_div
 
 VECTORS = 4
+CLAMPS: tuple[Opcode, ...] = ("max", "min")
 # Operations that work on a vector of bytes as well as on its quarters.
 BYTEWISE = ("min", "max", "and", "or", "xor", "add", "sub")
 
@@ -29,12 +43,10 @@ def grid(rank: int, sizes: dict[int, int]) -> Array:
 class Bundle:
     """Lane i stands for the index `origin + places[i]`, if it is `used`."""
 
-    def __init__(
-        self, f: Function, origin: Sequence[Index], places: Array, used: Array | None = None
-    ) -> None:
+    def __init__(self, f: Routine, origin: Sequence[Index], places: Array, used: Array | None = None) -> None:
         self.f, self.origin, self.places, self.width = f, origin, places, f.target.lanes
         self.used: list[bool] = [True] * len(places) if used is None else used.tolist()
-        self.count = -(-len(places) // self.width)
+        self.count = ceil_div(len(places), self.width)
         self.used += [False] * (VECTORS * self.width - len(places))
         # The values of nodes, as vectors of `width` lanes and as one vector of bytes. Kernels add their own.
         self.known: dict[Expr, list[Value]] = {}
@@ -79,36 +91,36 @@ class Bundle:
 
     def _computed(self, expr: Expr) -> list[Value]:
         f = self.f
-        match expr.op:
-            case "const":
+        match expr:
+            case Const(value=value):
                 is_number = expr.dtype == FLOAT32
                 type = register_type(expr.dtype, self.width)
-                return [f.number(expr.payload) if is_number else f.constant(type, expr.payload)] * self.count
-            case "load":
+                return [f.number(value) if is_number else f.constant(type, value)] * self.count
+            case Load(view=view):
                 loaded = [
                     self._read(expr, part, place)
-                    for place, part in enumerate(self._parts(self._offsets(expr.payload)))
+                    for place, part in enumerate(self._parts(self._offsets(view)))
                 ]
                 return [vector.differs(0) for vector in loaded] if expr.dtype == BOOL else loaded
-            case "position":
-                start = f.constant(I64, dot(self.origin, expr.payload.strides) + expr.payload.offset)
+            case Position(view=view):
+                start = f.constant(I64, dot(self.origin, view.strides) + view.offset)
                 first = f.splat(f.convert("trunc", start, I32), self.width)
                 return [
                     first + f.constant(first.type, [at or 0 for at in part])
-                    for part in self._parts(self._offsets(expr.payload))
+                    for part in self._parts(self._offsets(view))
                 ]
-            case "quantize":
+            case Quantize():
                 return [
                     f.convert("trunc", vector, Type.of(expr.dtype))
                     for vector in self._rounded(expr, clamp=True)
                 ]
-            case "require":
+            case Expr(op="require"):
                 for place, holds in enumerate(self.vectors(expr.args[1])):
                     failed = f.bitcast(f.select(self.mask(place), holds ^ 1, 0), Type(f"i{self.width}"))
                     with f.when(failed.differs(0)):
                         f.void_run()
                 return self.vectors(expr.args[0])
-            case "add" if expr.dtype.kind == "f" and "mul" in (expr.args[0].op, expr.args[1].op):
+            case Expr(op="add") if expr.dtype.kind == "f" and "mul" in (expr.args[0].op, expr.args[1].op):
                 product, addend = expr.args if expr.args[0].op == "mul" else expr.args[::-1]
                 triples = zip(*map(self.vectors, (*product.args, addend)), strict=True)
                 return [f.intrinsic("fmuladd", *triple) for triple in triples]
@@ -124,47 +136,47 @@ class Bundle:
             case "bitcast":
                 return f.bitcast(args[0], Type.of(expr.dtype, self.width))
             case "min" | "max" if (
-                last.dtype.kind == "f" and last.op == "const" and not math.isnan(last.payload)
+                last.dtype.kind == "f" and isinstance(last, Const) and not math.isnan(last.value)
             ):
                 return f.target.bounded(f, expr.op, *args)
         return operate(f, expr.op, last.dtype, *args)
 
     def _computed_bytes(self, expr: Expr) -> Value:
         f, type = self.f, I8.times(VECTORS * self.width)
-        if expr.op == "const":
-            return f.constant(type, expr.payload)
+        if isinstance(expr, Const):
+            return f.constant(type, expr.value)
         if (
-            expr.op == "load"
+            isinstance(expr, Load)
             and expr not in self.known
             and all(self._is_uniform(arg, range(len(self.places))) for arg in expr.args)
         ):
-            return self._read(expr, self._offsets(expr.payload), 0)
+            return self._read(expr, self._offsets(expr.view), 0)
         if expr.op == "bitcast":
             return self.packed(expr.args[0])
         if expr.op in BYTEWISE:
             return operate(f, expr.op, expr.dtype, *map(self.packed, expr.args))
-        if expr.op == "lookup":
-            return f.target.lookup(f, f.table(expr.payload), self.packed(expr.args[0]))
-        if expr.op != "quantize":
+        if isinstance(expr, Lookup):
+            return f.target.lookup(f, f.table(expr.entries), self.packed(expr.args[0]))
+        if not isinstance(expr, Quantize):
             return concatenate(_filled(self.vectors(expr)))
         packed = f.target.pack(f, _filled(self._rounded(expr, clamp=False)), expr.dtype, self.interleaved)
-        for op, bound, limit in zip(("max", "min"), expr.payload, extremes(expr.dtype), strict=True):
+        for op, bound, limit in zip(CLAMPS, expr.bounds, extremes(expr.dtype), strict=True):
             if bound != limit:
                 packed = operate(f, op, expr.dtype, packed, f.constant(type, bound))
         return packed
 
-    def _rounded(self, expr: Expr, clamp: bool) -> list[Value]:
+    def _rounded(self, expr: Quantize, clamp: bool) -> list[Value]:
         """The argument of a quantization as int32. It is within bounds if asked, or if it might not fit."""
         f, vectors = self.f, self.vectors(expr.args[0])
         if clamp or not _magnitude(expr.args[0]) < 2**31:
-            low, high = (f.number(float(bound)) for bound in expr.payload)
+            low, high = (f.number(float(bound)) for bound in expr.bounds)
             if clamp or not f.target.rounds_failures_down:
                 vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
             vectors = [f.target.bounded(f, "min", x, high) for x in vectors]
         return [f.target.rounded(f, vector) for vector in vectors]
 
-    def _read(self, expr: Expr, offsets: lanes.Offsets, vector: int) -> Value:
-        f, view, element = self.f, expr.payload, Type.of(expr.dtype)
+    def _read(self, expr: Load, offsets: lanes.Offsets, vector: int) -> Value:
+        f, view, element = self.f, expr.view, Type.of(expr.dtype)
         pointer = f.element(view, self.origin)
         if all(offset is None for offset in offsets):
             return f.constant(element.times(len(offsets)), 0)
@@ -198,12 +210,12 @@ def _magnitude(expr: Expr) -> float:
     bounds: dict[Expr, float] = {}
     for node in expr.walk():
         args = [bounds[arg] for arg in node.args]
-        if node.op == "const":
-            bounds[node] = abs(node.payload)
+        if isinstance(node, Const):
+            bounds[node] = abs(node.value)
         elif node.dtype.kind != "f":
             bounds[node] = max(map(abs, extremes(node.dtype)))
-        elif node.is_constant_load:
-            bounds[node] = float(np.abs(node.payload.buffer.value).max())
+        elif view := constant_view(node):
+            bounds[node] = float(np.abs(view.buffer.data).max())
         elif node.op == "mul":
             bounds[node] = math.prod(args)
         else:

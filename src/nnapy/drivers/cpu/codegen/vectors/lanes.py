@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from nnapy.drivers.cpu.codegen.ir import I1, I64, VOID, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, pairs
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 
 # For each lane, its distance in elements from a pointer, or None if the lane is not in use.
 Offsets = Sequence[int | None]
@@ -16,7 +16,7 @@ def power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def read(f: Function, pointer: Value, element: Type, offsets: Offsets, may_overread: bool) -> Value:
+def read(f: Routine, pointer: Value, element: Type, offsets: Offsets, may_overread: bool) -> Value:
     lanes, wanted = len(offsets), sorted({offset for offset in offsets if offset is not None})
     if len(wanted) == 1:
         return f.splat(f.load(element, f.address(pointer, wanted[0], element)), lanes)
@@ -40,7 +40,7 @@ def read(f: Function, pointer: Value, element: Type, offsets: Offsets, may_overr
     return f.shuffle([-1 if offset is None else places[offset] for offset in offsets], concatenate(loaded))
 
 
-def read_first(f: Function, pointer: Value, type: Type, count: int, may_overread: bool) -> Value:
+def read_first(f: Routine, pointer: Value, type: Type, count: int, may_overread: bool) -> Value:
     """A vector of which only the first `count` lanes matter."""
     if count == type.lanes or may_overread:
         return f.load(type, pointer)
@@ -49,11 +49,11 @@ def read_first(f: Function, pointer: Value, type: Type, count: int, may_overread
     return f.shuffle([*range(count), *[-1] * (type.lanes - count)], f.load(type.times(count), pointer))
 
 
-def read_masked(f: Function, pointer: Value, mask: Value, otherwise: Value) -> Value:
+def read_masked(f: Routine, pointer: Value, mask: Value, otherwise: Value) -> Value:
     return f.call(f"llvm.masked.load.{otherwise.type.suffix}.p0", otherwise.type, pointer, mask, otherwise)
 
 
-def write(f: Function, pointer: Value, vector: Value, offsets: Offsets) -> None:
+def write(f: Routine, pointer: Value, vector: Value, offsets: Offsets) -> None:
     for lane, offset, count in _runs(offsets):
         address, lanes = f.address(pointer, offset, vector.type.times(0)), [*range(lane, lane + count)]
         width = power_of_two(count)
@@ -104,7 +104,7 @@ def transposed(vectors: Sequence[Value]) -> list[Value]:
     return list(vectors)
 
 
-def _first_lanes(f: Function, count: int, lanes: int) -> Value:
+def _first_lanes(f: Routine, count: int, lanes: int) -> Value:
     return f.constant(I1.times(lanes), [lane < count for lane in range(lanes)])
 
 

@@ -1,8 +1,8 @@
 """The instructions for each operation of a formula, on one vector."""
 
-from nnapy.compiler.ir.expr import BOOL, FLOAT16, FLOAT32
+from nnapy.compiler.ir.expr import BOOL, FLOAT16, FLOAT32, Opcode
 from nnapy.drivers.cpu.codegen.ir import I1, I32, Type, Value
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.graph import DType
 
 # For floats, signed integers, and unsigned integers and booleans.
@@ -39,7 +39,7 @@ def register_type(dtype: DType, lanes: int = 0) -> Type:
     return I1.times(lanes) if dtype == BOOL else Type.of(dtype, lanes)
 
 
-def operate(f: Function, op: str, dtype: DType, *args: Value) -> Value:
+def operate(f: Routine, op: Opcode, dtype: DType, *args: Value) -> Value:
     """`op` of arguments of type `dtype`."""
     kind, x = {"f": 0, "i": 1}.get(dtype.kind, 2), args[0]
     if op in ("div", "rem") and kind:
@@ -60,7 +60,7 @@ def operate(f: Function, op: str, dtype: DType, *args: Value) -> Value:
     return f.intrinsic(INTRINSICS[op][kind], *args)
 
 
-def cast(f: Function, x: Value, source: DType, dtype: DType) -> Value:
+def cast(f: Routine, x: Value, source: DType, dtype: DType) -> Value:
     if source == FLOAT16:
         return cast(f, f.target.widen_half(f, x), FLOAT32, dtype)
     if dtype == FLOAT16:

@@ -13,13 +13,14 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import dense_strides
 from nnapy.drivers.cpu.codegen.ir import I1, I32, VOID, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
-from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, Tile, best_tile
+from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, RegisterTile, best_tile
 from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, with_fewest_axes
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import over
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
-from nnapy.drivers.cpu.codegen.vectors.function import Function, dot
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine, dot
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph.operand import ceil_div
 
 CACHE_LINE = 64
 # With more rows than this, the wait for a panel's weights is too small a share to matter.
@@ -39,14 +40,11 @@ class Contract(Job):
 
     name = "contraction"
 
-    def __init__(self, step: Step, processor: Processor) -> None:
-        assert isinstance(step.core, Packed)
+    def __init__(self, step: Step[Packed], processor: Processor) -> None:
         step, merged = with_fewest_axes(step, step.out.rank - 1, step.core.reads())
-        assert isinstance(step.core, Packed)
         rank = step.out.rank - 1
         if all(step.core.weights.strides[:rank]):
             step, rank = step.with_views(lambda view: view.expand(rank, 1)), rank + 1
-        assert isinstance(step.core, Packed)
         super().__init__(step, processor)
         self.core = core = step.core
         # Tiles run down the last axis whose rows share their weights.
@@ -72,23 +70,23 @@ class Contract(Job):
             weights._replace(extent=weights.extent + last_vector),
         ]
 
-    def _tile(self, lengths: Collection[int], vectors: int | None = None) -> Tile:
+    def _tile(self, lengths: Collection[int], vectors: int | None = None) -> RegisterTile:
         x = self.core.x
         return best_tile(
             Problem(
                 self.processor,
-                lengths,
-                math.prod(self.shape[axis] for axis in self.shared),
-                abs(x.strides[self.down]) * x.dtype.itemsize,
-                vectors or self.vectors,
-                self.steps,
-                self.core.parts,
-                self.formula_cycles(self.step.result),
-                self.target.spare_registers(Type.of(x.dtype)),
+                lengths=lengths,
+                shared_rows=math.prod(self.shape[axis] for axis in self.shared),
+                row_bytes=abs(x.strides[self.down]) * x.dtype.itemsize,
+                vectors=vectors or self.vectors,
+                steps=self.steps,
+                parts=self.core.parts,
+                result_cycles=self.formula_cycles(self.step.result),
+                spare_registers=self.target.spare_registers(Type.of(x.dtype)),
             )
         )
 
-    def emit(self, f: Function) -> None:
+    def emit(self, f: Routine) -> None:
         tile = self._tile(f.extents(self.shape, self.down), min(f.widths))
         rank = len(self.shape) - 1
         varying = {axis: 1 for axis in range(rank) if axis not in self.shared}
@@ -107,7 +105,7 @@ class Contract(Job):
         with f.tiles(self.shape, varying | sizes if is_small else varying) as start:
             panels(start, {} if is_small else sizes)
 
-    def _each_panel(self, f: Function, vectors: int, emit: Callable[[Panel], None]) -> None:
+    def _each_panel(self, f: Routine, vectors: int, emit: Callable[[Panel], None]) -> None:
         """Panels of full vectors share a loop. What is left, or is only partly full, has code of its own."""
         each, channels = f.target.lanes // self.core.parts, self.shape[-1]
         start, stop = f.columns(self.vectors)
@@ -131,7 +129,7 @@ class Contract(Job):
             with f.when(first < self.vectors - vectors) if channels % each else nullcontext():
                 emit(Panel(first, vectors, vectors * each))
 
-    def _emit_tile(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> None:
+    def _emit_tile(self, f: Routine, origin: list[Index], rows: int, panel: Panel) -> None:
         core, width, rank = self.core, f.target.lanes, len(origin)
         with f.scope():
             totals = self._totals(f, origin, rows, panel)
@@ -144,13 +142,13 @@ class Contract(Job):
             bundle.known[accumulator(core.bias.dtype)] = results[place : place + VECTORS]
             bundle.write(self.step.out, self.step.result)
 
-    def _totals(self, f: Function, origin: list[Index], rows: int, panel: Panel) -> list[Value]:
+    def _totals(self, f: Routine, origin: list[Index], rows: int, panel: Panel) -> list[Value]:
         """Row by row, the tile's accumulators after the whole depth."""
         core, width, rank = self.core, f.target.lanes, len(origin)
         element, consumed = Type.of(core.x.dtype), core.group * core.parts
         factor = element.times(width * core.group)
         x, weights = f.element(core.x, origin), f.element(core.weights, [*origin, panel.first])
-        lengths = (*core.x.shape[rank:-1], -(-core.x.shape[-1] // consumed))
+        lengths = (*core.x.shape[rank:-1], ceil_div(core.x.shape[-1], consumed))
         x_strides = (*core.x.strides[rank:-1], core.x.strides[-1] * consumed)
         # A float past the end of the depth might be NaN, which a weight of zero would not cancel.
         ragged = core.x.shape[-1] % consumed if element.is_float else 0
@@ -203,7 +201,7 @@ class Contract(Job):
         return totals
 
     def _prefetcher(
-        self, f: Function, weights: Value, origin: list[Index], rows: int, panel: Panel
+        self, f: Routine, weights: Value, origin: list[Index], rows: int, panel: Panel
     ) -> Callable[[Index], None]:
         """Emits, for a step of this tile, the prefetch of its share of the next panel.
 
@@ -212,13 +210,13 @@ class Contract(Job):
         panel_bytes = panel.vectors * self.vector_bytes
         lengths = {axis: min(f.extents(self.shape, axis)) for axis in self.shared}
         share = math.prod(lengths.values())
-        if not self.is_cold or not 2 * rows <= share <= PREFETCHING_ROWS:
+        if not f.is_cold or not 2 * rows <= share <= PREFETCHING_ROWS:
             return lambda step: None
         done: Index = 0
         for axis, length in lengths.items():
             done = done * length + origin[axis] - (f.rows(self.rows)[0] if axis == 0 else 0)
         start = f.address(weights, done * (panel_bytes // share) + panel_bytes)
-        stride = -(-panel_bytes * rows // (share * self.steps))
+        stride = ceil_div(panel_bytes * rows, share * self.steps)
         for_reading, second_level, of_data = (f.constant(I32, code) for code in (0, 2, 1))
 
         def prefetch(step: Index) -> None:
@@ -229,7 +227,7 @@ class Contract(Job):
         return prefetch
 
 
-def _repeated(f: Function, pointer: Value, type: Type, count: int) -> Value:
+def _repeated(f: Routine, pointer: Value, type: Type, count: int) -> Value:
     """`count` elements from `pointer`, over and over."""
     bits = count * type.bits
     if bits > 64:

@@ -14,6 +14,7 @@ from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, best_t
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
+from nnapy.graph.operand import ceil_div
 
 Repeats = tuple[tuple[int, frozenset[int]], ...]
 
@@ -51,8 +52,8 @@ def best_parts(x: View, weights: View, rank: int, processor: Processor) -> int:
         return 1
 
     def cycles(parts: int) -> float:
-        steps = math.prod(x.shape[rank:-1]) * -(-inner // (group_of(x, processor) * parts))
-        vectors, spare = -(-channels * parts // target.lanes), target.spare_registers(Type.of(x.dtype))
+        steps = math.prod(x.shape[rank:-1]) * ceil_div(inner, group_of(x, processor) * parts)
+        vectors, spare = ceil_div(channels * parts, target.lanes), target.spare_registers(Type.of(x.dtype))
         problem = Problem(processor, [shared], shared, 0, vectors, steps, parts, 1.5, spare)
         return best_tile(problem).cycles * (1.03 if parts > 1 else 1)
 
@@ -64,8 +65,8 @@ def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, pro
     lanes, group = TARGETS[processor.target].lanes, group_of(x, processor)
     *rows, channels = bias.shape
     distinct, outer, inner = math.prod(rows), math.prod(x.shape[len(rows) : -1]), x.shape[-1]
-    steps, each = -(-inner // (group * parts)), lanes // parts
-    vectors = -(-channels // each)
+    steps, each = ceil_div(inner, group * parts), lanes // parts
+    vectors = ceil_div(channels, each)
     widths = [(0, 0), (0, 0), (0, steps * group * parts - inner), (0, vectors * each - channels)]
     padded = emit.pad(emit.reshape(weights, (distinct, outer, inner, channels)), widths, 0)
     split = emit.reshape(padded, (distinct, outer, steps, parts * group, vectors, each))

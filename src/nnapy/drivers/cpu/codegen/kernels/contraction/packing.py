@@ -20,9 +20,9 @@ FEW_ROWS = 2
 FEW_OUTLIERS = 6
 
 
-def pack(emit: Emitter, step: Step, core: Contraction, processor: Processor) -> None:
+def pack(emit: Emitter, step: Step[Contraction], processor: Processor) -> None:
     """Emits `step` as a packed contraction, after whatever must be prepared for it."""
-    x, rank = core.x, step.out.rank - 1
+    core, x, rank = step.core, step.core.x, step.out.rank - 1
     weights = core.weights.distinct(rank)
     distinct = (*weights.shape[:rank], weights.shape[-1])
     if not weights.is_constant and step.out.size <= FEW_ROWS * math.prod(distinct):
@@ -81,7 +81,7 @@ def _signed(emit: Emitter, weights: View, zero: int) -> tuple[View, int]:
 def _row_sums(emit: Emitter, x: View, out: View, factor: int, processor: Processor) -> Expr:
     sums = View.new(INT32, (*out.shape[:-1], 1))
     same = View.constant(np.array(factor, INT8)).broadcast((*x.shape, 1))
-    pack(emit, Step(sums, accumulator(INT32)), Contraction(x, same), processor)
+    pack(emit, Step(sums, accumulator(INT32), Contraction(x, same)), processor)
     return load(sums.broadcast(out.shape))
 
 

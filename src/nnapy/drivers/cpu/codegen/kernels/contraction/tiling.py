@@ -29,13 +29,13 @@ class Problem(NamedTuple):
     spare_registers: int
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     cycles: float
     rows: int
     vectors: int
 
 
-def best_tile(problem: Problem) -> Tile:
+def best_tile(problem: Problem) -> RegisterTile:
     registers = TARGETS[problem.processor.target].registers - problem.spare_registers
     candidates = []
     for vectors in {min(width, problem.vectors) for width in WIDTHS}:
@@ -45,7 +45,7 @@ def best_tile(problem: Problem) -> Tile:
             full, rest = divmod(problem.vectors, vectors)
             panels = full * _cycles(problem, rows, vectors) + (rest and _cycles(problem, rows, rest) * 1.02)
             tiles = sum(math.ceil(length / rows) for length in problem.lengths) / sum(problem.lengths)
-            candidates.append(Tile(panels * tiles, rows, vectors))
+            candidates.append(RegisterTile(panels * tiles, rows, vectors))
     return min(candidates)
 
 

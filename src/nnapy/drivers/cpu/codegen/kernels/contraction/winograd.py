@@ -19,9 +19,10 @@ from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
 from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, accesses
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle, grid
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
+from nnapy.graph.operand import ceil_div
 
 # These round about three times better than the usual 1 and 2.
 P, Q = 0.625, 1.5
@@ -82,7 +83,7 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
     if not np.isfinite(weights.select(0, 0, 0).array()).all():
         return None
     (batch, height, width), lanes = x.shape[:3], TARGETS[processor.target].lanes
-    depth, channels = x.shape[6], -(-step.out.shape[-1] // lanes) * lanes
+    depth, channels = x.shape[6], ceil_div(step.out.shape[-1], lanes) * lanes
 
     def cycles(tiles: int, products: int, transforms: float) -> float:
         arithmetic = tiles * products * (depth + 4) * channels / (2 * lanes)
@@ -92,14 +93,14 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
 
     costs: dict[int | None, float] = {None: 0.85 * cycles(batch * height * width, 9, 0) - 2000}
     for side in POINTS:
-        costs[side] = cycles(batch * -(-height // side) * -(-width // side), (side + 2) ** 2, 4)
+        costs[side] = cycles(batch * ceil_div(height, side) * ceil_div(width, side), (side + 2) ** 2, 4)
     return min(costs, key=costs.__getitem__)
 
 
 def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor: Processor) -> None:
     batch, height, width, _, channels = step.out.shape
     depth, span = core.x.shape[6], side + 2
-    down, across = -(-height // side), -(-width // side)
+    down, across = ceil_div(height, side), ceil_div(width, side)
     image = core.x.restride((batch, height + 2, width + 2, depth), (core.x.strides[0], *core.x.strides[4:]))
     windows = emit.cover(image, 0, (down, across), (span, span), (side, side), (1, 1), (0, 0))
 
@@ -116,7 +117,7 @@ def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor:
     matrix = _weight_matrix(side)
     taps = core.weights.select(0, 0, 0, 0).array().reshape(9, -1)
     weights = View.constant((np.kron(matrix, matrix) @ taps).reshape(span * span, depth, channels))
-    pack(emit, Step(products, total), Contraction(values, weights.expand(0, values.shape[0])), processor)
+    pack(emit, Step(products, total, Contraction(values, weights.expand(0, values.shape[0]))), processor)
     sums = View.new(FLOAT32, (batch, down, side, across, side, channels))
     emit.write(sums, total, Transform(as_image(products), _interpolate))
     wanted = sums.regroup(1, 5, (down * side, across * side)).select(slice(None), slice(height), slice(width))
@@ -128,8 +129,7 @@ class TransformTiles(Job):
 
     name = "winograd"
 
-    def __init__(self, step: Step, processor: Processor) -> None:
-        assert isinstance(step.core, Transform)
+    def __init__(self, step: Step[Transform], processor: Processor) -> None:
         super().__init__(step, processor)
         self.core = step.core
         self.order = (1, 0, 2, 3, 4, 5) if self.shape[0] == 1 else (0, 1, 2, 3, 4, 5)
@@ -146,7 +146,7 @@ class TransformTiles(Job):
     def read(self) -> list[Access]:
         return [*accesses(self.result), Access.of(self.x)]
 
-    def emit(self, f: Function) -> None:
+    def emit(self, f: Routine) -> None:
         count, transform = min(f.target.lanes, self.shape[5]), self.core.function
         with f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1, 5: count}) as origin:
 

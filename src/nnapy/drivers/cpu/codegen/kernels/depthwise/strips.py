@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import Expr
+from nnapy.compiler.ir.expr import Expr, Load, constant_view
 from nnapy.compiler.ir.steps import Depthwise, Step
 from nnapy.drivers.cpu.codegen.vectors.bundle import grid
 from nnapy.graph import Array
@@ -50,14 +50,14 @@ def strips_of(step: Step, core: Depthwise, lanes: int) -> Strips:
     return Strips(places, origins, phases, channels, places[:, 2] * hop + places[:, 3])
 
 
-def channel_constants(result: Expr) -> list[Expr]:
+def channel_constants(result: Expr) -> list[Load]:
     """The loads that depend on the channel alone, which a strip reads once."""
-    numbers = (node for node in result.loads() if node.is_constant_load and node.dtype.kind != "b")
-    return [node for node in numbers if not any(node.payload.strides[:3])]
+    numbers = (node for node in result.loads() if constant_view(node) and node.dtype.kind != "b")
+    return [node for node in numbers if not any(node.view.strides[:3])]
 
 
 def _may_run_across_pixels(step: Step, core: Depthwise) -> bool:
-    constants = {node.payload for node in channel_constants(step.result)}
+    constants = {node.view for node in channel_constants(step.result)}
     views = [step.out, core.x, *(view for view in step.result.views() if view not in constants)]
     is_dense = all(view.strides[2] == view.strides[3] * view.shape[3] for view in views)
     return core.stride[1] == 1 and is_dense

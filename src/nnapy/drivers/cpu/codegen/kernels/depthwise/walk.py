@@ -1,99 +1,95 @@
 """The code of one strip of a depthwise convolution, as it walks down the image."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from nnapy.compiler.ir.expr import FLOAT32, Expr, accumulator
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.cpu.codegen.ir import I1, I64, Index, Type, Value
+from nnapy.drivers.cpu.codegen.kernels.depthwise.arrangement import Arrangement
 from nnapy.drivers.cpu.codegen.kernels.depthwise.strips import channel_constants, pixel_stride
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, pairs, split
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import BYTEWISE, VECTORS, Bundle
-from nnapy.drivers.cpu.codegen.vectors.function import Function
 from nnapy.drivers.cpu.codegen.vectors.operations import cast
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.graph import Array
-
-if TYPE_CHECKING:
-    from nnapy.drivers.cpu.codegen.kernels.depthwise.kernel import Convolve
 
 
 class Walk:
     def __init__(
-        self, job: "Convolve", f: Function, origin: list[Index], phase: Value, masks: Array, kind: Value
+        self, plan: Arrangement, f: Routine, origin: list[Index], phase: Value, masks: Array, kind: Value
     ) -> None:
-        self.job, self.f, self.origin, self.phase, self.kind = job, f, origin, phase, kind
-        core = job.core
+        self.plan, self.f, self.origin, self.phase, self.kind = plan, f, origin, phase, kind
+        core = plan.core
         self.element = Type.of(core.x.dtype)
         self.tap_stride = core.dilation[1] * pixel_stride(core)
-        self.masks = masks.reshape(len(masks), job.width, -1, job.lanes)
+        self.masks = masks.reshape(len(masks), plan.width, -1, plan.lanes)
         bits = np.packbits(self.masks, axis=-1, bitorder="little")
         self.mask_table = View.constant(
             bits if f.target.masks_memory else -self.masks.astype(f"i{core.x.dtype.itemsize}")
         )
         self.outside = View.constant(
-            np.full(self.tap_stride * (job.width - 1) + 2 * job.lanes, core.x_zero, core.x.dtype)
+            np.full(self.tap_stride * (plan.width - 1) + 2 * plan.lanes, core.x_zero, core.x.dtype)
         )
-        self.interleaved = job.uses_dot and _keeps_any_order(job.result)
-        self.bias = View.constant(job.bias)
+        self.interleaved = plan.uses_dot and _keeps_any_order(plan.result)
+        self.bias = View.constant(plan.bias)
         self.constants = {
-            node: View.constant(job.by_vector(node.payload.array()[0, 0, 0], self.interleaved))
-            for node in channel_constants(job.result)
+            node: View.constant(plan.by_vector(node.view.array()[0, 0, 0], self.interleaved))
+            for node in channel_constants(plan.result)
         }
         self._hoist()
 
     def _hoist(self) -> None:
         """Loads what there is room to keep in registers for the whole walk. The rest is read each time."""
-        job, f = self.job, self.f
-        spare = f.target.registers - job.vectors * (job.in_flight + 1) - 3 - job.uses_dot
+        plan, f = self.plan, self.f
+        spare = f.target.registers - plan.vectors * (plan.in_flight + 1) - 3 - plan.uses_dot
         if f.target.masks_memory:
             for tap, part in np.argwhere(~self.masks.all((0, 3))).tolist():
                 self._mask(tap, part)
-        numbers = [node for node in job.result.walk() if node.op == "const"][: min(spare, 4)]
+        numbers = [node for node in plan.result.walk() if node.op == "const"][: min(spare, 4)]
         for number in numbers:
-            Bundle(f, self.origin, job.strips.places).vectors(number)
+            Bundle(f, self.origin, plan.strips.places).vectors(number)
         spare -= len(numbers)
-        for table in [self.bias, *self.constants.values()][: max(spare, 0) // job.vectors]:
+        for table in [self.bias, *self.constants.values()][: max(spare, 0) // plan.vectors]:
             spare -= len(self._vectors(table))
-        for index in job.products[: max(spare, 0)]:
+        for index in plan.products[: max(spare, 0)]:
             self._weight(*index)
 
     def _vectors(self, view: View) -> list[Value]:
         type = Type.of(view.dtype, self.f.target.lanes)
         return [
             self.f.load(type, self.f.element(view, [self.phase, vector]))
-            for vector in range(self.job.vectors)
+            for vector in range(self.plan.vectors)
         ]
 
     def _weight(self, *index: int) -> Value:
-        table = self.job.taps
+        table = self.plan.taps
         return self.f.load(Type.of(table.dtype, table.shape[-1]), self.f.element(table, [self.phase, *index]))
 
     def _mask(self, tap: int, part: int) -> Value:
-        f, count = self.f, self.job.lanes
+        f, count = self.f, self.plan.lanes
         address = f.element(self.mask_table, [self.kind, tap, part])
         if f.target.masks_memory:
             return f.bitcast(f.load(Type(f"i{count}"), address), I1.times(count))
         return f.load(Type.of(self.mask_table.dtype, count), address)
 
     def emit(self, first: Index, stop: Index) -> None:
-        job, f, stride = self.job, self.f, self.job.core.stride[0]
-        kept = max(job.height - stride, 0)
+        plan, f, stride = self.plan, self.f, self.plan.core.stride[0]
+        kept = max(plan.height - stride, 0)
         with f.scope():
-            totals = self._vectors(self.bias) * (job.in_flight - 1)
+            totals = self._vectors(self.bias) * (plan.in_flight - 1)
             for line in range(kept):
                 totals = self._add_line(totals, first, line)
-        with f.loop(first, stop, job.core.dilation[0], totals) as loop:
+        with f.loop(first, stop, plan.core.dilation[0], totals) as loop:
             totals = loop.values + self._vectors(self.bias)
-            for line in range(kept, job.height):
+            for line in range(kept, plan.height):
                 totals = self._add_line(totals, loop.index, line)
-            self._write(loop.index, totals[: job.vectors])
-            loop.values = totals[job.vectors :]
+            self._write(loop.index, totals[: plan.vectors])
+            loop.values = totals[plan.vectors :]
 
     def _add_line(self, totals: list[Value], y: Index, line: int) -> list[Value]:
         """Adds the input that is `line` of output y's window, to that output and those after it."""
-        job, f, core = self.job, self.f, self.job.core
+        plan, f, core = self.plan, self.f, self.plan.core
         image, _, x, channel = self.origin
         row = f.constant(I64, y * core.stride[0] + (line * core.dilation[0] - core.margin[0]))
         across = (x * core.stride[1] - core.margin[1]) * pixel_stride(core) + channel
@@ -102,29 +98,29 @@ class Walk:
         )
         pointer = f.select(f.compare("ult", row, core.x.shape[1]), inside, f.element(self.outside, []))
         totals = totals.copy()
-        for group in range(job.taps.shape[2]):
+        for group in range(plan.taps.shape[2]):
             inputs = self._inputs(pointer, group)
-            for output, layer, vector in np.ndindex(len(totals) // job.vectors, *job.taps.shape[3:5]):
+            for output, layer, vector in np.ndindex(len(totals) // plan.vectors, *plan.taps.shape[3:5]):
                 index = (line - output * core.stride[0], group, layer, vector)
-                if index in job.products:
-                    place, weight = output * job.vectors + vector, self._weight(*index)
+                if index in plan.products:
+                    place, weight = output * plan.vectors + vector, self._weight(*index)
                     totals[place] = f.target.dot(f, totals[place], inputs[vector], weight)
         return totals
 
     def _inputs(self, pointer: Value, group: int) -> list[Value]:
         """One tap as floats, or four as bytes with the taps of each channel side by side."""
-        job, f = self.job, self.f
-        if not job.uses_dot:
-            return split(cast(f, self._tap(pointer, group), job.core.x.dtype, FLOAT32), f.target.lanes)
-        taps = [self._tap(pointer, tap) for tap in job.slots[4 * group : 4 * group + 4]]
+        plan, f = self.plan, self.f
+        if not plan.uses_dot:
+            return split(cast(f, self._tap(pointer, group), plan.core.x.dtype, FLOAT32), f.target.lanes)
+        taps = [self._tap(pointer, tap) for tap in plan.slots[4 * group : 4 * group + 4]]
         front, back = (lanes.zipped(*pair, 1, 16) for pair in pairs(taps))
         return [vector for pair in zip(front, back, strict=True) for vector in lanes.zipped(*pair, 2, 16)]
 
     def _tap(self, pointer: Value, tap: int) -> Value:
-        job, f, type = self.job, self.f, self.element.times(self.job.lanes)
-        zero, parts = f.constant(type, job.core.x_zero), []
+        plan, f, type = self.plan, self.f, self.element.times(self.plan.lanes)
+        zero, parts = f.constant(type, plan.core.x_zero), []
         for part in range(self.masks.shape[2]):
-            address = f.address(pointer, tap * self.tap_stride + part * job.lanes, self.element)
+            address = f.address(pointer, tap * self.tap_stride + part * plan.lanes, self.element)
             if self.masks[:, tap, part].all():
                 parts.append(f.load(type, address))
             elif f.target.masks_memory:
@@ -133,27 +129,27 @@ class Walk:
                 mask = self._mask(tap, part)
                 loaded = f.load(mask.type, address)
                 parts.append(
-                    f.select(mask < 0, loaded, zero) if job.core.x_zero else f.bitcast(loaded & mask, type)
+                    f.select(mask < 0, loaded, zero) if plan.core.x_zero else f.bitcast(loaded & mask, type)
                 )
-        reach = job.strips.reach.tolist()
-        return f.shuffle(reach + [-1] * (job.lanes - len(reach)), *parts)
+        reach = plan.strips.reach.tolist()
+        return f.shuffle(reach + [-1] * (plan.lanes - len(reach)), *parts)
 
     def _write(self, y: Index, totals: list[Value]) -> None:
-        job, f, width = self.job, self.f, self.f.target.lanes
-        if job.uses_dot and not self.interleaved:
-            order = np.argsort(np.arange(job.lanes).reshape(-1, VECTORS, 4).swapaxes(0, 1).ravel())
+        plan, f, width = self.plan, self.f, self.f.target.lanes
+        if plan.uses_dot and not self.interleaved:
+            order = np.argsort(np.arange(plan.lanes).reshape(-1, VECTORS, 4).swapaxes(0, 1).ravel())
             totals = split(f.shuffle(order.tolist(), concatenate(totals)), width)
-        places = job.strips.places
+        places = plan.strips.places
         bundle = Bundle(
             f,
             [self.origin[0], y, *self.origin[2:]],
-            np.resize(places, (job.lanes, 4)),
-            np.arange(job.lanes) < len(places),
+            np.resize(places, (plan.lanes, 4)),
+            np.arange(plan.lanes) < len(places),
         )
         bundle.interleaved = self.interleaved
         bundle.known = {node: self._vectors(table) for node, table in self.constants.items()}
-        bundle.known[accumulator(job.bias.dtype)] = totals
-        bundle.write(job.step.out, job.result)
+        bundle.known[accumulator(plan.bias.dtype)] = totals
+        bundle.write(plan.step.out, plan.result)
 
 
 def _keeps_any_order(result: Expr) -> bool:

@@ -14,15 +14,16 @@ from nnapy.drivers.cpu.codegen.kernels.job import Job, even_tile, with_fewest_ax
 from nnapy.drivers.cpu.codegen.kernels.reduction.totals import MOST_BYTES, totals_for
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
-from nnapy.drivers.cpu.codegen.vectors.function import Function
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph.operand import ceil_div
 
 # Loops over the extent are unrolled while their body stays below this many nodes.
 UNROLLED_NODES = 40
 Visit = Callable[[list[Index], list[Value]], list[Value]]
 
 
-def over(f: Function, lengths: Sequence[int], budget: int, totals: list[Value], visit: Visit) -> list[Value]:
+def over(f: Routine, lengths: Sequence[int], budget: int, totals: list[Value], visit: Visit) -> list[Value]:
     """Passes `totals` through `visit` at every index of `lengths`, unrolling up to `budget` of them."""
     if math.prod(lengths) <= max(budget, 1):
         for index in itertools.product(*map(range, lengths)):
@@ -36,10 +37,8 @@ def over(f: Function, lengths: Sequence[int], budget: int, totals: list[Value], 
 
 
 class Reduce(Job):
-    def __init__(self, step: Step, processor: Processor) -> None:
-        assert isinstance(step.core, Reduction)
+    def __init__(self, step: Step[Reduction], processor: Processor) -> None:
         step, merged = with_fewest_axes(step, step.out.rank, step.core.body.views())
-        assert isinstance(step.core, Reduction)
         rank, core = step.out.rank, step.core
         extent = (
             coalesced(core.body.views(), rank, rank + len(core.extent)) if core.body.views() else core.extent
@@ -65,12 +64,12 @@ class Reduce(Job):
             axis < 0
         )
 
-    def emit(self, f: Function) -> None:
+    def emit(self, f: Routine) -> None:
         last, width = len(self.shape) - 1, f.target.lanes
         if self.along_rows:
             # Short rows are folded together. Long ones are read in order, which the prefetcher prefers.
             is_packed = totals_for(f, self.core, self.core.extent[-1], MOST_BYTES).is_packed
-            vectors = -(-self.core.extent[-1] // (width * VECTORS if is_packed else width))
+            vectors = ceil_div(self.core.extent[-1], width * VECTORS if is_packed else width)
             most = 4 * UNROLLED_NODES // (vectors * len(self.core.body.walk()))
             tile = {last: even_tile(list(f.extents(self.shape, last)), min(max(most, 1), width))}
         else:
@@ -83,7 +82,7 @@ class Reduce(Job):
                 self._add_up(f, bundle, tile)
             bundle.write(self.step.out, self.step.result)
 
-    def _add_up(self, f: Function, bundle: Bundle, tile: dict[int, int]) -> None:
+    def _add_up(self, f: Routine, bundle: Bundle, tile: dict[int, int]) -> None:
         extent = self.core.extent
         places = grid(len(self.shape) + len(extent), tile)
         way = totals_for(f, self.core, len(places), math.prod(extent))
@@ -96,11 +95,11 @@ class Reduce(Job):
             bundle, over(f, extent, UNROLLED_NODES // len(self.core.body.walk()) // len(start), start, visit)
         )
 
-    def _row_totals(self, f: Function, origin: list[Index], rows: int) -> list[Value]:
+    def _row_totals(self, f: Routine, origin: list[Index], rows: int) -> list[Value]:
         """One vector, whose first lanes are the totals of `rows` neighbouring rows."""
         (*outer, length), width = self.core.extent, f.target.lanes
         rank, stretch = len(origin) + len(outer) + 1, VECTORS * width
-        way = totals_for(f, self.core, length, math.prod(outer) * -(-length // stretch))
+        way = totals_for(f, self.core, length, math.prod(outer) * ceil_div(length, stretch))
         if not way.is_packed:
             # Few rows get several totals each, so that no sum waits for the one before.
             stretch = width * max(min(VECTORS // rows, length // width), 1)

@@ -6,8 +6,8 @@ from nnapy.compiler.ir.steps import Reduction
 from nnapy.drivers.cpu.codegen.ir import I1, I16, I32, Value
 from nnapy.drivers.cpu.codegen.targets.base import split
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle
-from nnapy.drivers.cpu.codegen.vectors.function import Function
 from nnapy.drivers.cpu.codegen.vectors.operations import operate
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 
 # Sums of up to this many bytes fit in 16 bits.
 MOST_BYTES = 257
@@ -16,7 +16,7 @@ MOST_BYTES = 257
 class Totals:
     is_packed = False
 
-    def __init__(self, f: Function, core: Reduction) -> None:
+    def __init__(self, f: Routine, core: Reduction) -> None:
         self.f, self.core = f, core
         self.term, self.neutral = core.body, identity(core.combine, core.body.dtype)
 
@@ -62,7 +62,7 @@ class ByteSums(Totals):
 
     is_packed = True
 
-    def __init__(self, f: Function, core: Reduction, count: int) -> None:
+    def __init__(self, f: Routine, core: Reduction, count: int) -> None:
         super().__init__(f, core)
         self.term = core.body.args[0]
         self.neutral = const(0, self.term.dtype)
@@ -87,7 +87,7 @@ class ByteSums(Totals):
         ]
 
 
-def totals_for(f: Function, core: Reduction, lanes: int, count: int) -> Totals:
+def totals_for(f: Routine, core: Reduction, lanes: int, count: int) -> Totals:
     """For bundles of `lanes` elements, each of which is added to `count` times."""
     body = core.body
     if body.is_byte:

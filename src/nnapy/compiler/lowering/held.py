@@ -1,7 +1,7 @@
 """What a lowering rule works with: the graph's operands as views, and an emitter that can store them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nnapy.graph import DType, Op, Operand, Quantization, Shape
 from nnapy.ops.attributes import Margins
 
 
-class Tensor(NamedTuple):
+class Held(NamedTuple):
     """An operand as it is held. Its bytes may be of the other sign than was declared."""
 
     view: View
@@ -22,11 +22,11 @@ class Tensor(NamedTuple):
     # If this is another view with zeros around it, a kernel that pads for itself can read that one.
     unpadded: tuple[View, Margins] | None = None
     # If it can as cheaply be computed with the lines of each channel apart, a function that does.
-    by_planes: Callable[[], "Tensor"] | None = None
+    by_planes: Callable[[], "Held"] | None = None
 
     @staticmethod
-    def of(view: View, operand: Operand) -> "Tensor":
-        return Tensor(view, operand.quantization, operand)
+    def of(view: View, operand: Operand) -> "Held":
+        return Held(view, operand.quantization, operand)
 
     @property
     def shape(self) -> Shape:
@@ -37,8 +37,8 @@ class Tensor(NamedTuple):
         """How the real number zero is stored."""
         return self.quantization.zero_point if self.quantization else 0
 
-    def seen_as(self, view: View) -> "Tensor":
-        return Tensor(view, self.quantization, self.declared)
+    def seen_as(self, view: View) -> "Held":
+        return Held(view, self.quantization, self.declared)
 
     def real(self, shape: Shape | None = None) -> Expr:
         """The real numbers, broadcast to `shape`."""
@@ -65,15 +65,15 @@ class Lowering(Emitter):
         zero = quantization.zero_point + (128 if out.dtype == INT8 else -128)
         return self.byte_type, quantization._replace(zero_points=(zero,))
 
-    def store(self, real: Expr, shape: Shape, out: Operand) -> Tensor:
+    def store(self, real: Expr, shape: Shape, out: Operand) -> Held:
         dtype, quantization = self.held(out)
-        return Tensor(
+        return Held(
             self.map_in_place_order(to_stored(real, dtype, quantization, shape), shape), quantization, out
         )
 
     def map_in_place_order(self, result: Expr, shape: Shape) -> View:
         """`map`, laid out like its largest input, so that transposes on either side of it can cancel."""
-        views = [node.payload for node in result.loads() if not node.payload.is_constant and not node.args]
+        views = [node.view for node in result.loads() if not node.view.is_constant and not node.args]
         spread = (
             view for view in views if all(s or n == 1 for n, s in zip(shape, view.strides, strict=True))
         )
@@ -84,15 +84,15 @@ class Lowering(Emitter):
         )
         return moved.transpose(np.argsort(order).tolist())
 
-    def converted(self, x: Tensor, out: Operand) -> Tensor:
+    def converted(self, x: Held, out: Operand) -> Held:
         """The same real numbers as `out`, at no cost if it is declared as `x` is."""
         if x.declared.dtype == out.dtype and x.declared.quantization == out.quantization:
             return x._replace(declared=out)
         if x.declared.dtype == out.dtype and None in (x.quantization, out.quantization):
-            return Tensor.of(self.map(x.stored(), x.shape), out)
+            return Held.of(self.map(x.stored(), x.shape), out)
         return self.store(x.real(), x.shape, out)
 
-    def alike(self, parts: Sequence[Tensor], out: Operand) -> list[Tensor]:
+    def alike(self, parts: Sequence[Held], out: Operand) -> list[Held]:
         """Each part converted to `out`, and all held in one way."""
         parts = [self.converted(part, out) for part in parts]
         if len({part.view.dtype for part in parts}) == 1:
@@ -103,5 +103,5 @@ class Lowering(Emitter):
 
 # Called as rule(op, emit, output, *inputs). It gives the output in any shape of the right size.
 # An operation with several outputs receives, and gives, a list.
-Rule = Callable[..., Any]
+Rule = Callable[..., Held | list[Held]]
 Rules = dict[type[Op], Rule]

@@ -6,35 +6,39 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from nnapy.compiler.ir.expr import FLOAT32
-from nnapy.compiler.ir.view import Buffer, View
-from nnapy.drivers.cpu.abi import Block, Call, Status
+from nnapy.compiler.ir.view import RawBuffer, View
+from nnapy.drivers.cpu.abi import Block, CallWords, RunStatus
 from nnapy.drivers.cpu.codegen.ir import FLOAT, I64, PTR, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import Target
 
 
-class Function(Builder):
+class Routine(Builder):
     """Addresses and float constants are arguments, so that layers of one shape share their code."""
 
-    def __init__(self, target: Target, lengths: Collection[int], widths: Collection[int]) -> None:
+    def __init__(
+        self, target: Target, lengths: Collection[int], widths: Collection[int], is_cold: bool = False
+    ) -> None:
         super().__init__()
         self.target = target
         # Every number of rows, and of columns, that one call may be asked for.
         self.lengths, self.widths = lengths, widths
+        # Whether the weights will have left the caches since the last run.
+        self.is_cold = is_cold
         self.control, self._call = Value(self, PTR, "%block"), Value(self, PTR, "%call")
-        self._pointers: dict[tuple[Buffer, int], Value] = {}
-        self._tables: dict[Buffer, Buffer] = {}
+        self._pointers: dict[tuple[RawBuffer, int], Value] = {}
+        self._tables: dict[RawBuffer, RawBuffer] = {}
         self._floats: dict[str, int] = {}
-        self._float_buffer = Buffer(FLOAT32, 0, np.empty(0, FLOAT32))
+        self._float_buffer = RawBuffer(FLOAT32, 0, np.empty(0, FLOAT32))
         self._prologue: list[str] = []
 
     def argument(self, word: int) -> Value:
         return self.load(I64, self.address(self._call, word, I64))
 
-    def pointer(self, buffer: Buffer, offset: int = 0) -> Value:
+    def pointer(self, buffer: RawBuffer, offset: int = 0) -> Value:
         """The address of an element. It is worked out on entry, wherever it is first asked for."""
         key = buffer, offset * buffer.dtype.itemsize
         if key not in self._pointers:
-            word, name = Call.POINTERS + 2 * len(self._pointers), f"%p{len(self._pointers)}"
+            word, name = CallWords.POINTERS + 2 * len(self._pointers), f"%p{len(self._pointers)}"
             self._prologue += [
                 f"{name}.at = getelementptr i64, ptr %call, i64 {word}",
                 f"{name}.slot = load i64, ptr {name}.at",
@@ -53,11 +57,10 @@ class Function(Builder):
             self.pointer(view.buffer, view.offset), dot(index, view.strides), Type.of(view.dtype)
         )
 
-    def table(self, entries: Buffer) -> Value:
+    def table(self, entries: RawBuffer) -> Value:
         """The address of a lookup table, in this target's form."""
         if entries not in self._tables:
-            assert entries.value is not None
-            self._tables[entries] = View.constant(self.target.lookup_table(entries.value)).buffer
+            self._tables[entries] = View.constant(self.target.lookup_table(entries.data)).buffer
         return self.pointer(self._tables[entries])
 
     def number(self, value: float) -> Value:
@@ -69,14 +72,14 @@ class Function(Builder):
         return self.splat(scalar, self.target.lanes)
 
     def void_run(self) -> None:
-        self.store(self.constant(I64, Status.VOID), self.address(self.control, Block.STATUS, I64))
+        self.store(self.constant(I64, RunStatus.VOID), self.address(self.control, Block.STATUS, I64))
 
     def rows(self, total: int) -> tuple[Index, Index]:
         """This call's share of the `total` rows."""
-        return self._share(Call.ROWS, self.lengths, total)
+        return self._share(CallWords.ROWS, self.lengths, total)
 
     def columns(self, total: int) -> tuple[Index, Index]:
-        return self._share(Call.COLUMNS, self.widths, total)
+        return self._share(CallWords.COLUMNS, self.widths, total)
 
     def _share(self, word: int, sizes: Collection[int], total: int) -> tuple[Index, Index]:
         return (0, total) if set(sizes) == {total} else (self.argument(word), self.argument(word + 1))
@@ -100,7 +103,7 @@ class Function(Builder):
                     origin[axis] = self.intrinsic("smin", index, stop - size)
             yield origin
 
-    def finish(self) -> tuple[str, list[tuple[Buffer, int]]]:
+    def finish(self) -> tuple[str, list[tuple[RawBuffer, int]]]:
         """The body, and the buffer and byte offset of each pointer that a call must supply."""
         self._float_buffer.value = np.array([float(text) for text in self._floats], FLOAT32)
         self._float_buffer.size = len(self._floats)
