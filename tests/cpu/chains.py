@@ -104,8 +104,6 @@ BLOCKS = (
 
 
 def chain(s):
-    # A step's difference in one layer spreads through those after it.
-    s.tolerance, s.steps = 5 * s.tolerance, 24 if s.form == "int16" else 8
     x = s.tensor((s.pick(1, 1, 1, 2), *s.pair(6, LARGEST_SIDE), s.pick(*WIDTHS)))
     for _ in range(s.between(2, 4)):
         x = s.pick(*BLOCKS)(s, x)
@@ -141,7 +139,6 @@ def _grown(s, x, others):
 
 def tangle(s):
     """Operations in no sensible order, so that kernels and fusion meet every kind of view."""
-    s.tolerance, s.steps = 5 * s.tolerance, 24 if s.form == "int16" else 8
     tensors = [s.tensor(s.shape(least_rank=s.pick(1, 4)))]
     for _ in range(s.between(3, 10)):
         small = [x for x in tensors if math.prod(s.dims(x)) < 100_000] or tensors[:1]

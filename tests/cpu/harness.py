@@ -1,5 +1,6 @@
 """Compiles a Sketch for any target, runs it between guard pages, and checks it."""
 
+import contextlib
 import functools
 import zlib
 
@@ -11,6 +12,7 @@ from cpu.sketch import FORMS, Sketch
 from nnapy.compiler.support import refusals
 from nnapy.drivers.cpu.codegen.assemble import compile_image
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
+from nnapy.testing.comparison import check_outputs
 
 ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
 
@@ -54,13 +56,19 @@ def drawn(draw, forms, target, seed, extremes=False):
     return s
 
 
-def checked(s, processor):
+@contextlib.contextmanager
+def described(s, processor):
     try:
-        outputs = run(s.graph(), s.arguments(), processor)
-        s.check(outputs)
+        yield
     except Exception as error:
         error.add_note(f"{processor}\n{s}")
         raise
+
+
+def checked(s, processor):
+    with described(s, processor):
+        outputs = run(s.graph(), s.arguments(), processor)
+        s.check(outputs)
     return outputs
 
 
@@ -78,4 +86,8 @@ def check_family(name, target, seed, extremes=False):
 def check_network(draw, target, seed):
     s = drawn(draw, FORMS, target, seed)
     processor = random_processor(s, target, s.between(2, 5))
-    assert_same_bytes(checked(s, processor), checked(s, processor._replace(threads=1)))
+    graph, inputs = s.graph(), s.arguments()
+    with described(s, processor):
+        outputs = run(graph, inputs, processor)
+        assert_same_bytes(outputs, run(graph, inputs, processor._replace(threads=1)))
+        check_outputs(graph, inputs, outputs, lambda variant: run(variant, inputs, processor))

@@ -11,8 +11,8 @@ from nnapy.ops.evaluate import evaluate, specialize
 FORMS = ("float32", "float16", "int8", "uint8", "int16", "dynamic")
 CHANNELS = (1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65)
 EXTREMES = (np.nan, np.inf, -np.inf)
-# Of a float's size plus one. Dynamic range adds the rounding of its input to 8 bits.
-TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "dynamic": 4e-2}
+# Of a float's size plus one.
+TOLERANCES = {"float32": 2e-5, "float16": 2e-3}
 
 
 class Sketch:

@@ -26,8 +26,7 @@ def check_builtin(case, form, processor):
     graph = specialize(graph, [value.shape for value in inputs])
     if any(refusals(graph)):
         return False
-    tolerance = 4e-2 if form == "dynamic" else 2e-5
-    assert_agree(run(graph, inputs, processor), evaluate(graph, inputs), case.steps, tolerance)
+    assert_agree(run(graph, inputs, processor), evaluate(graph, inputs), case.steps)
     return True
 
 

@@ -19,8 +19,7 @@ from nnapy.tflite.file.reader import read
 
 BATCH, STEPS, FEATURES, CELLS, PROJECTED = 2, 3, 5, 8, 6
 RELU, TANH = 1, 4
-# LiteRT rounds the activations of a dynamic-range layer to 8 bits. We do not.
-TOLERANCES = {"float": 2e-5, "hybrid": 0.04, "integer": 0}
+TOLERANCES = {"float": 2e-5, "hybrid": 2e-5, "integer": 0}
 LSTM_OPTIONS = {"fused_activation_function": TANH, "cell_clip": 0.9, "proj_clip": 0.7}
 LSTM_FEATURES = ("coupled", "peepholes", "projection", "norm")
 LSTM_VARIANTS = [
@@ -145,7 +144,7 @@ class Cells(Net):
         )
 
     def finish(self, name, inputs, outputs, **options):
-        self.outputs = self.op(name, inputs, outputs, **options)
+        self.outputs = self.op(name, inputs, outputs, asymmetric_quantize_inputs=True, **options)
         return write(self)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.tflite.cases import CASES
 from support.tflite.forms import State, build
-from support.tflite.oracle import assert_matches_litert
+from support.tflite.oracle import OPTIMIZED, XNNPACK, assert_agree, assert_matches_litert, litert, ours
 from support.tflite.writer import Net, write
 
 from nnapy.tflite.convert.operators import builtin_rule
@@ -25,10 +25,14 @@ WITH_PARAMETERS = {
 def compare(case, form, **choices):
     net, inputs = build(case, form, **choices)
     stateful = "seed" in case.options or any(isinstance(spec, State) for spec in case.inputs)
-    # Beside int8 weights, kernels differ in how they round the float activations to 8 bits.
-    tolerance = 0.04 if form == "dynamic" else 2e-5
+    resolver = XNNPACK if form == "dynamic" else OPTIMIZED
     calls = [inputs] * (3 if stateful else 1)
-    assert_matches_litert(write(net), *calls, steps=case.steps, tolerance=tolerance)
+    # Where rounding the input to 8 bits gains no speed, we keep it in float32, and LiteRT does not.
+    stays_float = form == "dynamic" and (case.name == "DEPTHWISE_CONV_2D" or case.options.get("adj_x"))
+    theirs = build(case, "dequantized", **choices)[0] if stays_float else net
+    run, truth = ours(write(net)), litert(write(theirs), resolver)
+    for inputs in calls:
+        assert_agree(run(*inputs), truth(*inputs), case.steps)
 
 
 @pytest.mark.parametrize(
@@ -56,4 +60,4 @@ def test_quantize(source, target):
 def test_every_supported_builtin_is_compared():
     supported = {name for name in BUILTINS if builtin_rule(name)}
     assert supported == {case.name for case in CASES} | TESTED_ELSEWHERE
-    assert len(supported) >= 130
+    assert len(supported) >= 157

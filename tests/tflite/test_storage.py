@@ -11,16 +11,15 @@ from nnapy.tflite.convert import convert
 from nnapy.tflite.file.reader import read
 
 RNG = np.random.default_rng(0)
-X = RNG.uniform(-1, 1, (2, 64)).astype(np.float32)
+# Each row lies on the levels to which a dynamic-range layer rounds it.
+X = np.float32([[-128, 127, *RNG.integers(-127, 128, 62)], [-128, 127, *RNG.integers(-9, 9, 62)]]) / 128
 WEIGHTS = RNG.integers(-8, 8, (8, 64), np.int8)
-# Beside integer weights, a device may round the activations to 8 bits.
-ROUNDED = 0.02
 
 
 def dense(weights_of):
     net = Net()
-    x = net.input(X.shape)
-    net.outputs = [net.op("FULLY_CONNECTED", [x, weights_of(net), -1], net.tensor([2, 8]))]
+    inputs = [net.input(X.shape), weights_of(net), -1]
+    net.outputs = [net.op("FULLY_CONNECTED", inputs, net.tensor([2, 8]), asymmetric_quantize_inputs=True)]
     return net
 
 
@@ -28,8 +27,8 @@ def float_dense():
     return dense(lambda net: net.constant(np.float32(WEIGHTS)))
 
 
-def assert_multiplies(content, weights=WEIGHTS, tolerance=2e-5):
-    assert_agree(ours(content)(X), [X @ np.float32(weights).T], tolerance=tolerance)
+def assert_multiplies(content, weights=WEIGHTS):
+    assert_agree(ours(content)(X), [X @ np.float32(weights).T])
 
 
 def packed(values, bits):
@@ -56,12 +55,13 @@ def test_packed_weights(bits):
     content = write(
         dense(lambda net: net.constant(packed(weights, bits), (8, 64), f"int{bits}", scale=scales))
     )
-    assert_multiplies(content, weights * scales[:, None], ROUNDED)
-    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=ROUNDED)
+    assert_multiplies(content, weights * scales[:, None])
+    assert_matches_litert(content, [X], resolver=XNNPACK)
 
 
 def test_blockwise_weights():
-    scales = RNG.uniform(0.1, 1, (8, 2)).astype(np.float16)
+    # XNNPACK keeps only 8 bits of each scale.
+    scales = np.float16(RNG.integers(25, 256, (8, 2)) / 256)
 
     def weights_of(net):
         blocks = make("BlockwiseQuantization", scales=net.constant(scales), zero_points=-1, block_size=32)
@@ -71,7 +71,7 @@ def test_blockwise_weights():
 
     content = write(dense(weights_of))
     assert_multiplies(content, WEIGHTS * np.float32(scales).repeat(32, axis=1))
-    assert_matches_litert(content, [X], resolver=XNNPACK, tolerance=ROUNDED)
+    assert_matches_litert(content, [X], resolver=XNNPACK)
 
 
 def test_bfloat16_weights():
@@ -82,8 +82,8 @@ def test_bfloat16_weights():
 
 def test_old_dynamic_range_weights_are_signed():
     content = write(dense(lambda net: net.constant(WEIGHTS.view(np.uint8), scale=0.5)))
-    assert_multiplies(content, WEIGHTS / 2, ROUNDED)
-    assert_matches_litert(content, [X], tolerance=ROUNDED)
+    assert_multiplies(content, WEIGHTS / 2)
+    assert_matches_litert(content, [X])
 
 
 @pytest.mark.parametrize("block", [(), (1, 4), (2, 2)])
@@ -140,7 +140,7 @@ def test_stray_quantization_is_harmless():
     stray = write(net)
     net.tensors[bias].quantization.quantizedDimension = 0
     net.tensors[net.outputs[0]].quantization = None
-    assert_agree(ours(stray)(WEIGHTS[:2]), litert(write(net))(WEIGHTS[:2]), tolerance=ROUNDED)
+    assert_agree(ours(stray)(WEIGHTS[:2]), litert(write(net))(WEIGHTS[:2]))
 
 
 def test_moving_data_ignores_a_change_of_scale():

@@ -18,7 +18,7 @@ from nnapy.ops.attributes import (
 )
 from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
 from nnapy.ops.base.taps import convolve, sliding, window_taps
-from nnapy.ops.base.weighted import Weighted
+from nnapy.ops.base.weighted import Weighted, is_dynamic_range
 from nnapy.ops.nnapi.rules import channel_axis, exact_rank, small_output_scale_needs_level_3
 from nnapy.ops.nnapi.signature import (
     ACTIVATION,
@@ -96,6 +96,10 @@ class Conv2D(ImageConvolution):
             check_equal("the input's channels", depth, self.groups * group_depth)
         output, _ = window_geometry(size, window, self.stride, self.dilation, self.padding)
         return layout_shape((batch, *output, channels), self.layout)
+
+    def dynamic_row(self, x: Operand, weights: Operand) -> int:
+        is_depthwise = weights.dims[3] == 1 < x.dims[3]
+        return x.size // x.dims[0] if is_dynamic_range(x, weights, axis=0) and not is_depthwise else 0
 
     def compute(self, x: Array, weights: Array) -> Array:
         return convolve(x, weights, self.stride, self.dilation, self.padding)

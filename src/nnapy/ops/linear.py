@@ -16,7 +16,7 @@ from nnapy.ops.base.checks import (
     check_rank,
 )
 from nnapy.ops.base.function import Function
-from nnapy.ops.base.weighted import Weighted
+from nnapy.ops.base.weighted import Weighted, is_dynamic_range, rounded_by_row
 from nnapy.ops.nnapi.rules import exact_rank, rank_between, small_output_scale_needs_level_3
 from nnapy.ops.nnapi.signature import (
     ACTIVATION,
@@ -80,6 +80,9 @@ class FullyConnected(Weighted):
         check_equal("the last dimension of the input", last, depth)
         return (*leading, units)
 
+    def dynamic_row(self, x: Operand, weights: Operand) -> int:
+        return weights.dims[1] if is_dynamic_range(x, weights, axis=0) else 0
+
     def compute(self, x: Array, weights: Array) -> Array:
         return np.asarray(x.reshape(-1, weights.shape[1]) @ weights.T)
 
@@ -108,6 +111,10 @@ class BatchMatMul(Function):
         check_channel_axis("second input", y, y.rank - 1 - self.adj_y)
         check_alike(x, y)
         return (*broadcast_shape(x.dims[:-2], y.dims[:-2]), rows, columns)
+
+    def result(self, output: Operand, x: Operand, y: Operand) -> Array:
+        is_layer = y.rank == 2 and not self.adj_x and is_dynamic_range(x, y, axis=1 - self.adj_y)
+        return output.store(self.compute(rounded_by_row(x.real(), x.dims[-1] if is_layer else 0), y.real()))
 
     def compute(self, x: Array, y: Array) -> Array:
         # Plain 8-bit integers are summed in a wider output.

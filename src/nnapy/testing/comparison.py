@@ -42,10 +42,14 @@ def compare_with_reference(graph: Graph, inputs: Sequence[Array], device: Driver
     def run(variant: Graph) -> list[Array]:
         return Compilation(variant, devices, pinned=pins).run(inputs)
 
-    actual, expected = run(graph), evaluate(graph, inputs)
-    outputs = [
-        graph.operands[index].holding(value) for index, value in zip(graph.outputs, expected, strict=True)
-    ]
+    check_outputs(graph, inputs, run(graph), run)
+
+
+def check_outputs(
+    graph: Graph, inputs: Sequence[Array], actual: Sequence[Array], run: Callable[[Graph], list[Array]]
+) -> None:
+    """`actual` is what `run` gave for `graph`. `run` may be asked for the same graph with more outputs."""
+    outputs = list(map(Operand.holding, (graph.operands[i] for i in graph.outputs), evaluate(graph, inputs)))
     if any(_difference(value, output, _slack(output)) for value, output in zip(actual, outputs, strict=True)):
         _check_each_operation(graph, inputs, run)
         _check_among_disturbed(graph, inputs, actual, outputs)

@@ -115,6 +115,7 @@ case("FULLY_CONNECTED", X, Weights((7, 5)), Bias(7), forms=WEIGHTED, fused_activ
 case("FULLY_CONNECTED", X, Weights((7, 5), 0), None, forms="float32 int8 dynamic", keep_num_dims=True)
 case("BATCH_MATMUL", X, Real((1, 4, 5)), forms="float32 int8 int16", adj_y=True)
 case("BATCH_MATMUL", X, Weights((3, 6)), forms="float32 int8 dynamic", adj_x=True)
+case("BATCH_MATMUL", X, Weights((5, 6)), forms="float32 int8 dynamic")
 case("AVERAGE_POOL_2D", IMAGE, out="kept", forms=ALL, **WINDOW)
 moves("MAX_POOL_2D", IMAGE, forms=ALL, padding=VALID, **WINDOW)
 moves("MAX_POOL_2D", whole(1, 5, 4, 2, low=0, dtype="uint8"), out="uint8", forms=FLOAT, **WINDOW)
@@ -231,7 +232,8 @@ def lstm_inputs(coupled=False, peepholes=False, projection=None):
 
 STEP, SEQUENCE, TIME_MAJOR, UNITS = Real((2, 5)), Real((2, 3, 5)), Real((3, 2, 5)), State((2, 4))
 RNN = (Weights((4, 5)), Weights((4, 4)), Bias(4), UNITS)
-CELL = {"forms": "float32 dynamic", "fused_activation_function": TANH}
+# Without the last option LiteRT rounds inputs to a symmetric range, more coarsely than we do.
+CELL = {"forms": "float32 dynamic", "fused_activation_function": TANH, "asymmetric_quantize_inputs": True}
 case("RNN", STEP, *RNN, **CELL)
 case("UNIDIRECTIONAL_SEQUENCE_RNN", SEQUENCE, *RNN, **CELL)
 for merged, outputs in ((False, ["real"] * 2), (True, ["real"])):

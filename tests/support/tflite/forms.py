@@ -70,13 +70,15 @@ def _weights(net, spec, real, form):
     others = tuple(axis for axis in range(real.ndim) if axis != spec.axis)
     scales = np.abs(real).max(axis=others, keepdims=True) / 127
     stored = _stored(real, "int8", scales, 0)
+    if form == "dequantized":
+        return net.constant(stored * scales), None
     return net.constant(stored, scale=scales.ravel(), axis=spec.axis or 0), scales.ravel()
 
 
 def _add_inputs(net, specs, form, feed_parameters):
     """The operator's tensors, the values to feed, and the first real input's quantization."""
     rng, tensors, values = np.random.default_rng(len(specs)), [], []
-    quantized = form not in ("float32", "dynamic")
+    quantized = form not in ("float32", "dynamic", "dequantized")
     reals = [spec for spec in specs if isinstance(spec, Real)]
     first = _range_parameters(reals[0].low, reals[0].high, form) if quantized else None
     bias_scales = None

@@ -7,6 +7,9 @@ from nnapy.ops.attributes import Activation, activate, check_activation
 from nnapy.ops.base.checks import Kind, check_channel_axis, check_equal
 from nnapy.ops.base.function import Function
 
+# Keeps the scale of a row of zeros finite.
+LEAST_DYNAMIC_RANGE = 2.0**-112
+
 
 class Weighted(Function):
     """`compute` receives the input and the weights, and gives the sums with the channels last."""
@@ -26,6 +29,10 @@ class Weighted(Function):
                 raise BadData(f"an integer bias, {bias}, needs a quantized input and quantized weights")
         return channels
 
+    def dynamic_row(self, x: Operand, weights: Operand) -> int:
+        """How many elements of `x` are quantized together as they arrive, or 0 if it is used as it is."""
+        return 0
+
     def activated(self, x: Operand, weights: Operand, bias: Operand | None) -> Array:
         """The real output, with the channels last."""
         if x.quantization and weights.quantization:
@@ -36,12 +43,34 @@ class Weighted(Function):
                 sums, bias = sums + bias.data.ravel(), None
             sums = sums * scales
         else:
-            reals = x.real()
+            reals = rounded_by_row(x.real(), self.dynamic_row(x, weights))
             sums = self.compute(reals, weights.real().astype(reals.dtype, copy=False))
         return activate(self.activation, sums if bias is None else sums + bias.real().ravel())
 
     def result(self, output: Operand, x: Operand, weights: Operand, bias: Operand | None) -> Array:
         return output.store(self.activated(x, weights, bias))
+
+
+def is_dynamic_range(x: Operand, weights: Operand, axis: int) -> bool:
+    """Symmetric int8 weights, too few to overflow in each channel of `axis`, ask for `x` to be quantized."""
+    is_symmetric = weights.quantization is not None and not any(weights.quantization.zero_points)
+    is_short = 0 < weights.size < 2**16 * weights.dims[axis]
+    return x.dtype.kind == "f" and weights.dtype == np.int8 and is_symmetric and is_short
+
+
+def rounded_by_row(x: Array, depth: int) -> Array:
+    """`x` with each run of `depth` elements rounded to 256 levels over its range and zero, as XNNPACK does.
+
+    A row whose range is not finite is left as it is, and so is all of `x` if `depth` is 0.
+    """
+    if not depth:
+        return x
+    rows = x.reshape(-1, depth).astype(np.float32)
+    low, high = rows.min(1, keepdims=True, initial=0), rows.max(1, keepdims=True, initial=0)
+    scale = 255 / np.maximum(high - low, LEAST_DYNAMIC_RANGE)
+    zero = np.rint(np.where((low + high) * scale > 1, -128 - low * scale, 127 - high * scale))
+    steps = np.clip(np.rint(rows * scale) + zero, -128, 127) - zero
+    return np.where(scale > 0, steps * (1 / scale), rows).reshape(x.shape)
 
 
 def _steps(operand: Operand) -> Array:

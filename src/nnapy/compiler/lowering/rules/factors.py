@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT8, INT32, UINT8, Expr, extremes, load, quantize, table
+from nnapy.compiler.ir.expr import FLOAT32, INT32, UINT8, Expr, apply, extremes, load, quantize, select, table
 from nnapy.compiler.ir.steps import Contraction
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
 from nnapy.graph import Array, Shape
+from nnapy.ops.base.weighted import LEAST_DYNAMIC_RANGE, is_dynamic_range
 
 
 class Ranges(NamedTuple):
@@ -33,10 +34,14 @@ class Factors:
         for quantization in filter(None, (x.quantization, weights.quantization)):
             self.units = self.units * quantization.scales
         self.headroom = _headroom(x, weights, axis)
-        self.is_dynamic = may_quantize and _is_dynamic_range(x, weights, axis)
+        self.is_dynamic = (
+            may_quantize and x.view.size > 0 and is_dynamic_range(x.declared, weights.declared, axis)
+        )
         if self.headroom < 0:
             x = _as_float(emit, x)
-            weights = weights if self.is_dynamic else _as_float(emit, weights)
+            # Weights that an earlier step computed may be held in the other sign.
+            signed = self.is_dynamic and Held.of(emit.map(weights.stored(), weights.shape), weights.declared)
+            weights = signed or _as_float(emit, weights)
         elif emit.byte_type is not None and emit.held(x.declared)[0] != x.view.dtype:
             x = emit.store(x.real(), x.shape, x.declared)
         self.x, self.weights, self.x_zero, self.weights_zero = x.view, weights.view, x.zero, weights.zero
@@ -48,16 +53,18 @@ class Factors:
         # Each item is quantized over its own range, which includes zero, as LiteRT does.
         emit, dtype = self.emit, UINT8 if self.emit.byte_type is None else self.emit.byte_type
         low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
-        least = load(low).min(0)
-        step = ((load(high).max(0) - least) * (1 / 255)).max(2.0**-120)
-        steps = emit.map(step.require(step < np.inf), low.shape)
+        least, most = load(low).min(0), load(high).max(0)
+        scale = 255 / (most - least).max(LEAST_DYNAMIC_RANGE)
+        steps = emit.map(1 / scale.require(scale > 0), low.shape)
         bounds = extremes(dtype)
-        zeros = emit.map(quantize(bounds[0] - least / step, dtype, *bounds), low.shape)
-        inverse, zero = (
-            load(emit.map(each, low.shape).broadcast(x.shape))
-            for each in (1 / step, load(zeros).cast(FLOAT32))
+        signed = apply("rint", select((least + most) * scale > 1, -128 - least * scale, 127 - most * scale))
+        zeros = emit.map(quantize(signed + (bounds[0] + 128), dtype, *bounds), low.shape)
+        scale, zero = (
+            load(emit.map(each, low.shape).broadcast(x.shape)) for each in (scale, load(zeros).cast(FLOAT32))
         )
-        return emit.map(quantize(load(x) * inverse + zero, dtype, *bounds), x.shape), Ranges(zeros, steps)
+        return emit.map(quantize(apply("rint", load(x) * scale) + zero, dtype, *bounds), x.shape), Ranges(
+            zeros, steps
+        )
 
     def contract(
         self, x: View, weights: View, rows: Shape, ranges: Ranges | None = None, channels: Shape = ()
@@ -71,9 +78,11 @@ class Factors:
         sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
         if ranges is None:
             return self.real(sums, channels), shape
-        totals = weights.distinct(len(rows)).array().sum(tuple(range(len(rows), x.rank)), dtype=INT32)
+        own, depth = weights.distinct(len(rows)), range(len(rows), x.rank)
+        totals = self.emit.reduce("add", load(own).cast(INT32), own.shape, depth)
         zero, step = (load(v.regroup(1, v.rank, ()).expand(1, *shape[1:])) for v in ranges)
-        exact = (load(sums) - zero.cast(INT32) * table(totals, shape)).cast(FLOAT32)
+        total = load(totals.regroup(len(rows), x.rank, ()).broadcast(shape))
+        exact = (load(sums) - zero.cast(INT32) * total).cast(FLOAT32)
         real = exact * step * _by_channel(self.units.astype(FLOAT32), shape, channels)
         return self._biased(real, shape, channels), shape
 
@@ -102,14 +111,6 @@ class Factors:
 
 def _as_float(emit: Lowering, tensor: Held) -> Held:
     return Held(emit.map(tensor.real().cast(FLOAT32), tensor.shape), None, tensor.declared)
-
-
-def _is_dynamic_range(x: Held, weights: Held, axis: int) -> bool:
-    """Symmetric int8 weights, too few to overflow, ask for a float input to be quantized as it arrives."""
-    if x.quantization or not weights.quantization or any(weights.quantization.zero_points) or not x.view.size:
-        return False
-    view = weights.view
-    return view.dtype == INT8 and view.is_constant and view.size < 2**16 * view.shape[axis]
 
 
 def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:

@@ -56,7 +56,14 @@ def _conv(
     order = (0, 1, 2, 3, 4) if isinstance(op, convolution.Conv3D) else (1, 2, 3, 0)
     x, margin = _without_pad(op, x, weights.view.transpose(order).shape[:-2])
     has_group_per_channel = weights.view.rank == 4 and weights.shape[3] == 1 < x.shape[3]
-    factors = Factors(emit, x, weights, bias, axis=order[-1], may_quantize=not has_group_per_channel)
+    factors = Factors(
+        emit,
+        x,
+        weights,
+        bias,
+        axis=order[-1],
+        may_quantize=weights.view.rank == 4 and not has_group_per_channel,
+    )
     if has_group_per_channel:
         return _each_channel(op, factors, factors.weights.transpose(order).along(2, 0), margin, out)
     return _convolved(op, factors, factors.weights.transpose(order), margin, out)
