@@ -75,6 +75,7 @@ def test_generated_code_notices_a_bad_index_in_any_lane_without_following_it(kin
         assert run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == RunStatus.VOID
 
 
+@pytest.mark.falls_back
 def test_a_value_beyond_the_generated_formula_still_gets_its_answer():
     s = Sketch(0, "float32")
     s.apply(arithmetic.Sin(), s.plain(np.float32([1, 1e30, -3e38])))
@@ -82,6 +83,7 @@ def test_a_value_beyond_the_generated_formula_still_gets_its_answer():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.falls_back
 def test_an_infinity_spreads_no_further_through_winograd_than_through_the_reference(seed):
     s = Sketch(seed, "float32", extremes=True)
     weighted(s, convolution.Conv2D(padding="same"), s.tensor((1, 24, 24, 64)), (64, 3, 3, 64), run_time=0)

@@ -52,12 +52,14 @@ def test_a_failure_is_an_error_and_the_next_call_works(moody, order, code, messa
         assert y.tolist() == [turn, turn]
 
 
+@pytest.mark.falls_back
 def test_a_death_falls_back(moody):
     compilation = Compilation(floor_graph(), moody, mode="fallback")
     assert compilation.run([floats(orders.CRASH, 2.5)])[0].tolist() == [orders.CRASH, 2]
     assert "died" in compilation.plan.fallbacks[0]
 
 
+@pytest.mark.falls_back
 def test_the_reference_falls_back_too_once_it_is_isolated():
     driver = IsolatedDriver("nnapy.drivers.reference:ReferenceDriver")
     execution, output = floor_execution(driver, "fallback", reusable=True)

@@ -58,6 +58,7 @@ def test_subgraphs_must_fit_their_operation():
 
 
 @pytest.mark.parametrize(("grows", "compilations"), [(True, MOST_SHAPES_IN_A_LOOP), (False, 1)])
+@pytest.mark.falls_back
 def test_a_loop_is_not_compiled_again_for_every_round(grows, compilations):
     shapes = set()
 

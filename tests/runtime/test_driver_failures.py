@@ -69,6 +69,7 @@ def test_the_status_table(level, reply, code):
 
 
 @pytest.mark.parametrize(("level", "reply", "code"), STATUS_TABLE)
+@pytest.mark.falls_back
 def test_every_failure_falls_back(level, reply, code):
     event, output, calls = start_floor(level, reply, "fallback")
     event.wait()
@@ -83,6 +84,7 @@ def test_a_model_output_that_is_too_small_never_falls_back(mode):
     assert calls["execution"] == 1
 
 
+@pytest.mark.falls_back
 def test_the_first_fallback_is_the_compiled_cpu(monkeypatch):
     monkeypatch.delattr(ReferenceModel, "run")
     event, output, _ = start_floor(LATER, Status.GENERAL_FAILURE, "fallback")
@@ -131,6 +133,7 @@ WAYS = [
 
 
 @pytest.mark.parametrize(("model", "message"), NONSENSE)
+@pytest.mark.falls_back
 def test_nonsense_from_a_run_is_op_failed_or_falls_back(model, message):
     for way in WAYS:
         with fails("OP_FAILED", f"accelerator: .*{message}"):
@@ -215,6 +218,7 @@ def raise_it(error):
         (preparing(lambda *call: Driver.start_prepare(*call) or Driver.start_prepare(*call)), "OP_FAILED"),
     ],
 )
+@pytest.mark.falls_back
 def test_a_failed_preparation_moves_the_model_to_the_cpu(driver, code):
     with fails(code, "accelerator"):
         Compilation(floor_graph(), driver)
@@ -230,6 +234,7 @@ def test_bad_data_in_preparation_never_falls_back():
         )
 
 
+@pytest.mark.falls_back
 def test_a_failed_step_alone_is_run_again_and_logged_once(caplog):
     good, bad = (
         Accelerator("good", named("NEG"), Requested),
@@ -244,6 +249,7 @@ def test_a_failed_step_alone_is_run_again_and_logged_once(caplog):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.falls_back
 def test_if_the_step_fails_on_the_cpu_too_the_whole_model_runs_there(way, monkeypatch):
     monkeypatch.setattr("nnapy.runtime.program.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
 

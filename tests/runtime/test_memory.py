@@ -197,6 +197,7 @@ class Boxed(Buffer):
 
 
 @pytest.mark.parametrize("model", [Requested, ReferenceModel, raising(OSError())])
+@pytest.mark.falls_back
 def test_one_execution_feeds_the_next_through_a_drivers_buffer(model):
     asked, buffer = [], Boxed()
     driver = Accelerator(model=model, allocate=lambda operand, roles: asked.extend(roles) or buffer)
@@ -215,6 +216,7 @@ def test_one_execution_feeds_the_next_through_a_drivers_buffer(model):
         )
 
 
+@pytest.mark.falls_back
 def test_shared_memory_stands_in_when_a_driver_fails_to_allocate():
     memory = described([Compilation(floor_graph(), Accelerator(allocate=lambda *_: 1 / 0))])
     holding(5, 6).copy_to(memory)

@@ -93,6 +93,7 @@ def test_any_status_can_be_forced_at_any_stage(status):
     assert not result.any() and driver.calls == {"preparation": 2, "execution": 3, "launch": 2}
 
 
+@pytest.mark.falls_back
 def test_a_faulty_reference_is_not_taken_for_the_real_one():
     driver = FaultyDriver(nnapy.device(REFERENCE), execution=Status.GENERAL_FAILURE)
     execution, output = floor_execution(driver, "fallback")

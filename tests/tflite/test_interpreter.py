@@ -180,6 +180,7 @@ def test_an_overwritten_large_file_gives_the_old_answer_or_an_error(large_file):
 
 
 @pytest.mark.parametrize("has_fallen_back", [False, True])
+@pytest.mark.falls_back
 def test_a_run_that_the_reference_takes_over_does_not_read_an_overwritten_file(tmp_path, has_fallen_back):
     net, table = Net(), models.noise((1024, 300))
     net.outputs = [net.op("GATHER", [net.constant(table), net.input([2], "int32")], net.tensor([2, 300]))]
@@ -195,6 +196,7 @@ def test_a_run_that_the_reference_takes_over_does_not_read_an_overwritten_file(t
     np.testing.assert_array_equal(models.run(interpreter, inside), [table[inside]])
 
 
+@pytest.mark.falls_back
 def test_a_failed_driver_is_not_replaced_from_an_overwritten_file(large_file, monkeypatch):
     def fail():
         raise OpFailed("out of order")

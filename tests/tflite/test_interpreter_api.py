@@ -1,5 +1,7 @@
 """The same calls on our Interpreter and on LiteRT's give the same values, types and exceptions."""
 
+import traceback
+
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
@@ -34,6 +36,8 @@ def compare(content, calls, **options):
         try:
             expected = call(theirs)
         except Exception as error:
+            if traceback.extract_tb(error.__traceback__)[-1].filename != litert.__file__:
+                raise  # A slip in the call itself, which both sides would make.
             with pytest.raises(type(error)):
                 call(ours)
         else:

@@ -112,6 +112,7 @@ def test_the_reason_for_having_no_device(tmp_path, setup, reason):
     assert reason in python(code, VK_ICD_FILENAMES=str(tmp_path / "none.json"))
 
 
+@pytest.mark.falls_back
 def test_a_forked_child_falls_back():
     code = """
 import os, numpy as np, nnapy
@@ -218,6 +219,7 @@ def test_a_cached_model_is_not_compiled_again(gpu, monkeypatch, tmp_path):
         ("allocate", "VkErrorOutOfDeviceMemory", nnapy.ResourceExhaustedTransient),
     ],
 )
+@pytest.mark.falls_back
 def test_failures_have_their_status_and_fall_back(gpu, monkeypatch, method, failure, error):
     import vulkan
 
@@ -232,6 +234,7 @@ def test_failures_have_their_status_and_fall_back(gpu, monkeypatch, method, fail
     assert lenient.plan.fallbacks
 
 
+@pytest.mark.falls_back
 def test_what_exceeds_the_device_is_refused(variant):
     small = variant(buffer_bytes=1024, float64=False)
     assert "at most 1024 bytes" in str(nnapy.refusals(doubler(), [small]))

@@ -119,6 +119,7 @@ def test_faster_arithmetic_is_used_only_where_allowed(variant):
     assert "contract int8" in kernel_names(convolution("uint8")[0], driver)
 
 
+@pytest.mark.falls_back
 def test_arithmetic_that_fails_its_check_goes_unused(variant, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("NNAPY_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
@@ -240,6 +241,7 @@ def test_float16_is_rounded_to_nearest_even(gpu):
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "tanh", "logistic", "relu", "floor", "sin"])
+@pytest.mark.falls_back
 def test_extreme_values(gpu, name):
     x = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-30, 88, -80, 1, -1])
     model = nnapy.Model()

@@ -34,6 +34,8 @@ InputKeys = tuple[InputKey | None, ...]
 class SpecialisingModel(Generic[Loaded], PreparedModel):
     """`load` compiles for some inputs: at once if the graph admits no others, or else when first met."""
 
+    _was_repeated = False
+
     def __init__(self, graph: Graph, load: Callable[[InputKeys], Loaded]) -> None:
         self.graph = graph
         self._parameters = set(parameter_inputs(graph))
@@ -56,7 +58,13 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
     def _by_reference(self, inputs: Sequence[Array | None]) -> list[Array]:
         """For a void run: the reference either names the bad index, or copes with the extreme value."""
-        return [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
+        import logging  # Slow to import, and seldom needed.
+
+        outputs = [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
+        if not self._was_repeated:
+            logging.getLogger("nnapy").warning("a run met NaN or infinity; repeating such runs in NumPy")
+        self._was_repeated = True
+        return outputs
 
 
 def static_graph(graph: Graph, keys: InputKeys) -> Graph:
