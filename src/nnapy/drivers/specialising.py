@@ -3,18 +3,19 @@
 import functools
 import marshal
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import parameter_inputs
 from nnapy.graph import Array, DType, Graph, Shape
-from nnapy.hal import PreparedModel
+from nnapy.hal import PreparedModel, PrepareOptions
 from nnapy.ops.evaluate import evaluate, specialize
 
 KEPT_SPECIALISATIONS = 32
 _PAGE = 4096
-Loaded = TypeVar("Loaded")
+Loaded = TypeVar("Loaded", covariant=True)
 
 
 class InputKey(NamedTuple):
@@ -29,14 +30,29 @@ class InputKey(NamedTuple):
 
 # None stands for an omitted input.
 InputKeys = tuple[InputKey | None, ...]
+# Caches the parts of an entry, and gives the stored entry if that worked.
+Store = Callable[[Sequence[bytes | Array]], memoryview | None]
+
+
+class CodeMaker(Protocol[Loaded]):
+    """What is particular to one device."""
+
+    # All that its code depends on, beside the graph.
+    identity: str
+
+    def compile(self, graph: Graph, store: Store) -> Loaded:
+        """`graph` is static."""
+
+    def load(self, stored: memoryview) -> Loaded: ...
 
 
 class SpecialisingModel(Generic[Loaded], PreparedModel):
-    """`load` compiles for some inputs: at once if the graph admits no others, or else when first met."""
+    """Has code made at once if the graph admits only one shape of inputs, or else as each is first met."""
 
     _was_repeated = False
 
-    def __init__(self, graph: Graph, load: Callable[[InputKeys], Loaded]) -> None:
+    def __init__(self, graph: Graph, options: PrepareOptions, maker: CodeMaker[Loaded]) -> None:
+        load = functools.partial(_loaded, graph, DiskCache(options.cache_dir), maker)
         self.graph = graph
         self._parameters = set(parameter_inputs(graph))
         self._output_types = [graph.operands[index].dtype for index in graph.outputs]
@@ -67,7 +83,16 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         return outputs
 
 
-def static_graph(graph: Graph, keys: InputKeys) -> Graph:
+def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
+    key = graph_key(graph, maker.identity, repr(keys))
+    if (stored := cache.load(key)) is not None:
+        return maker.load(stored)
+    return maker.compile(
+        _static(graph, keys), lambda parts: cache.load(key) if cache.store(key, parts) else None
+    )
+
+
+def _static(graph: Graph, keys: InputKeys) -> Graph:
     pairs = zip(keys, graph.parameters, strict=True)
     return specialize(graph, [key and key.given(operand.dtype) for key, operand in pairs])
 

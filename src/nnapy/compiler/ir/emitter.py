@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.compiler.ir import numeric
-from nnapy.compiler.ir.expr import FLOAT32, INT32, Combine, Expr, Load, accumulator, const, extremes, load
+from nnapy.compiler.ir.expr import Combine, Expr, Load, accumulator, const, extremes, load
 from nnapy.compiler.ir.steps import Contraction, Core, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.graph import DType, Shape
@@ -21,10 +21,10 @@ def identity(combine: Combine, dtype: DType) -> Expr:
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, operands: tuple[int, ...] = ()) -> None:
         self.steps: list[Step | Loop] = []
         # The graph's operands that new steps are attributed to.
-        self.operands: tuple[int, ...] = ()
+        self.operands = operands
 
     def write(self, out: View, result: Expr, core: Core | None = None) -> View:
         if out.size:
@@ -112,12 +112,3 @@ class Emitter:
             before = max(margin[axis], 0)
             widths.append((before, max(reach - before - length, 0)))
         return self.pad(x, [(0, 0), *widths, (0, 0)], fill).windows(counts, window, stride, dilation)
-
-    def depthwise_by_reduction(self, core: Depthwise, shape: Shape) -> View:
-        """The general way to compute a depthwise convolution, for what a device has no kernel for."""
-        window = core.weights.shape[:2]
-        taps = self.cover(core.x, core.x_zero, shape[1:3], window, core.stride, core.dilation, core.margin)
-        dtype = FLOAT32 if taps.dtype == FLOAT32 else INT32
-        weights = self.map(load(core.weights).cast(dtype) - core.weights_zero, core.weights.shape)
-        products = (load(taps).cast(dtype) - core.x_zero) * load(weights.broadcast(taps.shape))
-        return self.reduce("add", products, taps.shape, (3, 4)).regroup(3, 5, ())

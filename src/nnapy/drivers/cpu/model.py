@@ -1,17 +1,15 @@
 """A graph on the CPU: compiled for each shape of its inputs, through the disk cache."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnapy.cache import DiskCache, graph_key
 from nnapy.drivers.cpu.abi import Block, RunStatus
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.native import address
-from nnapy.drivers.cpu.processor import host
-from nnapy.drivers.specialising import InputKeys, SpecialisingModel, static_graph
+from nnapy.drivers.cpu.processor import Processor, host
+from nnapy.drivers.specialising import SpecialisingModel, Store
 from nnapy.graph import Array, BadData, Graph
 from nnapy.graph.errors import MissedDeadlineTransient
 from nnapy.hal import Kernel, PrepareOptions
@@ -19,7 +17,7 @@ from nnapy.hal import Kernel, PrepareOptions
 
 class CpuModel(SpecialisingModel[Executable]):
     def __init__(self, graph: Graph, options: PrepareOptions) -> None:
-        super().__init__(graph, functools.partial(_load, graph, options))
+        super().__init__(graph, options, MachineCodeMaker(host(options.threads)))
 
     def run(self, inputs: Sequence[Array | None], deadline: int | None = None) -> Sequence[Array]:
         return self._run(self._executable(inputs), inputs, deadline)
@@ -69,16 +67,17 @@ class CpuModel(SpecialisingModel[Executable]):
         return list(nanoseconds / 1e9)
 
 
-def _load(graph: Graph, options: PrepareOptions, keys: InputKeys) -> Executable:
-    processor, cache = host(options.threads), DiskCache(options.cache_dir)
-    key = graph_key(graph, repr(processor), repr(keys))
-    stored = cache.load(key)
-    if stored is None:
+class MachineCodeMaker:
+    def __init__(self, processor: Processor) -> None:
+        self.processor, self.identity = processor, repr(processor)
+
+    def compile(self, graph: Graph, store: Store) -> Executable:
         from nnapy.drivers.cpu.codegen.assemble import compile_image  # LLVM takes long to import.
 
-        image = compile_image(static_graph(graph, keys), processor)
+        image = compile_image(graph, self.processor)
         # Mapping what was just stored lets processes share the weights.
-        stored = cache.load(key) if cache.store(key, image.parts()) else None
-        if stored is None:
-            return Executable(image)
-    return Executable(Image.read(stored))
+        stored = store(image.parts())
+        return Executable(image) if stored is None else self.load(stored)
+
+    def load(self, stored: memoryview) -> Executable:
+        return Executable(Image.read(stored))

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import vulkan as vk
 
-from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import refusals
-from nnapy.drivers.specialising import InputKeys, static_graph
+from nnapy.drivers.specialising import Store
 from nnapy.drivers.vulkan.api import check_not_forked, properties, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
@@ -68,9 +67,7 @@ class VulkanDriver(Driver):
         return [reason or self._refusal(graph, operation) for reason, operation in pairs]
 
     def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
-        return VulkanModel(
-            graph, self.device, functools.partial(self._load, graph, DiskCache(options.cache_dir))
-        )
+        return VulkanModel(graph, options, self.device, ShaderMaker(self))
 
     @translated()
     def allocate(self, operand: Operand, roles: Sequence[Role]) -> Buffer:
@@ -94,18 +91,25 @@ class VulkanDriver(Driver):
             return f"{name} needs int64, which this GPU lacks"
         return None
 
+
+class ShaderMaker:
+    """An entry was compiled after the self-check, on this device and this version of its driver."""
+
+    def __init__(self, driver: VulkanDriver) -> None:
+        self.driver, self.identity = driver, repr((driver.physical.identity, driver.target))
+
     @translated()
-    def _load(self, graph: Graph, cache: DiskCache, keys: InputKeys) -> Executable:
-        """An entry was compiled after the self-check, on this device and this version of its driver."""
-        key = graph_key(graph, repr(self.physical.identity), repr(self.target), repr(keys))
-        if (stored := cache.load(key)) is not None:
-            return Executable(self.device, Image.read(stored))
+    def compile(self, graph: Graph, store: Store) -> Executable:
         from nnapy.drivers.vulkan.shaders.assemble import compile_image  # A warm start does without it.
 
-        image = compile_image(static_graph(graph, keys), self.verified_target)
-        loaded = Executable(self.device, image)
-        cache.store(key, image._replace(pipeline_cache=loaded.pipelines.cache_data()).parts())
+        image = compile_image(graph, self.driver.verified_target)
+        loaded = Executable(self.driver.device, image)
+        store(image._replace(pipeline_cache=loaded.pipelines.cache_data()).parts())
         return loaded
+
+    @translated()
+    def load(self, stored: memoryview) -> Executable:
+        return Executable(self.driver.device, Image.read(stored))
 
 
 @translated()

@@ -1,18 +1,29 @@
 """A graph on a GPU: compiled for each shape of its inputs, and run on the caller's memory where it can be."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.drivers.specialising import InputKey, InputKeys, SpecialisingModel
+from nnapy.drivers.specialising import CodeMaker, InputKey, SpecialisingModel
 from nnapy.drivers.vulkan.api import check_not_forked, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
 from nnapy.drivers.vulkan.executable import Executable, Place, Region
 from nnapy.graph import Array, BadData, Graph, Operand
 from nnapy.graph.errors import MissedDeadlineTransient
-from nnapy.hal import Argument, Buffer, Kernel, OutputShape, Reply, Request, SharedMemory, Status, Timing
+from nnapy.hal import (
+    Argument,
+    Buffer,
+    Kernel,
+    OutputShape,
+    PrepareOptions,
+    Reply,
+    Request,
+    SharedMemory,
+    Status,
+    Timing,
+)
 from nnapy.hal.memory import bytes_of, tensor_in
 
 # Copying less than this costs less than having the device map it.
@@ -20,8 +31,10 @@ SMALLEST_IMPORT = 16384
 
 
 class VulkanModel(SpecialisingModel[Executable]):
-    def __init__(self, graph: Graph, device: Device, load: Callable[[InputKeys], Executable]) -> None:
-        super().__init__(graph, load)
+    def __init__(
+        self, graph: Graph, options: PrepareOptions, device: Device, maker: CodeMaker[Executable]
+    ) -> None:
+        super().__init__(graph, options, maker)
         self._device = device
 
     def execute(self, request: Request) -> Reply:

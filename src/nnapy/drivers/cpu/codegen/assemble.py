@@ -11,7 +11,8 @@ from nnapy.compiler.ir.expr import UINT8
 from nnapy.compiler.ir.steps import Program
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
-from nnapy.compiler.passes.planning import LiveRange, aligned, plan
+from nnapy.compiler.passes.loops import each_once
+from nnapy.compiler.passes.planning import LiveRange, aligned, laid_end_to_end, plan
 from nnapy.drivers.cpu import abi
 from nnapy.drivers.cpu.codegen.ir import I8
 from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
@@ -25,7 +26,6 @@ from nnapy.drivers.cpu.codegen.schedule.calls import (
     Slide,
     Task,
     Window,
-    all_jobs,
     schedule,
 )
 from nnapy.drivers.cpu.codegen.targets import TARGETS
@@ -86,7 +86,9 @@ def compile_image(graph: Graph, processor: Processor) -> Image:
     places = {view.buffer: (abi.Slot.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view}
     temporaries, arena_bytes = _planned(stages)
     places |= {buffer: (abi.Slot.ARENA, margin + offset) for buffer, offset in temporaries.items()}
-    offsets, constants = _constants(stages, margin)
+    # In the order of first use, which is what prefetching counts on.
+    used = (buffer for stage in stages for task in stage for entry in task for buffer, _ in entry.pointers)
+    offsets, constants = laid_end_to_end(used, ALIGNMENT, margin)
     places |= {buffer: (abi.Slot.CONSTANTS, offset) for buffer, offset in offsets.items()}
     return Image(
         code=code,
@@ -105,7 +107,7 @@ def generate(graph: Graph, processor: Processor) -> tuple[Program, list[Job], St
     target = TARGETS[processor.target]
     program = lower(graph, target.byte_type, target.lookup_cost)
     items = jobs_of(program.steps, processor)
-    jobs = list(all_jobs(items))
+    jobs = list(each_once(items))
     is_cold = sum({job.weights: job.weight_bytes for job in jobs}.values()) > processor.second_cache * 3 // 4
     scheduled = schedule(items, processor, is_cold)
     sizes: dict[Job, tuple[set[int], set[int]]] = {job: (set(), set()) for job in jobs}
@@ -163,18 +165,6 @@ def _planned(stages: Stages) -> tuple[dict[RawBuffer, int], int]:
         offsets |= {buffer: size + offset for buffer, offset in planned.items()}
         size += extent
     return offsets, size
-
-
-def _constants(stages: Stages, margin: int) -> tuple[dict[RawBuffer, int], list[Array]]:
-    """In the order of first use, which is what prefetching counts on."""
-    used = (buffer for stage in stages for task in stage for call in task for buffer, _ in call.pointers)
-    offsets, parts, size = {}, [np.zeros(margin, UINT8)], margin
-    for buffer in dict.fromkeys(used):
-        if buffer.value is not None:
-            offsets[buffer] = size
-            parts += [buffer.value.view(UINT8), np.zeros(-buffer.nbytes % ALIGNMENT, UINT8)]
-            size += aligned(buffer.nbytes, ALIGNMENT)
-    return offsets, [*parts, parts[0]]
 
 
 def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[RawBuffer, tuple[int, int]]) -> Array:

@@ -1,26 +1,26 @@
 """Compiles a graph to an image: shaders, their dispatches in order, the constants and the arena's plan."""
 
+import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
-import numpy as np
-
-from nnapy.compiler.ir.expr import INT8, UINT8
-from nnapy.compiler.ir.steps import Depthwise, Loop, Reduction, Step
+from nnapy.compiler.ir.expr import INT8
+from nnapy.compiler.ir.steps import Depthwise, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes import elementary
-from nnapy.compiler.passes.planning import aligned, plan
+from nnapy.compiler.passes.loops import realised
+from nnapy.compiler.passes.planning import laid_end_to_end, plan
 from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
 from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
 from nnapy.drivers.vulkan.shaders.halving import halved
-from nnapy.drivers.vulkan.shaders.legalising import legalised
+from nnapy.drivers.vulkan.shaders.legalising import legal_steps
 from nnapy.drivers.vulkan.shaders.packing import Packed
-from nnapy.drivers.vulkan.shaders.scheduling import Job, Repeated, assign_stages, buffer_lifetimes, unrolled
+from nnapy.drivers.vulkan.shaders.scheduling import Job, assign_stages, buffer_lifetimes, calls_of
 from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader, most_bindings
 from nnapy.drivers.vulkan.shaders.spirv import Capability
 from nnapy.drivers.vulkan.target import Target
-from nnapy.graph import Array, Graph, OpFailed
+from nnapy.graph import Graph, OpFailed
 from nnapy.graph.errors import ResourceExhaustedPersistent
 from nnapy.hal import Kernel
 
@@ -32,7 +32,7 @@ def compile_image(graph: Graph, target: Target) -> Image:
     """`graph` is static."""
     program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
     steps = halved(program.steps) if graph.relaxed else program.steps
-    calls = list(unrolled(_jobs(steps, target, graph.relaxed, ()), {}))
+    calls = calls_of(realised(steps, functools.partial(_jobs, target, graph.relaxed)))
     stages = assign_stages(calls)
     lifetimes = buffer_lifetimes(calls, stages)
     if (largest := max((buffer.nbytes for buffer in lifetimes), default=0)) > target.buffer_bytes:
@@ -43,7 +43,7 @@ def compile_image(graph: Graph, target: Target) -> Image:
     temporaries, arena_bytes = plan(
         {b: life for b, life in lifetimes.items() if b.is_temporary}, target.alignment
     )
-    offsets, constants = _constants(lifetimes, target.alignment)
+    offsets, constants = laid_end_to_end(lifetimes, target.alignment)
     arguments = [*program.inputs, *program.outputs]
     homes: dict[RawBuffer, tuple[int, int]] = {
         VOID_FLAG: (Space.VOID_FLAG, 0),
@@ -76,21 +76,12 @@ def compile_image(graph: Graph, target: Target) -> Image:
     )
 
 
-def _jobs(
-    steps: list[Step | Loop], target: Target, relaxed: bool, moved: Collection[RawBuffer]
-) -> list[Job | Repeated]:
-    jobs: list[Job | Repeated] = []
-    for step in steps:
-        if isinstance(step, Loop):
-            inner = {*moved, *(port.inner for port in (*step.inputs, *step.outputs))}
-            jobs.append(Repeated(step, _jobs(step.body, target, relaxed, inner)))
-            continue
-        for part in legalised(step, target, relaxed):
-            shader = Shader(target, moved)
-            _emit(shader, part.with_formulas(elementary.expand))
-            _check(shader)
-            jobs.append(Job(part, shader))
-    return jobs
+def _jobs(target: Target, relaxed: bool, step: Step, moved: Collection[RawBuffer]) -> Iterator[Job]:
+    for part in legal_steps(step, target, relaxed):
+        shader = Shader(target, moved)
+        _emit(shader, part.with_formulas(elementary.expand))
+        _check(shader)
+        yield Job(part, shader)
 
 
 def _emit(shader: Shader, step: Step) -> None:
@@ -118,16 +109,6 @@ def _check(shader: Shader) -> None:
     ):
         if needed > most:
             raise ResourceExhaustedPersistent(f"a shader needs {needed} {what}, and this GPU allows {most}")
-
-
-def _constants(buffers: Collection[RawBuffer], alignment: int) -> tuple[dict[RawBuffer, int], list[Array]]:
-    offsets, parts, size = {}, [], 0
-    for buffer in buffers:
-        if buffer.value is not None:
-            offsets[buffer] = size
-            parts += [buffer.value.view(UINT8), np.zeros(-buffer.nbytes % alignment, UINT8)]
-            size += aligned(buffer.nbytes, alignment)
-    return offsets, parts
 
 
 def _described(step: Step) -> Kernel:

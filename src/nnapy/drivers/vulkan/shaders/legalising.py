@@ -3,29 +3,29 @@
 from collections.abc import Iterator
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import Expr, Lookup, accumulator, load
+from nnapy.compiler.ir.expr import Expr, Lookup, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer, View
-from nnapy.compiler.passes.fusion import fuse
+from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised
 from nnapy.drivers.vulkan.shaders import depthwise
 from nnapy.drivers.vulkan.shaders.packing import pack
 from nnapy.drivers.vulkan.shaders.shader import most_bindings
 from nnapy.drivers.vulkan.target import Target
 
 
-def legalised(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
+def legal_steps(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
     """The step as steps that each have a kernel."""
-    emit, core = Emitter(), step.core
-    emit.operands = step.operands
-    if isinstance(core, Contraction):
-        pack(emit, step.with_core(core), target, relaxed)
-    elif isinstance(core, Depthwise) and not depthwise.suits(core):
-        sums = emit.depthwise_by_reduction(core, step.out.shape)
-        emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
-    else:
-        emit.write(step.out, step.result, core)
-    for part in fuse(emit.steps):
-        assert isinstance(part, Step)
+
+    def rewrite(emit: Emitter, step: Step) -> None:
+        core = step.core
+        if isinstance(core, Contraction):
+            pack(emit, step.with_core(core), target, relaxed)
+        elif isinstance(core, Depthwise) and not depthwise.suits(core):
+            depthwise_by_reduction(emit, step.with_core(core))
+        else:
+            emit.write(step.out, step.result, core)
+
+    for part in legalised(step, rewrite):
         yield from _within_bindings(part, most_bindings(target))
 
 
@@ -45,8 +45,7 @@ def _within_bindings(step: Step, most: int) -> Iterator[Step]:
     if len(buffers_of(step.result) | factors) <= room:
         yield step
         return
-    emit = Emitter()
-    emit.operands = step.operands
+    emit = Emitter(step.operands)
 
     def unfused(formula: Expr, shape: tuple[int, ...]) -> Expr:
         def apart(part: Expr) -> Expr:

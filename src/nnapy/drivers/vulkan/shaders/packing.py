@@ -7,9 +7,10 @@ import math
 from typing import NamedTuple
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import FLOAT16, INT8, INT16, INT32, UINT8, accumulator, load
+from nnapy.compiler.ir.expr import FLOAT16, INT8, INT16, INT32, accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Reduction, Step
 from nnapy.compiler.ir.view import View, coalesced
+from nnapy.compiler.passes.legalising import contract_by_reduction, signed_bytes, zero_point_excess
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
 from nnapy.drivers.vulkan.target import Target
@@ -71,24 +72,17 @@ def _pack_whole(emit: Emitter, step: Step[Contraction], target: Target, relaxed:
     distinct = core.weights.select(*(slice(None if axis < batch_rank else 1) for axis in range(rank)))
     if rows < FEWEST_ROWS:
         weights = emit.dense(distinct) if distinct.is_constant else distinct
-        _as_reduction(emit, step, core._replace(weights=weights.broadcast(core.weights.shape)))
+        core = core._replace(weights=weights.broadcast(core.weights.shape))
+        contract_by_reduction(emit, step.with_core(core))
         return
     arithmetic = _arithmetic(core, target, relaxed and depth >= SHORTEST_FLOAT16_SUM)
     tile = tiling.choose(target, arithmetic, batches, rows, columns, depth)
     values, result = load(distinct), step.result
     if arithmetic == "int8":
-        zero = core.weights_zero
-        if values.dtype == UINT8:
-            values, zero = values.bitcast(INT8) ^ 0x80, zero - 128
-        # Σ (x − a)(w − b) = Σ x w − a Σ (w − b) − b Σ x
-        total, axes = accumulator(INT32), range(rank, core.x.rank)
+        signed, zero = signed_bytes(emit, distinct, core.weights_zero)
+        values, total, axes = load(signed), accumulator(INT32), range(rank, core.x.rank)
         if core.x_zero:
-            sums = emit.reduce("add", values.cast(INT32) - zero, distinct.shape, axes)
-            total += load(
-                emit.map(load(sums) * -core.x_zero, sums.shape)
-                .regroup(rank, core.x.rank, ())
-                .broadcast(step.out.shape)
-            )
+            total -= load(zero_point_excess(emit, step, signed, zero).broadcast(step.out.shape))
         if zero:
             sums = emit.reduce("add", load(core.x).cast(INT32), core.x.shape, axes)
             total += load(sums.regroup(rank, core.x.rank, (1,)).broadcast(step.out.shape)) * -zero
@@ -129,16 +123,3 @@ def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> V
     steps, tiles = padded.shape[1] // tile.depth, padded.shape[2] // tile.columns
     split = emit.reshape(padded, (batches, steps, tile.depth // run, run, tiles, tile.columns))
     return emit.copy(split.transpose((0, 4, 1, 2, 5, 3)))
-
-
-def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
-    rank, dtype = step.out.rank - 1, core.sum_type
-    order = [*range(rank), core.x.rank, *range(rank, core.x.rank)]
-    x, weights = (
-        load(view.transpose(order)).cast(dtype) - zero
-        for view, zero in (
-            (core.x.expand(core.x.rank, step.out.shape[-1]), core.x_zero),
-            (core.weights, core.weights_zero),
-        )
-    )
-    emit.write(step.out, step.result, Reduction("add", x * weights, core.x.shape[rank:]))

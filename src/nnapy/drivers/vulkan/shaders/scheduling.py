@@ -1,25 +1,17 @@
 """The order of dispatches: loops unrolled, barriers placed, and how long each buffer is needed."""
 
-from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nnapy.compiler.ir.steps import Loop, Step
+from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import RawBuffer
+from nnapy.compiler.passes.loops import Repeated, unrolled
 from nnapy.compiler.passes.planning import LiveRange
 from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader
-
-# For each buffer of a loop's body, the outer buffer and the element at which it starts in this round.
-Homes = Mapping[RawBuffer, tuple[RawBuffer, int]]
 
 
 class Job(NamedTuple):
     step: Step
     shader: Shader
-
-
-class Repeated(NamedTuple):
-    loop: Loop
-    body: list["Job | Repeated"]
 
 
 class Call(NamedTuple):
@@ -30,17 +22,11 @@ class Call(NamedTuple):
     bound: list[tuple[RawBuffer, int]]
 
 
-def unrolled(jobs: list[Job | Repeated], homes: Homes) -> Iterator[Call]:
-    for job in jobs:
-        if isinstance(job, Job):
-            yield Call(job, [homes.get(buffer, (buffer, 0)) for buffer in job.shader.bindings])
-            continue
-        for turn in range(job.loop.length):
-            inside = dict(homes)
-            for inner, outer in (*job.loop.inputs, *job.loop.outputs):
-                home, start = homes.get(outer.buffer, (outer.buffer, 0))
-                inside[inner] = home, start + outer.offset + turn * outer.strides[0]
-            yield from unrolled(job.body, inside)
+def calls_of(jobs: list[Job | Repeated[Job]]) -> list[Call]:
+    return [
+        Call(job, [homes.get(buffer, (buffer, 0)) for buffer in job.shader.bindings])
+        for job, homes in unrolled(jobs, {})
+    ]
 
 
 def assign_stages(calls: list[Call]) -> list[int]:

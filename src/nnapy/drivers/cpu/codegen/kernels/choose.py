@@ -1,15 +1,16 @@
 """Chooses a kernel for each step, adding the steps that the kernel needs done first."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.passes import elementary
-from nnapy.compiler.passes.fusion import fuse
+from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised
+from nnapy.compiler.passes.loops import Repeated, realised
 from nnapy.drivers.cpu.codegen.kernels.contraction import winograd
 from nnapy.drivers.cpu.codegen.kernels.contraction.kernel import Contract
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
@@ -31,24 +32,12 @@ JOBS: dict[type, Callable[..., Job]] = {
 LONG_REDUCTION = 1 << 15
 
 
-class Repeated(NamedTuple):
-    loop: Loop
-    body: list["Job | Repeated"]
+def jobs_of(steps: list[Step | Loop], processor: Processor) -> list[Job | Repeated[Job]]:
+    def jobs(step: Step, moving: object) -> Iterator[Job]:
+        for part in legalised(step, functools.partial(_legalise, processor=processor)):
+            yield JOBS[type(part.core)](part.with_formulas(elementary.expand), processor)
 
-
-def jobs_of(steps: list[Step | Loop], processor: Processor) -> list[Job | Repeated]:
-    jobs: list[Job | Repeated] = []
-    for step in steps:
-        if isinstance(step, Loop):
-            jobs.append(Repeated(step, jobs_of(step.body, processor)))
-            continue
-        emit = Emitter()
-        emit.operands = step.operands
-        _legalise(emit, step, processor)
-        for part in fuse(emit.steps) if len(emit.steps) > 1 else emit.steps:
-            assert isinstance(part, Step)
-            jobs.append(JOBS[type(part.core)](part.with_formulas(elementary.expand), processor))
-    return jobs
+    return realised(steps, jobs)
 
 
 def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
@@ -58,8 +47,7 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
     elif isinstance(core, Contraction):
         pack(emit, step.with_core(core), processor)
     elif isinstance(core, Depthwise) and not depthwise.suits(core, processor):
-        sums = emit.depthwise_by_reduction(core, step.out.shape)
-        emit.write(step.out, step.result.substitute({accumulator(sums.dtype): load(sums)}))
+        depthwise_by_reduction(emit, step.with_core(core))
     elif isinstance(core, Depthwise):
         x = core.x if depthwise.reads_in_place(core.x, processor) else emit.copy(core.x)
         emit.write(step.out, step.result, core._replace(x=x))

@@ -1,12 +1,12 @@
 """Spells stages out as lists of calls. Kernels know nothing of bands or threads: their pointers move."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.ir.expr import UINT8
 from nnapy.compiler.ir.view import RawBuffer
-from nnapy.drivers.cpu.codegen.kernels.choose import Repeated
+from nnapy.compiler.passes.loops import Homes, Repeated, each_once, unrolled
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.schedule.stages import Flow, Rows, Stage, hull, share, stages_of
 from nnapy.drivers.cpu.processor import Processor
@@ -45,45 +45,40 @@ class Slide(NamedTuple):
 Task = list[Call | Slide]
 
 
-def all_jobs(items: Sequence[Job | Repeated]) -> Iterator[Job]:
-    for item in items:
-        yield from all_jobs(item.body) if isinstance(item, Repeated) else [item]
-
-
-def schedule(items: Sequence[Job | Repeated], processor: Processor, is_cold: bool) -> list[list[Task]]:
+def schedule(items: Sequence[Job | Repeated[Job]], processor: Processor, is_cold: bool) -> list[list[Task]]:
     """For each stage, the calls of each of its tasks."""
+    return [
+        [[_rehomed(call, homes) for call in task] for task in stage] if homes else stage
+        for stage, homes in unrolled(_staged(items, processor, is_cold), {})
+    ]
+
+
+def _staged(
+    items: Sequence[Job | Repeated[Job]], processor: Processor, is_cold: bool
+) -> list[list[Task] | Repeated[list[Task]]]:
     runs = [
         list(run) for _, run in itertools.groupby(items, key=lambda item: isinstance(item, Job) or id(item))
     ]
     touched = [{buffer for item in run for buffer in _buffers(item)} for run in runs]
-    stages: list[list[Task]] = []
+    stages: list[list[Task] | Repeated[list[Task]]] = []
     for place, run in enumerate(runs):
         if isinstance(run[0], Repeated):
-            stages += _repeated(run[0], processor, is_cold)
+            stages.append(Repeated(run[0].loop, _staged(run[0].body, processor, is_cold)))
         else:
             elsewhere = set().union(*touched[:place], *touched[place + 1 :])
-            flow = Flow(list(all_jobs(run)), elsewhere)
+            flow = Flow(list(each_once(run)), elsewhere)
             stages += [_tasks(flow, stage) for stage in stages_of(flow, processor, is_cold)]
     return stages
 
 
-def _buffers(item: Job | Repeated) -> list[RawBuffer]:
+def _buffers(item: Job | Repeated[Job]) -> list[RawBuffer]:
     step = item.step if isinstance(item, Job) else item.loop
     return [*step.writes(), *(view.buffer for view in step.reads())]
 
 
-def _repeated(item: Repeated, processor: Processor, is_cold: bool) -> Iterator[list[Task]]:
-    body = schedule(item.body, processor, is_cold)
-    for index in range(item.loop.length):
-        bound = {
-            inner: (outer.buffer, (outer.offset + index * outer.strides[0]) * outer.dtype.itemsize)
-            for inner, outer in (*item.loop.inputs, *item.loop.outputs)
-        }
-        for stage in body:
-            yield [
-                [c._replace(moved={**c.moved, **bound}) if isinstance(c, Call) else c for c in task]
-                for task in stage
-            ]
+def _rehomed(call: Call | Slide, homes: Homes) -> Call | Slide:
+    places = {inner: (home, start * home.dtype.itemsize) for inner, (home, start) in homes.items()}
+    return call._replace(moved={**call.moved, **places}) if isinstance(call, Call) else call
 
 
 def _tasks(flow: Flow, stage: Stage) -> list[Task]:

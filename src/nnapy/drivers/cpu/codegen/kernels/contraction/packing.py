@@ -7,8 +7,9 @@ import numpy as np
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import FLOAT32, INT8, INT16, INT32, UINT8, Expr, accumulator, load
-from nnapy.compiler.ir.steps import Contraction, Reduction, Step
+from nnapy.compiler.ir.steps import Contraction, Step
 from nnapy.compiler.ir.view import View, coalesced
+from nnapy.compiler.passes.legalising import contract_by_reduction, signed_bytes, zero_point_excess
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import best_parts, group_of, laid_out
 from nnapy.drivers.cpu.codegen.kernels.job import without_bias
 from nnapy.drivers.cpu.codegen.targets import TARGETS
@@ -26,20 +27,17 @@ def pack(emit: Emitter, step: Step[Contraction], processor: Processor) -> None:
     weights = core.weights.distinct(rank)
     distinct = (*weights.shape[:rank], weights.shape[-1])
     if not weights.is_constant and step.out.size <= FEW_ROWS * math.prod(distinct):
-        _as_reduction(emit, step, core)
+        contract_by_reduction(emit, step)
         return
-    total = accumulator(FLOAT32 if x.dtype == FLOAT32 else INT32)
+    total = accumulator(core.sum_type)
     result, bias = without_bias(step.result, total.dtype, [*np.flatnonzero(weights.strides[:rank]), rank])
     bias = np.broadcast_to(np.zeros((), total.dtype) if bias is None else bias, distinct)
     byte_type = TARGETS[processor.target].byte_type
     if byte_type is not None and x.dtype == byte_type and weights.dtype.itemsize == 1:
-        # Σ (x − a)(w − b) = Σ xw − a Σ (w − b) − b Σ x
         weights, zero = _signed(emit, weights, core.weights_zero)
         corrected = total - _row_sums(emit, x, step.out, zero, processor) if zero else total
         if core.x_zero:
-            sums = emit.reduce("add", load(weights).cast(INT32), weights.shape, range(rank, x.rank))
-            centered = load(sums.regroup(rank, x.rank, ())) - zero * math.prod(x.shape[rank:])
-            excess = emit.map(centered * core.x_zero, distinct)
+            excess = zero_point_excess(emit, step, weights, zero)
             if excess.is_constant:
                 bias = bias - excess.array()
             else:
@@ -59,23 +57,14 @@ def pack(emit: Emitter, step: Step[Contraction], processor: Processor) -> None:
     emit.write(step.out, result, laid_out(emit, x, weights, bias, parts, processor))
 
 
-def _as_reduction(emit: Emitter, step: Step, core: Contraction) -> None:
-    rank, dtype = step.out.rank - 1, FLOAT32 if core.x.dtype == FLOAT32 else INT32
-    x = core.x.expand(rank, step.out.shape[-1])
-    weights = core.weights.transpose([*range(rank), core.x.rank, *range(rank, core.x.rank)])
-    products = (load(x).cast(dtype) - core.x_zero) * (load(weights).cast(dtype) - core.weights_zero)
-    emit.write(step.out, step.result, Reduction("add", products, core.x.shape[rank:]))
-
-
 def _signed(emit: Emitter, weights: View, zero: int) -> tuple[View, int]:
     """The weights as int8, or as int16 if a few do not fit; and what remains of their zero point."""
-    middle = 128 if weights.dtype == UINT8 else 0
-    if zero != middle and weights.is_constant:
+    if zero != (128 if weights.dtype == UINT8 else 0) and weights.is_constant:
         centered = weights.array().astype(INT16) - zero
         outliers = np.count_nonzero((centered < -128) | (centered > 127))
         if outliers <= FEW_OUTLIERS:
             return View.constant(centered), 0
-    return emit.map(load(weights).bitcast(INT8) - middle, weights.shape), zero - middle
+    return signed_bytes(emit, weights, zero)
 
 
 def _row_sums(emit: Emitter, x: View, out: View, factor: int, processor: Processor) -> Expr:
