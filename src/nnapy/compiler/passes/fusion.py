@@ -1,4 +1,14 @@
-"""Merges each step into its only reader, so that what passes between them stays in registers."""
+"""Merges each step into its only reader, so that what passes between them stays in registers.
+
+There are two ways. Either keeps each element computed once, and no step ever has two cores.
+
+    inlined:   t = a + b;  y = sum(t[::2])       →   y = sum(a[::2] + b[::2])
+    appended:  t = conv(x);  y[2:] = max(t, 0)   →   y[2:] = max(conv(x), 0)
+
+Inlining keeps the reader's iteration, and sees the producer's views through the reader's view of `t`. It
+fails if that view wraps around an axis of `t`. Appending keeps the producer's iteration, as a core needs,
+and reshapes the reader's views to it. It fails unless the reader visits all of `t` exactly once.
+"""
 
 from collections import Counter, defaultdict
 

@@ -16,7 +16,6 @@ from nnapy.graph.operand import ceil_div
 
 # A formula of more nodes than this gets fewer vectors at a time: it has work enough, and needs registers.
 LONG_FORMULA = 48
-TURNING_CYCLES = 3
 
 
 def lane_tile(f: Routine, out: View, formula: Expr) -> dict[int, int]:
@@ -65,7 +64,7 @@ class Apply(Job):
             self.grain = width
         is_indexed = any(node.args for node in step.result.loads())
         vectors = step.out.size / (min(width, self.shape[-1]) if is_indexed else width)
-        turning = 0 if self.across is None else TURNING_CYCLES
+        turning = 0 if self.across is None else self.costs.transposition
         self.cycles = vectors * (self.formula_cycles(step.result) + turning)
 
     def _transposed_axis(self) -> int | None:

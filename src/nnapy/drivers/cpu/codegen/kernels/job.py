@@ -49,9 +49,8 @@ class Job(ABC):
     # Calls are given a multiple of this many rows, except that the last takes what remains.
     grain = 1
     columns = 1
-    # For the whole of the job, and more for each call.
+    # For the whole of the job. Each call adds `call_cycles`.
     cycles: float
-    call_cycles = 30.0
     multiply_adds = 0
     arithmetic = "float32"
     # How many bytes before or after a temporary it may read.
@@ -61,6 +60,8 @@ class Job(ABC):
 
     def __init__(self, step: Step, processor: Processor) -> None:
         self.step, self.processor, self.target = step, processor, TARGETS[processor.target]
+        self.costs = self.target.costs
+        self.call_cycles = self.costs.call
         self.shape = step.out.shape
         self.rows = self.shape[0]
 
@@ -80,7 +81,9 @@ class Job(ABC):
     def formula_cycles(self, formula: Expr) -> float:
         """For one vector."""
         operations = sum(bool(node.args) or node.op == "load" for node in formula.walk())
-        return 0.3 * operations + (0.25 if formula.is_byte else 0.75)
+        return self.costs.operation * operations + (
+            self.costs.byte_store if formula.is_byte else self.costs.store
+        )
 
     def set_grain(self, merged: int, least: int) -> None:
         """To whole lines of the image, of `merged` rows each, and to at least `least` rows."""

@@ -12,16 +12,11 @@ from typing import NamedTuple
 
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.drivers.cpu.codegen.kernels.job import Job
+from nnapy.drivers.cpu.codegen.targets.costs import Costs
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph.operand import ceil_div
 
 LONGEST_STAGE = 24
-# In cycles.
-BARRIER = 1500
-DISTANT_BYTE = 0.04  # from beyond the second-level cache, or from another core
-COPIED_BYTE = 0.03
-# The share of the second-level cache that a band may fill.
-BAND_SHARE = 0.4
 
 Rows = tuple[int, int]
 
@@ -112,21 +107,23 @@ def stages_of(flow: Flow, processor: Processor, is_cold: bool) -> list[Stage]:
 
 
 def _by_columns(flow: Flow, place: int, processor: Processor, is_cold: bool) -> tuple[float, Stage]:
-    job = flow.jobs[place]
+    job, costs = flow.jobs[place], flow.jobs[place].costs
     tasks = min(job.columns, processor.threads)
     part = share(job.columns, 0, tasks)[1] / job.columns
     exchanged = (
         sum(access.buffer.nbytes for access in flow.reads[place]) + flow.writes[place].buffer.nbytes * part
     )
-    cost = (job.cycles + job.call_cycles + is_cold * job.weight_bytes * DISTANT_BYTE) * part
-    return cost + exchanged * DISTANT_BYTE + BARRIER, Stage(range(place, place + 1), tasks, by_columns=True)
+    cost = (job.cycles + job.call_cycles + is_cold * job.weight_bytes * costs.distant_byte) * part
+    return cost + exchanged * costs.distant_byte + costs.barrier, Stage(
+        range(place, place + 1), tasks, by_columns=True
+    )
 
 
 class _Bands:
     """What running a stage in bands would save and cost, in one task. It meets the last job first."""
 
-    def __init__(self, cache: int) -> None:
-        self.cache = cache
+    def __init__(self, cache: int, costs: Costs) -> None:
+        self.cache, self.costs = cache, costs
         # Bytes that a band holds a share of, and bytes that every band holds.
         self.divided = self.fixed = 0.0
         self.saved = self.cycles_each = 0.0
@@ -140,15 +137,15 @@ class _Bands:
         """`overlap` is how much of it one band hands on to the next."""
         self.fixed += overlap
         if overlap < size:
-            missed = min(max(2 * size / self.cache - 0.4, 0), 1)
+            missed = min(max(2 * (size / self.cache - self.costs.missing_share), 0), 1)
             self.divided += size
-            self.cycles_each += overlap * COPIED_BYTE
-            self.saved += size * (1 + reads) * DISTANT_BYTE * missed
+            self.cycles_each += overlap * self.costs.copied_byte
+            self.saved += size * (1 + reads) * self.costs.distant_byte * missed
 
     def best(self) -> tuple[int, float] | None:
         """How many bands, and the cycles that they gain."""
-        room = self.cache * BAND_SHARE - self.fixed
-        if not self.saved or room < self.cache * BAND_SHARE / 4:
+        room = self.cache * self.costs.band_share - self.fixed
+        if not self.saved or room < self.cache * self.costs.band_share / 4:
             return None
         count = math.ceil(self.divided / room)
         return (count, self.saved - (count - 1) * self.cycles_each) if 1 < count <= self.most else None
@@ -157,11 +154,21 @@ class _Bands:
 def _ending_at(
     flow: Flow, stop: int, tasks: int, processor: Processor, is_cold: bool
 ) -> Iterator[tuple[float, Stage]]:
-    """Every stage that ends at `stop`, with the cost of a typical task of it. They grow backwards."""
+    """Every stage that ends at `stop`, with the cost of a typical task of it. They grow backwards.
+
+    Each job must compute the rows that those after it read, so a task's share widens towards the first job:
+
+        3×3 convolution    rows 2 to 9    ┐ Rows outside 4 to 7 are also computed by the neighbouring tasks.
+        3×3 convolution    rows 3 to 8    │ That is the price of having no barrier between these jobs.
+        3×3 convolution    rows 4 to 7    ┘ This is the task's own share of what leaves the stage.
+
+    `demands` holds the bytes wanted of each buffer so far, so that adding one job costs one step of work.
+    """
     demands: dict[RawBuffer, Rows] = {}
     # For each read of a buffer, how many of the bytes that one band needs the next needs again.
     overlaps: dict[RawBuffer, list[float]] = defaultdict(list)
-    bands, cycles = _Bands(processor.second_cache), float(BARRIER * (tasks > 1))
+    costs = flow.jobs[stop - 1].costs
+    bands, cycles = _Bands(processor.second_cache, costs), float(costs.barrier * (tasks > 1))
     for start in reversed(range(max(stop - LONGEST_STAGE, 0), stop)):
         job, jobs, buffer = flow.jobs[start], range(start, stop), flow.writes[start].buffer
         own = (0, 0)
@@ -172,7 +179,7 @@ def _ending_at(
         first, last = flow.needed_rows(start, own, demands)
         flow.demand(start, (first, last), demands)
         cycles += job.cycles * (last - first) / job.rows + job.call_cycles
-        cycles += is_cold * job.weight_bytes * DISTANT_BYTE
+        cycles += is_cold * job.weight_bytes * costs.distant_byte
         bands.add_job(job)
         # A job that the first band needs all of needs all of its own inputs too.
         is_at_once = job.rows < 2 * job.grain or math.inf in overlaps[buffer]

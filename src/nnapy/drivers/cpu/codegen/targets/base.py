@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nnapy.compiler.ir.expr import extremes
 from nnapy.drivers.cpu.codegen.ir import FLOAT, I8, I16, I32, I64, PTR, Builder, Type, Value
+from nnapy.drivers.cpu.codegen.targets.costs import Costs
 from nnapy.graph import Array, DType
 
 
@@ -47,6 +48,7 @@ class Target:
     lookup_cost = 12
     # The processor that LLVM orders instructions for.
     tuning = "generic"
+    costs = Costs()
 
     def __init__(self, triple: str, cpu: str, features: Sequence[str] = ()) -> None:
         self.triple, self.cpu, self.features = triple, cpu, tuple(features)

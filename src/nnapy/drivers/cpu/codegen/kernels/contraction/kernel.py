@@ -25,6 +25,8 @@ from nnapy.graph.operand import ceil_div
 CACHE_LINE = 64
 # With more rows than this, the wait for a panel's weights is too small a share to matter.
 PREFETCHING_ROWS = 1024
+# The share of a tile that each call wastes, if calls cut the axis that tiles run down, and if they do not.
+CUT_TILE, WHOLE_TILE = 0.5, 0.1
 
 
 class Panel(NamedTuple):
@@ -58,7 +60,7 @@ class Contract(Job):
         self.arithmetic = "float32" if core.x.dtype.kind == "f" else f"int{8 * core.x.dtype.itemsize}"
         tile = self._tile([self.shape[self.down]])
         self.cycles = tile.cycles * math.prod(self.shape[:rank])
-        self.call_cycles = 30 + tile.cycles * tile.rows * (0.5 if self.down == 0 else 0.1)
+        self.call_cycles += tile.cycles * tile.rows * (CUT_TILE if self.down == 0 else WHOLE_TILE)
         self.weights = core.weights.buffer if core.weights.is_constant else None
 
     def read(self) -> list[Access]:
@@ -143,7 +145,14 @@ class Contract(Job):
             bundle.write(self.step.out, self.step.result)
 
     def _totals(self, f: Routine, origin: list[Index], rows: int, panel: Panel) -> list[Value]:
-        """Row by row, the tile's accumulators after the whole depth."""
+        """Row by row, the tile's accumulators after the whole depth.
+
+                         panel: w0    w1    w2       At each step of the depth the panel's vectors are
+            row 0: x0 ─►       t00   t01   t02       loaded once, and each row's input is repeated across
+            row 1: x1 ─►       t10   t11   t12       a vector, so that 2 + 3 loads feed 2 × 3 products.
+
+        The sums start from the bias. Steps in `repeats` come last, and meet earlier inputs again.
+        """
         core, width, rank = self.core, f.target.lanes, len(origin)
         element, consumed = Type.of(core.x.dtype), core.group * core.parts
         factor = element.times(width * core.group)

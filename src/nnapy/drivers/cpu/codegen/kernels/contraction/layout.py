@@ -53,15 +53,33 @@ def best_parts(x: View, weights: View, rank: int, processor: Processor) -> int:
 
     def cycles(parts: int) -> float:
         steps = math.prod(x.shape[rank:-1]) * ceil_div(inner, group_of(x, processor) * parts)
-        vectors, spare = ceil_div(channels * parts, target.lanes), target.spare_registers(Type.of(x.dtype))
-        problem = Problem(processor, [shared], shared, 0, vectors, steps, parts, 1.5, spare)
-        return best_tile(problem).cycles * (1.03 if parts > 1 else 1)
+        problem = Problem(
+            processor,
+            lengths=[shared],
+            shared_rows=shared,
+            row_bytes=0,
+            vectors=ceil_div(channels * parts, target.lanes),
+            steps=steps,
+            parts=parts,
+            result_cycles=target.costs.typical_formula,
+            spare_registers=target.spare_registers(Type.of(x.dtype)),
+        )
+        return best_tile(problem).cycles * (target.costs.split_sums if parts > 1 else 1)
 
     return min((1 << power for power in range(target.lanes.bit_length())), key=cycles)
 
 
 def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, processor: Processor) -> Packed:
-    """Weights are [*rows, *depth, channel] and the bias [*rows, channel], with one row where rows share."""
+    """Weights are [*rows, *depth, channel] and the bias [*rows, channel], with one row where rows share.
+
+    One step's vector, for channels a and b, depths 0 to 7, four lanes, a group of 4 and 2 parts:
+
+        weights   | a0 a1 a2 a3 | a4 a5 a6 a7 | b0 b1 b2 b3 | b4 b5 b6 b7 |
+        input     | x0 x1 x2 x3 | x4 x5 x6 x7 | x0 x1 x2 x3 | x4 x5 x6 x7 |
+        start     |  bias of a  |      0      |  bias of b  |      0      |
+
+    All the steps of one vector lie together, so that a panel of any width reads each of its vectors in order.
+    """
     lanes, group = TARGETS[processor.target].lanes, group_of(x, processor)
     *rows, channels = bias.shape
     distinct, outer, inner = math.prod(rows), math.prod(x.shape[len(rows) : -1]), x.shape[-1]
@@ -85,7 +103,10 @@ def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, pro
 
 
 def _in_bytes(ordered: View) -> tuple[View, Repeats]:
-    """Weights that need nine bits as int8. What does not fit goes to further steps."""
+    """Weights that need nine bits as int8. What does not fit goes to further steps.
+
+    A weight of 200 is 127 in its own step and 73 in a repeat, whose other weights are mostly zero.
+    """
     rest = ordered.array()
     layers, steps = [], np.arange(rest.shape[2])
     repeats: list[tuple[int, frozenset[int]]] = []

@@ -27,8 +27,6 @@ from nnapy.graph.operand import ceil_div
 # These round about three times better than the usual 1 and 2.
 P, Q = 0.625, 1.5
 POINTS = {2: (0, 1, -1), 4: (0, P, -P, Q, -Q)}
-# Cycles for each byte of weights that are too many to stay in any cache.
-STREAMED_BYTE = 0.12
 Line = Sequence[Value]
 
 
@@ -82,19 +80,22 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
         return None
     if not np.isfinite(weights.select(0, 0, 0).array()).all():
         return None
-    (batch, height, width), lanes = x.shape[:3], TARGETS[processor.target].lanes
+    (batch, height, width), target = x.shape[:3], TARGETS[processor.target]
+    lanes, costs = target.lanes, target.costs
     depth, channels = x.shape[6], ceil_div(step.out.shape[-1], lanes) * lanes
 
     def cycles(tiles: int, products: int, transforms: float) -> float:
-        arithmetic = tiles * products * (depth + 4) * channels / (2 * lanes)
-        streaming = max(4 * products * depth * channels - processor.second_cache, 0) * STREAMED_BYTE
+        arithmetic = tiles * products * (depth + 4) * channels / (costs.products_per_cycle * lanes)
+        streaming = max(4 * products * depth * channels - processor.second_cache, 0) * costs.streamed_byte
         moving = tiles * products * transforms * (max(depth, lanes) + channels) / lanes
-        return max(arithmetic, streaming) + 0.4 * min(arithmetic, streaming) + moving
+        return max(arithmetic, streaming) + costs.unhidden_share * min(arithmetic, streaming) + moving
 
-    costs: dict[int | None, float] = {None: 0.85 * cycles(batch * height * width, 9, 0) - 2000}
+    direct = costs.winograd_margin * cycles(batch * height * width, 9, 0) - costs.winograd_setup
+    ways: dict[int | None, float] = {None: direct}
     for side in POINTS:
-        costs[side] = cycles(batch * ceil_div(height, side) * ceil_div(width, side), (side + 2) ** 2, 4)
-    return min(costs, key=costs.__getitem__)
+        tiles = batch * ceil_div(height, side) * ceil_div(width, side)
+        ways[side] = cycles(tiles, (side + 2) ** 2, costs.winograd_move)
+    return min(ways, key=ways.__getitem__)
 
 
 def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor: Processor) -> None:
@@ -136,9 +137,8 @@ class TransformTiles(Job):
         self.x, self.out = self.core.x.transpose(self.order), step.out.transpose(self.order)
         self.result = step.result.with_views(lambda view: view.transpose(self.order))
         self.rows = self.out.shape[0]
-        self.cycles = (
-            2.5 * self.x.size + step.out.size * self.formula_cycles(step.result)
-        ) / self.target.lanes
+        reading = self.costs.winograd_transform * self.x.size
+        self.cycles = (reading + step.out.size * self.formula_cycles(step.result)) / self.target.lanes
 
     def written(self) -> Access:
         return Access.of(self.out)

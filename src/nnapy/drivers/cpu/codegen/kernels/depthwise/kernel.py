@@ -62,9 +62,13 @@ class Convolve(Job):
         self.arithmetic = "int8" if plan.uses_dot else "float32"
         pixels = abs(core.margin[1]) + self.shape[2] * core.stride[1] + plan.width * core.dilation[1]
         self.overread = pixels * pixel_stride(core) * core.x.dtype.itemsize
-        line = self.columns * (len(plan.products) * 0.6 + plan.vectors * self.formula_cycles(plan.result))
+        line = self.columns * (
+            len(plan.products) * self.costs.depthwise_product
+            + plan.vectors * self.formula_cycles(plan.result)
+        )
         self.cycles = line * self.shape[0] * self.shape[1]
-        self.call_cycles = 30 + line * min(core.dilation[0], self.shape[1]) * (plan.in_flight / 2 + 0.5)
+        # A call first fills the sums in flight, for each of the lines that lie within one dilation.
+        self.call_cycles += line * min(core.dilation[0], self.shape[1]) * (plan.in_flight / 2 + 0.5)
 
     def written(self) -> Access:
         return Access.of(self.step.out.select(0) if self.is_single else self.step.out)

@@ -20,6 +20,8 @@ from nnapy.graph.operand import ceil_div
 
 # Loops over the extent are unrolled while their body stays below this many nodes.
 UNROLLED_NODES = 40
+# Beside a load of neighbours: one of a single element, and the folding of lanes, which only breaks ties.
+BROADCAST, FOLDING = 0.5, 0.01
 Visit = Callable[[list[Index], list[Value]], list[Value]]
 
 
@@ -49,7 +51,9 @@ class Reduce(Job):
         super().__init__(step._replace(core=self.core), processor)
         self.name = f"reduce {core.combine}"
         width = self.target.lanes
-        self.along_rows = self._lane_cost(-1, extent[-1]) < self._lane_cost(rank - 1, self.shape[-1])
+        self.along_rows = self._lane_cost(-1, extent[-1]) + FOLDING < self._lane_cost(
+            rank - 1, self.shape[-1]
+        )
         self.set_grain(merged, (width if self.along_rows else VECTORS * width) if rank == 1 else 1)
         vectors = step.out.size * math.prod(extent) / width
         self.cycles = vectors * self.formula_cycles(core.body) + step.out.size * (
@@ -57,12 +61,10 @@ class Reduce(Job):
         )
 
     def _lane_cost(self, axis: int, length: int) -> float:
-        """Roughly, for each element, with the lanes along `axis`."""
-        strides = [abs(view.strides[axis]) for view in self.core.reads()]
+        """Roughly, the elements fetched for each one used, with the lanes along `axis`."""
         width = self.target.lanes
-        return sum(min(stride, width) or 0.5 for stride in strides) * max(width / length, 1) + 0.01 * (
-            axis < 0
-        )
+        fetched = sum(min(abs(view.strides[axis]), width) or BROADCAST for view in self.core.reads())
+        return fetched * max(width / length, 1)
 
     def emit(self, f: Routine) -> None:
         last, width = len(self.shape) - 1, f.target.lanes
