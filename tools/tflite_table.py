@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nnapy.tflite.convert.operators import builtin_rule, known_custom
-from nnapy.tflite.convert.operators.rule import Rule
+from nnapy.tflite.convert.operators.rule import OperatorRule
 from nnapy.tflite.file.schema import BUILTINS
 
 # Codes of the schema that are no operator.
@@ -61,7 +61,7 @@ Others can be [registered as Python functions](tflite.md#custom-operators).
 
 
 def operator_page() -> str:
-    def status(name: str, rule: Rule | None) -> str:
+    def status(name: str, rule: OperatorRule | None) -> str:
         if rule is None:
             return "refused"
         has_kernels = all(record.compiled for record in rule.records)

@@ -13,7 +13,7 @@ from support.isolated.drivers import MOODS, MoodyDriver, PlainDriver, VendorDriv
 import nnapy
 from nnapy import Burst, Compilation, Execution, Memory
 from nnapy.drivers.isolated import IsolatedDriver, isolate_all
-from nnapy.drivers.isolated.wire import Packed
+from nnapy.drivers.isolated.wire import Outgoing
 from nnapy.hal import ExtensionOp
 from nnapy.ops.arithmetic import Floor, Neg
 from nnapy.ops.evaluate import evaluate
@@ -71,7 +71,7 @@ def test_a_sample_of_the_conformance_cases(shared, mode):
 
 def test_no_tensor_is_pickled():
     value = np.full((50, 50), 0x5A5A5A5A, np.int32)
-    assert b"ZZZZ" not in Packed([value, value.T, value[::2, ::3]])._file.getvalue()
+    assert b"ZZZZ" not in Outgoing([value, value.T, value[::2, ::3]])._file.getvalue()
 
 
 def test_a_burst_serves_more_memories_than_it_has_slots(driver):

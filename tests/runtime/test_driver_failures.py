@@ -224,7 +224,7 @@ def test_a_failed_preparation_moves_the_model_to_the_cpu(driver, code):
         Compilation(floor_graph(), driver)
     compilation = Compilation(floor_graph(), driver, mode="fallback")
     assert compilation.run([floats(1.5, 2.5)])[0].tolist() == [1, 2]
-    assert "compiling the whole model for the CPU" in str(compilation.plan)
+    assert "running the whole model on the CPU" in str(compilation.plan)
 
 
 def test_bad_data_in_preparation_never_falls_back():
@@ -251,7 +251,7 @@ def test_a_failed_step_alone_is_run_again_and_logged_once(caplog):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.falls_back
 def test_if_the_step_fails_on_the_cpu_too_the_whole_model_runs_there(way, monkeypatch):
-    monkeypatch.setattr("nnapy.runtime.program.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
+    monkeypatch.setattr("nnapy.runtime.program.cpu_devices", lambda: [nnapy.device(REFERENCE)])
 
     class Picky(Floor):
         name = "PICKY"

@@ -72,7 +72,7 @@ def flaky_driver(rng, name, graph, calls):
 def test_a_thousand_random_graphs_on_flaky_drivers_equal_the_reference(first, caplog, monkeypatch):
     caplog.set_level(logging.ERROR, "nnapy")
     # Generating code for each of these would take minutes.
-    monkeypatch.setattr("nnapy.runtime.program.partitioner.cpu_devices", lambda: [nnapy.device(REFERENCE)])
+    monkeypatch.setattr("nnapy.runtime.program.cpu_devices", lambda: [nnapy.device(REFERENCE)])
     calls, split = Counter(), 0
     for seed in range(first, first + 250):
         rng = random.Random(seed)
@@ -80,7 +80,7 @@ def test_a_thousand_random_graphs_on_flaky_drivers_equal_the_reference(first, ca
         graph, expected = with_shapes_forgotten(model.graph, rng), evaluate(model.graph, inputs)
         drivers = [flaky_driver(rng, f"flaky {n}", graph, calls) for n in range(rng.randint(1, 3))]
         compilation = Compilation(graph, [*drivers, REFERENCE], mode="fallback")
-        split += len(compilation.program.steps) > 1
+        split += len(compilation.program.segments) > 1
         outputs = [np.zeros(value.shape, value.dtype) for value in expected]
         execution = Execution(compilation, inputs, outputs, reusable=True)
         for compute in (execution.compute, execution.compute, lambda: execution.start().wait()):  # noqa: B023

@@ -275,11 +275,11 @@ builtins.kept = it.cycle = it
 @pytest.mark.parametrize("extra", [0, 8, 16, 40])
 def test_tensors_of_another_size_are_refused(extra):
     dims = abi.int_array([2, 3])
-    tensor = abi.Tensor(
+    tensor = abi.TfLiteTensor(
         type=1, dims=ctypes.addressof(dims), allocation_type=abi.ARENA, bytes=24, buffer_handle=-1
     )
     tensors = ctypes.create_string_buffer((bytes(tensor) + bytes(extra)) * 3)
-    native = abi.Context(tensor_count=3, tensors=ctypes.cast(tensors, ctypes.POINTER(abi.Tensor)))
+    native = abi.TfLiteContext(tensor_count=3, tensors=ctypes.cast(tensors, ctypes.POINTER(abi.TfLiteTensor)))
     context = Context(ctypes.addressof(native))
     if extra:
         with pytest.raises(OpFailed, match="TfLiteTensor has an unknown layout"):

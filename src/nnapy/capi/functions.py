@@ -31,7 +31,7 @@ from nnapy.capi.parameters import (
     text,
     value,
 )
-from nnapy.ops.control import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS
+from nnapy.graph.limits import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS
 from nnapy.runtime import Burst, Compilation, Event, Execution, Memory, MemoryDescription, Model, devices
 
 DEVICE = handle(DEVICES, "device", const=True)

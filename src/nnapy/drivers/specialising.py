@@ -61,6 +61,7 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         self._static: Loaded | None = None
         if not self._parameters and all(operand.is_static for operand in inputs):
             self._static = self._specialised(tuple(InputKey(operand.dims) for operand in inputs))
+        self.holds_constants = self._static is not None
 
     def _executable(self, inputs: Sequence[Array | None]) -> Loaded:
         return self._specialised(

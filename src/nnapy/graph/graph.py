@@ -21,6 +21,10 @@ class Op:
     reads_values: ClassVar[bool] = True
     # Whether the compiler has a rule for it. Stated here, so that a warm start need not import the rules.
     compiled: ClassVar[bool] = False
+    # Whether it only moves or picks values, so that its results need no rounding.
+    exact: ClassVar[bool] = False
+    # For estimates: how often it is taken to run each of its subgraphs.
+    subgraph_runs: ClassVar[float] = 1.0
 
     def __init_subclass__(cls) -> None:
         own = (field for field, kind in cls.__annotations__.items() if "ClassVar" not in str(kind))
@@ -45,6 +49,11 @@ class Op:
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         """The stored value of each output, computed plainly. Every input holds its value."""
         raise NotImplementedError
+
+    @classmethod
+    def multiply_adds(cls, inputs: Sequence[Shape], output_size: int) -> float:
+        """For estimates, given guesses at the shapes."""
+        return 0
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -115,6 +124,25 @@ class Graph(NamedTuple):
                 needed.update(operation.reads)
                 kept.append(operation)
         return self._replace(operations=tuple(reversed(kept)))
+
+    def extract(self, operations: Sequence[Operation], outputs: Sequence[int]) -> tuple["Graph", list[int]]:
+        """A graph of these operations with only the operands they use, and each operand's index here."""
+        written = {index for operation in operations for index in operation.outputs}
+        indexes = sorted(written.union(*(operation.reads for operation in operations)))
+        inputs = [index for index in indexes if index not in written and self.operands[index].value is None]
+        # A part that is the whole keeps the order of its arguments.
+        if set(inputs) == set(self.inputs):
+            inputs = list(self.inputs)
+        if sorted(outputs) == sorted(self.outputs):
+            outputs = self.outputs
+        new = {old: index for index, old in enumerate(indexes)}
+        renumbered = [
+            Operation(op, tuple([i if i is None else new[i] for i in reads]), tuple([new[i] for i in writes]))
+            for op, reads, writes in operations
+        ]
+        operands = tuple(self.operands[index] for index in indexes)
+        arguments = tuple(new[index] for index in inputs), tuple(new[index] for index in outputs)
+        return Graph(operands, tuple(renumbered), *arguments, self.relaxed), indexes
 
 
 class GraphBuilder:

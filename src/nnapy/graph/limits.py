@@ -1,4 +1,4 @@
-"""The sizes past which a model is refused. Each is well above what real models need."""
+"""The sizes past which a model is refused, each well above what real models need, and a run's time."""
 
 from typing import NamedTuple
 
@@ -21,3 +21,13 @@ OPERATIONS = Limit("operations", 1_000_000)
 NESTING = Limit("nesting depth", 32)
 TENSOR_BYTES = Limit("tensor bytes", 4 << 30)
 RANK = Limit("rank", 16)
+
+DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
+MAXIMUM_LOOP_TIMEOUT_NS = 15_000_000_000
+
+
+class TimeLimits(NamedTuple):
+    """The run's deadline on the clock of `time.monotonic_ns`, and the nanoseconds that each loop gets."""
+
+    deadline: int | None = None
+    loop_timeout: int = DEFAULT_LOOP_TIMEOUT_NS

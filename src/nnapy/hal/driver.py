@@ -9,7 +9,7 @@ import numpy as np
 
 from nnapy.graph import DeviceType, FeatureLevel, Graph, Operand, OpFailed, Preference, Priority
 from nnapy.graph.errors import UnavailableDevice
-from nnapy.hal.memory import Buffer
+from nnapy.hal.memory import CACHE_LINE, Buffer
 from nnapy.hal.prepared import PreparedModel, Role
 from nnapy.hal.request import Attributes
 from nnapy.hal.status import Status
@@ -71,7 +71,7 @@ class Driver(ABC):
     performance_by_type: Mapping[str, Performance] = {}
     overhead: Overhead = Overhead()
     # Powers of two that the address and the length of an argument should be multiples of.
-    alignment: int = 64
+    alignment: int = CACHE_LINE
     padding: int = 1
 
     @abstractmethod

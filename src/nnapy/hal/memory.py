@@ -12,6 +12,7 @@ from nnapy.graph import Array, BadData, Operand
 from nnapy.graph.errors import OutOfMemory, Unmappable
 
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+CACHE_LINE = 64
 
 
 class SharedMemory(mmap.mmap):
@@ -74,6 +75,12 @@ class Buffer(ABC):
     @abstractmethod
     def write(self, value: Array) -> None:
         """Takes a copy of `value`, and its shape."""
+
+
+def aligned_bytes(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    room = np.zeros(size + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:size]
 
 
 def bytes_of(array: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from nnapy.graph import Array, Operand, OpFailed
+from nnapy.graph import Array, Operand, OpFailed, Shape
 from nnapy.hal.fence import Fence, wait_for_all
 from nnapy.hal.request import Reply, Request, Timing
 from nnapy.hal.status import Status
@@ -33,6 +33,8 @@ class PreparedModel:
     """
 
     takes_requests: ClassVar[bool] = False
+    # True if it has its own copy of all that it needs, and never reads the graph's constants again.
+    holds_constants: bool = False
 
     def __init_subclass__(cls) -> None:
         methods = ("execute", "start", "start_fenced", "burst")
@@ -51,6 +53,10 @@ class PreparedModel:
                 output[...] = value
 
         return run
+
+    def output_shapes(self, input_shapes: Sequence[Shape | None]) -> Sequence[Shape | None] | None:
+        """Each output's shape, or None where data decides it. By default the runtime infers them."""
+        return None
 
     def execute(self, request: Request) -> Reply:
         """Runs `request` to its end."""

@@ -6,16 +6,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnapy.graph import Array, Operand, PartialShape
+from nnapy.graph.limits import TimeLimits
 from nnapy.hal.memory import Buffer, SharedMemory, bytes_of, tensor_in
 from nnapy.hal.status import Status, describe
-from nnapy.ops.control import TimeLimits
 
 # The value of each extension attribute, by the extension's name and the code within it.
 Attributes: TypeAlias = Mapping[tuple[str, int], bytes]
 # An array is the bytes of memory that is private to this process.
 Pool: TypeAlias = SharedMemory | Buffer | Array
 # What an argument is made from: its operand, with all that is known of its shape, and where it lies.
-Tensor: TypeAlias = tuple[Operand, Array | Buffer]
+Located: TypeAlias = tuple[Operand, Array | Buffer]
 
 
 class Argument(NamedTuple):
@@ -63,7 +63,7 @@ class Request(NamedTuple):
     attributes: Attributes = {}
 
     @staticmethod
-    def of(inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None]) -> "Request":
+    def of(inputs: Sequence[Located | None], outputs: Sequence[Located | None]) -> "Request":
         """The request for C-contiguous arrays and buffers. Views of one shared memory share a pool."""
         pools: dict[int, tuple[int, Pool]] = {}
 
@@ -94,15 +94,15 @@ class Request(NamedTuple):
         """Stores each output that fits, and gives the reply that says so."""
         return write_tensors(self._tensors(self.outputs), values)
 
-    def _tensors(self, arguments: Sequence[Argument | None]) -> list[Tensor | None]:
+    def _tensors(self, arguments: Sequence[Argument | None]) -> list[Located | None]:
         return [argument and (argument.operand, self.storage(argument)) for argument in arguments]
 
 
-def read_tensors(tensors: Sequence[Tensor | None]) -> list[Array | None]:
+def read_tensors(tensors: Sequence[Located | None]) -> list[Array | None]:
     return [tensor and _value(*tensor) for tensor in tensors]
 
 
-def write_tensors(tensors: Sequence[Tensor | None], values: Sequence[Array]) -> Reply:
+def write_tensors(tensors: Sequence[Located | None], values: Sequence[Array]) -> Reply:
     status, shapes = Status.NONE, []
     for tensor, value in zip(tensors, values, strict=True):
         fits = tensor is None or _store(*tensor, value)
@@ -128,7 +128,7 @@ def _store(operand: Operand, storage: Array | Buffer, value: Array) -> bool:
     return True
 
 
-def tensors_of(operands: Sequence[Operand], values: Sequence[Array | None]) -> list[Tensor | None]:
+def tensors_of(operands: Sequence[Operand], values: Sequence[Array | None]) -> list[Located | None]:
     """Each value with its operand, which takes its shape."""
     return [
         None if value is None else (operand._replace(shape=value.shape), value)

@@ -36,6 +36,7 @@ class Clamp(Elementwise):
 
 class Relu(Clamp):
     name = "RELU"
+    exact = True
     bounds = (0, None)
     nnapi = Nnapi(19, _CLAMP)
 

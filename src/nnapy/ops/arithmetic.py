@@ -106,12 +106,14 @@ class Pow(Binary):
 
 class Maximum(Binary):
     name = "MAXIMUM"
+    exact = True
     formula = np.maximum
     nnapi = Nnapi(65, Signature([X, Y], since(3, *REAL, I32)))
 
 
 class Minimum(Binary):
     name = "MINIMUM"
+    exact = True
     formula = np.minimum
     nnapi = Nnapi(66, Signature([X, Y], since(3, *REAL, I32)))
 
@@ -169,6 +171,7 @@ class RightShift(Binary):
 
 class Abs(Elementwise):
     name = "ABS"
+    exact = True
     takes = {"input": Kind.NUMBER}
     formula = np.abs
     nnapi = Nnapi(38, Signature([X], since(3, *FLOATS) | since(4, I32)))
@@ -176,6 +179,7 @@ class Abs(Elementwise):
 
 class Neg(Elementwise):
     name = "NEG"
+    exact = True
     takes = {"input": Kind.NUMBER}
     formula = np.negative
     nnapi = Nnapi(67, Signature([X], since(3, *FLOATS, I32)))
@@ -226,6 +230,7 @@ class Cos(Elementwise):
 
 class Floor(Elementwise):
     name = "FLOOR"
+    exact = True
     formula = np.floor
     nnapi = Nnapi(8, Signature([X], since(1, *FLOATS), rules=[max_rank(4)]))
 

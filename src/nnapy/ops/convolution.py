@@ -89,7 +89,7 @@ class Conv2D(ImageConvolution):
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
         _, *window, group_depth = check_rank("weights", weights, 4)
-        channels = self.check_channels(x, weights, bias, axis=0)
+        channels = self.check_channels(x, weights, bias)
         groups = check_divisible("the input's channels", depth, "depth of the weights", group_depth)
         check_divisible("the output's channels", channels, "group count", groups)
         if self.groups is not None:
@@ -125,6 +125,7 @@ class DepthwiseConv2D(ImageConvolution):
     """Weights are [1, height, width, output channels]. An input channel feeds consecutive outputs."""
 
     name = "DEPTHWISE_CONV_2D"
+    channel_axis = 3
     dilation: Pair = (1, 1)
     # The outputs of each input channel follow from the shapes. If they are also given, they are checked.
     multiplier: int | None = None
@@ -145,7 +146,7 @@ class DepthwiseConv2D(ImageConvolution):
         batch, *size, depth = image_dims(x, self.layout)
         leading, *window, _ = check_rank("weights", weights, 4)
         check_equal("the first dimension of the weights", leading, 1)
-        channels = self.check_channels(x, weights, bias, axis=3)
+        channels = self.check_channels(x, weights, bias)
         check_divisible("the output's channels", channels, "number of input channels", depth)
         if self.multiplier is not None:
             check_equal("the depth multiplier", self.multiplier, channels // depth)
@@ -211,7 +212,7 @@ class TransposeConv2D(ImageConvolution):
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *_, depth = image_dims(x, self.layout)
         check_equal("the depth of the weights", check_rank("weights", weights, 4)[3], depth)
-        channels = self.check_channels(x, weights, bias, axis=0)
+        channels = self.check_channels(x, weights, bias)
         output, _ = self.geometry(x.dims, weights.dims)
         return layout_shape((batch, *output, channels), self.layout)
 
@@ -230,6 +231,7 @@ class Conv3D(Weighted):
     """The input is NDHWC, and the weights [depth, height, width, input channels, output channels]."""
 
     name = "CONV_3D"
+    channel_axis = 4
     stride: tuple[int, int, int] = (1, 1, 1)
     dilation: tuple[int, int, int] = (1, 1, 1)
     padding: Padding = "valid"
@@ -240,7 +242,7 @@ class Conv3D(Weighted):
         check_equal("the depth of the weights", weights_depth, depth)
         check_at_least("the input's channels", [depth], 1)
         output, _ = window_geometry(size, window, self.stride, self.dilation, self.padding)
-        return (batch, *output, self.check_channels(x, weights, bias, axis=4))
+        return (batch, *output, self.check_channels(x, weights, bias))
 
     def compute(self, x: Array, weights: Array) -> Array:
         return convolve(x, np.moveaxis(weights, 4, 0), self.stride, self.dilation, self.padding)

@@ -54,6 +54,7 @@ class Gather(Function):
     """Picks along `axis`. The first `batch_dims` axes of the input and the indexes go together."""
 
     name = "GATHER"
+    exact = True
     compiled = True
     takes = {"input": TABLE, "indexes": Kind.INTEGER}
     axis: int = 0

@@ -54,6 +54,7 @@ class Join(Function):
 
 class Concatenation(Join):
     name = "CONCATENATION"
+    exact = True
     nnapi = Nnapi(2, Signature([Data("xs", many=True), AXIS], since(1, *REAL), rules=[_concatenable]))
 
     def output_dims(self, *parts: Operand) -> Shape:
@@ -71,6 +72,7 @@ class Concatenation(Join):
 
 class Pack(Join):
     name = "PACK"
+    exact = True
     nnapi = Nnapi(103, Signature([AXIS, Data("xs", many=True)], since(6, *REAL, I32), rules=[_packable]))
 
     def output_dims(self, *parts: Operand) -> Shape:
@@ -127,6 +129,7 @@ class Split(Parting):
     """Into `count` equal parts, or into `sizes`, where one -1 takes what is left."""
 
     name = "SPLIT"
+    exact = True
     count: int
     sizes: tuple[int, ...] | None = None
     nnapi = Nnapi(

@@ -72,7 +72,7 @@ class FullyConnected(Weighted):
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         _, depth = check_rank("weights", weights, 2)
-        units = self.check_channels(x, weights, bias, axis=0)
+        units = self.check_channels(x, weights, bias)
         rows = check_divisible("the size of the input", x.size, "depth of the weights", depth)
         if not self.keep_dims:
             return (rows, units)
@@ -103,6 +103,11 @@ class BatchMatMul(Function):
             scope=[_same_batch],
         ),
     )
+
+    @classmethod
+    def multiply_adds(cls, inputs: Sequence[Shape], output_size: int) -> float:
+        # (m × k) (k × n) (m × n) is the square of m × k × n, whichever side is transposed.
+        return math.sqrt(math.prod(map(math.prod, inputs)) * output_size)
 
     def output_dims(self, x: Operand, y: Operand) -> Shape:
         rows, depth = check_rank("first input", x, 2, or_more=True)[-2:][:: -1 if self.adj_x else 1]

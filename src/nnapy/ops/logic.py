@@ -88,6 +88,7 @@ class LogicalNot(Elementwise):
 
 class Select(Elementwise):
     name = "SELECT"
+    exact = True
     takes = {"condition": Kind.BOOL, "value if true": Kind.ANY, "value if false": Kind.ANY}
     nnapi = Nnapi(
         84, Signature([Data("condition", BOOL8), X, Y], since(3, *REAL, I32), scope=[_no_broadcasting])

@@ -44,6 +44,7 @@ class Pad(Padded):
     """Pads with the real number zero."""
 
     name = "PAD"
+    exact = True
     nnapi = Nnapi(32, moving([X, MARGINS], since(2, *REAL), max_rank(4), zero_point_needs_level_3))
 
     def output_dims(self, x: Operand) -> Shape:
@@ -73,6 +74,7 @@ class MirrorPad(Padded):
     """Symmetric padding repeats the edge, and reflection does not."""
 
     name = "MIRROR_PAD"
+    exact = True
     mode: Literal["reflect", "symmetric"]
     nnapi = Nnapi(
         104,

@@ -91,6 +91,7 @@ class ReduceProd(Reducing):
 
 class ReduceMax(Reducing):
     name = "REDUCE_MAX"
+    exact = True
     nnapi = Nnapi(77, _reduction(since(3, *REAL)))
 
     def compute(self, x: Array) -> Array:
@@ -100,6 +101,7 @@ class ReduceMax(Reducing):
 
 class ReduceMin(Reducing):
     name = "REDUCE_MIN"
+    exact = True
     nnapi = Nnapi(78, _reduction(since(3, *REAL)))
 
     def compute(self, x: Array) -> Array:

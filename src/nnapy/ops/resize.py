@@ -106,6 +106,7 @@ class ResizeBilinear(Resize):
 
 class ResizeNearestNeighbor(Resize):
     name = "RESIZE_NEAREST_NEIGHBOR"
+    exact = True
     nnapi = Nnapi(
         94,
         *(moving([X, target, LAYOUT], since(3, *REAL))._replace(tails=_FLAGS) for target in (_SIZE, _SCALE)),

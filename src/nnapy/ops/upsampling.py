@@ -71,6 +71,7 @@ class TransposeConv3D(Weighted):
     """The input is NDHWC, and the weights [depth, height, width, output channels, input channels]."""
 
     name = "CONV_3D_TRANSPOSE"
+    channel_axis = 3
     compiled = False
     output_shape: Shape
     stride: tuple[int, int, int] = (1, 1, 1)
@@ -84,7 +85,7 @@ class TransposeConv3D(Weighted):
         check_at_least("the output shape", self.output_shape, 0, count=5)
         forward, _ = window_geometry(self.output_shape[1:4], window, self.stride, self.dilation, self.padding)
         check_equal("the size of the input", tuple(size), forward)
-        return (batch, *self.output_shape[1:4], self.check_channels(x, weights, bias, axis=3))
+        return (batch, *self.output_shape[1:4], self.check_channels(x, weights, bias))
 
     def compute(self, x: Array, weights: Array) -> Array:
         size, geometry = self.output_shape[1:4], (weights.shape[:3], self.stride, self.dilation)

@@ -8,7 +8,7 @@ from typing import SupportsIndex, TypeVar
 
 from nnapy.graph import BadData, Error
 from nnapy.graph.errors import MissedDeadlinePersistent, UnexpectedNull
-from nnapy.ops.control import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
+from nnapy.graph.limits import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
 
 Code = TypeVar("Code", bound=Enum)
 _END_OF_TIME_NS = 2**63 - 1

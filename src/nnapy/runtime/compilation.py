@@ -5,26 +5,37 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
+from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Driver, Kernel, PrepareOptions
-from nnapy.ops.control import TimeLimits
 from nnapy.runtime import checks, discovery
+from nnapy.runtime.planning import Partition, Plan
 from nnapy.runtime.planning.placement import Placer, check_limits, simplified
-from nnapy.runtime.planning.plan import Partition, Plan
-from nnapy.runtime.program.partitioned import Program
-from nnapy.runtime.program.partitioner import compile_program, failing_program
-from nnapy.runtime.program.segments import Call, DeviceStep, Step, Values, check_count, check_values
-
-if TYPE_CHECKING:
-    from nnapy.runtime.model import Model
+from nnapy.runtime.program import compile_program, failing_program
+from nnapy.runtime.program.partitioned import PartitionedGraph
+from nnapy.runtime.program.segments import (
+    DeviceSegment,
+    RunOptions,
+    Segment,
+    Values,
+    check_count,
+    check_values,
+)
 
 Devices: TypeAlias = Sequence[Driver | str] | Driver | str
 CACHE_TOKEN_BYTES = 32
-_PLAIN_CALL = Call()
+_PLAIN_RUN = RunOptions()
+
+
+class HasGraph(Protocol):
+    """A `Model`."""
+
+    @property
+    def graph(self) -> Graph: ...
 
 
 class Mode(Enum):
@@ -42,7 +53,7 @@ class Compilation:
 
     def __init__(
         self,
-        model: "Model | Graph",
+        model: HasGraph | Graph,
         devices: Devices | None = None,
         *,
         mode: Mode | str | None = None,
@@ -73,7 +84,7 @@ class Compilation:
         self._timeout: float | None = None
         self._late_errors = late_errors
         self._finished = False
-        self._program: Program | None = None
+        self._program: PartitionedGraph | None = None
         self.set_preference(preference)
         self.set_priority(priority)
         self.set_caching(cache_dir, cache_token)
@@ -128,7 +139,7 @@ class Compilation:
         self._program = compile_program(self.graph, drivers, options, self.mode is not Mode.NO_FALLBACK, pins)
 
     @property
-    def program(self) -> Program:
+    def program(self) -> PartitionedGraph:
         if self._program is None:
             raise BadState("the compilation failed" if self._finished else "the compilation is not finished")
         return self._program
@@ -143,12 +154,12 @@ class Compilation:
         """The outputs, in new arrays of whatever shapes result. None omits an input."""
         values = self._checked(inputs)
         if timeout is None and loop_timeout is None:
-            return self.program.run(values, _PLAIN_CALL)
+            return self.program.run(values, _PLAIN_RUN)
         if timeout:
             self.require_one_device("an execution timeout")
         limits = TimeLimits(checks.deadline_in(timeout), checks.loop_nanoseconds(loop_timeout))
         checks.check_not_late(limits)
-        return self.program.run(values, Call(limits))
+        return self.program.run(values, RunOptions(limits))
 
     def bind(
         self, inputs: Values, outputs: Sequence[Array], *, loop_timeout: float | None = None
@@ -162,42 +173,27 @@ class Compilation:
             is_typed = isinstance(output, np.ndarray) and output.dtype == operand.dtype
             if not (is_typed and output.flags.c_contiguous and output.flags.writeable):
                 raise BadData(f"output {position} must be a writable C-contiguous array of {operand.dtype}")
-        call, recover = self.program.bind(
-            inputs, outputs, Call(TimeLimits(None, checks.loop_nanoseconds(loop_timeout)))
-        )
-
-        def run() -> None:
-            try:
-                call()
-            except Exception as error:
-                recover(error)
-
-        return run
+        limits = TimeLimits(None, checks.loop_nanoseconds(loop_timeout))
+        return self.program.checked_bind(inputs, outputs, RunOptions(limits)).run
 
     def output_shapes(self, input_shapes: Sequence[Sequence[int] | None]) -> list[Shape | None]:
         """The shape of each output for inputs of these shapes, or None where it depends on the data."""
         check_count(input_shapes, self.inputs, "input")
         shapes = [None if shape is None else _full_shape(shape) for shape in input_shapes]
-        operands = self.program.operands_for(shapes)
-        return [operands[index].dims if operands[index].is_static else None for index in self.graph.outputs]
+        return list(self.program.output_shapes(shapes))
 
     def profile(self, inputs: Values) -> list[tuple[Partition, Kernel, float]]:
         """Each kernel of one run, with its seconds. A device that lists none counts as one kernel."""
         rows: list[tuple[Partition, Kernel, float]] = []
 
-        def timed(step: Step, values: Values) -> list[Array]:
+        def timed(segment: Segment, values: Values) -> list[Array]:
             began = time.perf_counter()
-            outputs = step.run(values, _PLAIN_CALL)
+            outputs = segment.run(values, _PLAIN_RUN)
             elapsed = time.perf_counter() - began
-            if isinstance(step, DeviceStep):
-                part = step.partition
-                if kernels := part.kernels():
-                    rows.extend(
-                        (part, *row) for row in zip(kernels, part.prepared.profile(values), strict=True)
-                    )
-                else:
-                    written = (part.operands[i] for each in part.graph.operations for i in each.outputs)
-                    rows.append((part, Kernel(part.device.name, tuple(written)), elapsed))
+            if isinstance(segment, DeviceSegment):
+                part = segment.partition
+                seconds = part.prepared.profile(values) if part.prepared.kernels() else [elapsed]
+                rows.extend((part, *row) for row in zip(part.kernels(), seconds, strict=True))
             return outputs
 
         self.program.walk(self._checked(inputs), timed)
@@ -237,12 +233,12 @@ class Compilation:
 
     def _check_open(self) -> None:
         if self._finished:
-            raise BadState("the compilation is already finished; pass finish=False to set it up in steps")
+            raise BadState("the compilation is already finished; pass finish=False to set it up in segments")
 
     def _drivers_using(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
-        steps = [step for step in self.program.steps if isinstance(step, DeviceStep)]
+        segments = [segment for segment in self.program.segments if isinstance(segment, DeviceSegment)]
         operand = arguments[checks.position_in(arguments, index, noun)]
-        return [s.driver for s in steps if operand in s.inputs or operand in s.outputs] or [Driver]
+        return [s.driver for s in segments if operand in s.inputs or operand in s.outputs] or [Driver]
 
     def _checked(self, inputs: Values) -> Values:
         try:
@@ -253,7 +249,7 @@ class Compilation:
         return values
 
 
-def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
+def refusals(model: HasGraph | Graph, devices: Devices) -> list[str | None]:
     """For each operation of the graph: None if a compilation for `devices` can run it, or else why not."""
     graph, placer = _graph_of(model), Placer(_drivers(devices), Preference.FAST_SINGLE_ANSWER)
     check_limits(graph)
@@ -262,14 +258,14 @@ def refusals(model: "Model | Graph", devices: Devices) -> list[str | None]:
     except BadData:
         offered = graph
     reasons = {
-        choice.operation.outputs: "; ".join(f"{name}: {why}" for name, why in choice.refusals.items())
-        for choice in placer.choices(offered)
-        if min(choice.costs) == math.inf
+        candidacy.operation.outputs: "; ".join(f"{name}: {why}" for name, why in candidacy.refusals.items())
+        for candidacy in placer.candidacies(offered)
+        if min(candidacy.costs) == math.inf
     }
     return [reasons.get(operation.outputs) for operation in graph.operations]
 
 
-def _graph_of(model: "Model | Graph") -> Graph:
+def _graph_of(model: HasGraph | Graph) -> Graph:
     graph = getattr(model, "graph", model)
     if not isinstance(graph, Graph):
         raise checks.wrong_kind("the model", "a Model or a Graph (nnapy.load reads files)", model)

@@ -70,6 +70,10 @@ def entry_points() -> dict[str, str]:
     for path in _metadata_files():
         for name, target in _declared_in(path):
             found.setdefault(name, target)
+    if REFERENCE not in found:  # We are installed somewhere else than in a folder of the path.
+        from importlib import metadata
+
+        found = {entry.name: f"{entry.module}:{entry.attr}" for entry in metadata.entry_points(group=GROUP)}
     return dict(sorted(found.items()))
 
 

@@ -12,7 +12,7 @@ from nnapy.hal import Driver, PreparedModel, PrepareOptions, Reply, Request, Sha
 from nnapy.hal.callbacks import called_back
 from nnapy.hal.driver import prepared_by
 from nnapy.hal.memory import tensor_in
-from nnapy.hal.request import Tensor
+from nnapy.hal.request import Located
 from nnapy.hal.status import describe
 from nnapy.runtime.execution.arguments import overridden
 
@@ -24,8 +24,8 @@ class Pools:
 
     def __init__(self, graph: Graph) -> None:
         self._parameters, self._results = graph.parameters, graph.results
-        self._inputs: list[Tensor | None] = []
-        self._outputs: list[Tensor | None] = []
+        self._inputs: list[Located | None] = []
+        self._outputs: list[Located | None] = []
 
     def add_input(self, values: Any) -> Array:
         """Fills a pool for the next input with these stored values, and gives the view of it."""

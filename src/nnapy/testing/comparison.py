@@ -6,14 +6,13 @@ device's own inputs*, where nothing can grow. And since that hides faults of fus
 must lie among those that the reference gives when each operation is disturbed by up to its slack.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from nnapy.graph import Array, Graph, Operand, Operation
 from nnapy.hal import Driver
-from nnapy.ops.base.function import Movement
-from nnapy.ops.evaluate import evaluate
+from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.runtime import Compilation, refusals
 from nnapy.runtime.discovery import REFERENCE
 from nnapy.testing.conformance.criteria import Declined, Violation
@@ -21,12 +20,6 @@ from nnapy.testing.conformance.criteria import Declined, Violation
 # Of a float, relative to itself plus the largest in its tensor: a sum may cancel to far below its terms.
 _RELATIVE_SLACK = {np.dtype(np.float32): 2.0**-16, np.dtype(np.float16): 2.0**-9}
 _DISTURBED_RUNS = 200
-# Operations, besides each Movement, whose results need no rounding.
-_EXACT = {
-    "ABS", "CONCATENATION", "FLOOR", "GATHER", "MAXIMUM", "MINIMUM", "MIRROR_PAD", "NEG", "PACK", "PAD",
-    "REDUCE_MAX", "REDUCE_MIN", "RELU", "RESIZE_NEAREST_NEIGHBOR", "SELECT", "SLICE", "SPLIT",
-    "STRIDED_SLICE",
-}  # fmt: skip
 
 
 def compare_with_reference(graph: Graph, inputs: Sequence[Array], device: Driver) -> None:
@@ -74,7 +67,7 @@ def _is_exact(graph: Graph, operation: Operation) -> bool:
     kinds = {
         (each.dtype, each.quantization) for each in operands if each.dtype.kind == "f" or each.quantization
     }
-    return len(kinds) == 1 and (isinstance(operation.op, Movement) or operation.op.name in _EXACT)
+    return len(kinds) == 1 and operation.op.exact
 
 
 def _difference(actual: Array, expected: Operand, slack: Array | float) -> str | None:
@@ -94,18 +87,30 @@ def _given(graph: Graph, inputs: Sequence[Array]) -> dict[int, Array]:
     return dict(zip(graph.inputs, inputs, strict=True))
 
 
-def _reference(graph: Graph, operation: Operation, values: dict[int, Array]) -> list[Operand]:
-    reads = tuple(index for index in dict.fromkeys(operation.reads) if index in values)
-    alone = graph._replace(operations=(operation,), inputs=reads, outputs=operation.outputs)
-    results = evaluate(alone, [values[index] for index in reads])
-    return list(map(Operand.holding, graph.outputs_of(operation), results))
+def computed_alone(
+    graph: Graph,
+    operation: Operation,
+    values: Mapping[int, Array],
+    run: Callable[[Graph, list[Array]], Sequence[Array]] = evaluate,
+) -> dict[int, Array]:
+    """The outputs of one operation, which `run` computes as a graph of its own, from earlier `values`."""
+    alone, indexes = graph.extract([operation], operation.outputs)
+    inputs = [values[indexes[index]] for index in alone.inputs]
+    results = run(specialize(alone, [value.shape for value in inputs]), inputs)
+    return {indexes[index]: value for index, value in zip(alone.outputs, results, strict=True)}
+
+
+def _reference(graph: Graph, operation: Operation, values: dict[int, Array]) -> dict[int, Operand]:
+    return {
+        i: graph.operands[i].holding(value) for i, value in computed_alone(graph, operation, values).items()
+    }
 
 
 def _check_each_operation(graph: Graph, inputs: Sequence[Array], run: Callable[[Graph], list[Array]]) -> None:
     written = tuple(index for operation in graph.operations for index in operation.outputs)
     values = _given(graph, inputs) | dict(zip(written, run(graph._replace(outputs=written)), strict=True))
     for operation in graph.operations:
-        for index, result in zip(operation.outputs, _reference(graph, operation, values), strict=True):
+        for index, result in _reference(graph, operation, values).items():
             slack = 0.0 if _is_exact(graph, operation) else _slack(result)
             if fault := _difference(values[index], result, slack):
                 raise Violation(f"{_described(graph, operation)}: %{index} {fault}")
@@ -116,7 +121,7 @@ def _disturbed(graph: Graph, inputs: Sequence[Array], rng: np.random.Generator) 
     # Few disturbances show what one rounding can do, and many what they do together.
     share = rng.choice([0.05, 0.3, 1.0])
     for operation in graph.operations:
-        for index, result in zip(operation.outputs, _reference(graph, operation, values), strict=True):
+        for index, result in _reference(graph, operation, values).items():
             value = result.data
             if result.dtype != np.bool_ and not _is_exact(graph, operation):
                 signs = rng.choice([-1, 1], rng.choice([1, value.size])) * (rng.random(value.size) < share)

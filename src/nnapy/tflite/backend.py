@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnapy.graph import Array, Graph
-from nnapy.ops.control import MAXIMUM_LOOP_TIMEOUT_NS
+from nnapy.graph.limits import MAXIMUM_LOOP_TIMEOUT_NS
 from nnapy.runtime import Compilation
 
 # LiteRT does not limit loops, so they get the most that NNAPI allows.

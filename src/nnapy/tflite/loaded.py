@@ -11,7 +11,7 @@ from nnapy.hal import Driver
 from nnapy.runtime import Compilation
 from nnapy.runtime.compilation import Devices
 from nnapy.tflite.backend import Backend
-from nnapy.tflite.file.description import ModelFile, Signature, Subgraph
+from nnapy.tflite.file.description import ModelFile, SignatureDef, Subgraph
 from nnapy.tflite.file.source import Origin, Source
 from nnapy.tflite.program import ProcessLock, Program
 from nnapy.tflite.session import Session, known_shape
@@ -163,14 +163,14 @@ class LoadedModel:
         return f"<LoadedModel ({inputs}) -> {outputs}>"
 
 
-def chosen_signature(file: ModelFile, key: str | None) -> Signature:
+def chosen_signature(file: ModelFile, key: str | None) -> SignatureDef:
     signatures = {signature.key: signature for signature in file.signatures}
     if key is not None and key not in signatures:
         raise BadData(f"the model has no signature {key!r}, only {list(signatures)}")
     if signatures:
         return signatures.get(key or "serving_default", file.signatures[0])
     main = file.subgraphs[0]
-    return Signature("", 0, _by_name(main, main.inputs), _by_name(main, main.outputs))
+    return SignatureDef("", 0, _by_name(main, main.inputs), _by_name(main, main.outputs))
 
 
 def _by_name(subgraph: Subgraph, indexes: Sequence[int]) -> dict[str, int]:

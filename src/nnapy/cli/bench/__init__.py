@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nnapy.cli.bench.engines import ENGINES, Job
+from nnapy.cli.bench.engines import ENGINES, Workload
 from nnapy.cli.options import Devices, Json, Shapes, SignatureKey, Threads
 from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
@@ -56,7 +56,7 @@ def bench(
             net = load(model, threads=threads, devices=device, signature=signature)
             values = random_inputs(net, shape)
             report["devices"] = device_names(compilation_for(net, values))
-            job = Job(
+            job = Workload(
                 str(model), threads, device, signature, [value.shape for value in values] if shape else []
             )
             report["engines"] = measure(job, peers, values, seconds)

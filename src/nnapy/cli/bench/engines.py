@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from nnapy.graph import Array, BadData
 
 # Sets the inputs, runs the model and reads the outputs.
-Runner = Callable[[Sequence[Array]], object]
+Inference = Callable[[Sequence[Array]], object]
 
 
-class Job(NamedTuple):
+class Workload(NamedTuple):
     path: str
     threads: int
     devices: list[str] | None
@@ -21,17 +21,17 @@ class Job(NamedTuple):
     shapes: Sequence[Sequence[int]]
 
 
-def _nnapy(module: ModuleType, job: Job) -> Runner:
+def _nnapy(module: ModuleType, job: Workload) -> Inference:
     net = module.load(job.path, threads=job.threads, devices=job.devices, signature=job.signature)
     net.compilation(*job.shapes)
     return lambda values: net(*values)
 
 
-def _litert(module: ModuleType, job: Job) -> Runner:
+def _litert(module: ModuleType, job: Workload) -> Inference:
     return litert_runner(module.Interpreter(job.path, num_threads=job.threads), job.shapes)
 
 
-def litert_runner(interpreter: Any, shapes: Sequence[Sequence[int]]) -> Runner:
+def litert_runner(interpreter: Any, shapes: Sequence[Sequence[int]]) -> Inference:
     inputs = [detail["index"] for detail in interpreter.get_input_details()]
     for index, shape in zip(inputs, shapes, strict=False):
         interpreter.resize_tensor_input(index, shape)
@@ -47,7 +47,7 @@ def litert_runner(interpreter: Any, shapes: Sequence[Sequence[int]]) -> Runner:
     return run
 
 
-def _openvino(module: ModuleType, job: Job) -> Runner:
+def _openvino(module: ModuleType, job: Workload) -> Inference:
     # Left alone, OpenVINO computes float32 models in bfloat16, which is different work.
     config = {
         "INFERENCE_NUM_THREADS": job.threads,
@@ -65,7 +65,7 @@ def _openvino(module: ModuleType, job: Job) -> Runner:
 class Engine(NamedTuple):
     module: str
     package: str
-    load: Callable[[ModuleType, Job], Runner]
+    load: Callable[[ModuleType, Workload], Inference]
 
     def imported(self) -> ModuleType:
         # Keeps OpenVINO from reporting its use over the network.

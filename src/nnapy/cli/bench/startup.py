@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.cli.bench.engines import ENGINES, Engine, Job
+from nnapy.cli.bench.engines import ENGINES, Engine, Workload
 from nnapy.cli.terminal import describe
 from nnapy.graph import Array, OpFailed
 
@@ -22,7 +22,7 @@ class Start(NamedTuple):
     memory_bytes: int
 
 
-def measure_start(engine: str, job: Job, values: Sequence[Array], **environment: str) -> Start:
+def measure_start(engine: str, job: Workload, values: Sequence[Array], **environment: str) -> Start:
     child = subprocess.run(
         [sys.executable, "-P", "-m", "nnapy.cli.bench.startup"],
         input=json.dumps([engine, job, [(value.shape, value.dtype.str) for value in values]]),
@@ -43,7 +43,7 @@ def _resident_bytes() -> int:
         return int(statistics.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _measure_here(engine: Engine, job: Job, values: Sequence[Array]) -> Start:
+def _measure_here(engine: Engine, job: Workload, values: Sequence[Array]) -> Start:
     module = engine.imported()
     memory, began = _resident_bytes(), time.perf_counter()
     run = engine.load(module, job)
@@ -56,6 +56,6 @@ if __name__ == "__main__":
     name, fields, inputs = json.load(sys.stdin)
     try:
         values = [np.ones(shape, dtype) for shape, dtype in inputs]
-        print(json.dumps(_measure_here(ENGINES[name], Job(*fields), values)))
+        print(json.dumps(_measure_here(ENGINES[name], Workload(*fields), values)))
     except Exception as failure:
         sys.exit(describe(failure))

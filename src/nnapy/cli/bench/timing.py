@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnapy.cli.bench.engines import ENGINES, Job, Runner
+from nnapy.cli.bench.engines import ENGINES, Inference, Workload
 from nnapy.cli.bench.startup import measure_start
 from nnapy.cli.terminal import describe
 from nnapy.graph import Array
@@ -17,7 +17,7 @@ _ROUNDS = 5
 _SETTLE_SECONDS = 0.03
 
 
-def measure(job: Job, peers: Sequence[str], values: Sequence[Array], seconds: float) -> dict[str, Any]:
+def measure(job: Workload, peers: Sequence[str], values: Sequence[Array], seconds: float) -> dict[str, Any]:
     """The figures of each engine, or the error of a peer that cannot run the model."""
     figures: dict[str, dict[str, Any]] = {}
     runners = {}
@@ -47,7 +47,7 @@ def measure(job: Job, peers: Sequence[str], values: Sequence[Array], seconds: fl
 
 
 def _race(
-    runners: Mapping[str, Runner], values: Sequence[Array], seconds: float
+    runners: Mapping[str, Inference], values: Sequence[Array], seconds: float
 ) -> dict[str, "array[float]"]:
     """The time of every run. The engines take turns, so that a busy spell falls on all of them."""
     times = {name: array("d") for name in runners}

@@ -14,7 +14,7 @@ from nnapy.cli.terminal import print_json, say, table
 from nnapy.graph import Array, BadData, OpFailed
 
 if TYPE_CHECKING:
-    from nnapy.cli.compare.layers import Difference, Layer
+    from nnapy.cli.compare.layers import Difference, LayerResult
     from nnapy.tflite import LoadedModel
     from nnapy.tflite.file.description import Subgraph
 
@@ -117,7 +117,7 @@ def _litert_tensors(model: Path, subgraph: "Subgraph", inputs: Sequence[Array]) 
 
 
 def _as_json(
-    layers: list["Layer"], outputs: list[tuple[str, "Difference"]], wrong: list["Layer"]
+    layers: list["LayerResult"], outputs: list[tuple[str, "Difference"]], wrong: list["LayerResult"]
 ) -> dict[str, Any]:
     return {
         "layers": [
@@ -133,7 +133,9 @@ def _as_json(
     }
 
 
-def _show(layers: list["Layer"], outputs: list[tuple[str, "Difference"]], wrong: list["Layer"]) -> None:
+def _show(
+    layers: list["LayerResult"], outputs: list[tuple[str, "Difference"]], wrong: list["LayerResult"]
+) -> None:
     marked = {layer.number for layer in wrong}
     rows = [
         [

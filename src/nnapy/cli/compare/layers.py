@@ -7,10 +7,11 @@ import numpy as np
 
 from nnapy.graph import Array, Error, Graph, Operand, Operation
 from nnapy.runtime import Compilation
+from nnapy.testing.comparison import computed_alone
 
-Values = dict[int, Array]
+Computed = dict[int, Array]
 # The outputs of an operation, given the values computed before it. It may leave some out.
-Side = Callable[[Operation, Mapping[int, Array]], Values]
+Side = Callable[[Operation, Mapping[int, Array]], Computed]
 
 
 class Tolerance(NamedTuple):
@@ -58,30 +59,13 @@ def recorded_side(tensors: Mapping[int, Array]) -> Side:
 def device_side(graph: Graph, device: str, threads: int) -> Side:
     """Compiles each operation alone, which leaves the device nothing to fuse."""
 
-    def run(operation: Operation, values: Mapping[int, Array]) -> Values:
-        operands = graph.operands
-        inputs = {index: values[index] for index in operation.reads if index in values}
-        used = list(dict.fromkeys((*operation.reads, *operation.outputs)))
-        local = {index: position for position, index in enumerate(used)}
-        renumbered = Operation(
-            operation.op,
-            tuple(None if index is None else local[index] for index in operation.inputs),
-            tuple(local[index] for index in operation.outputs),
-        )
-        alone = Graph(
-            tuple(operands[i]._replace(shape=inputs[i].shape) if i in inputs else operands[i] for i in used),
-            (renumbered,),
-            tuple(local[index] for index in inputs),
-            renumbered.outputs,
-            graph.relaxed,
-        )
-        compilation = Compilation(alone, [device], threads=threads)
-        return dict(zip(operation.outputs, compilation.run(list(inputs.values())), strict=True))
+    def run(alone: Graph, inputs: list[Array]) -> list[Array]:
+        return Compilation(alone, [device], threads=threads).run(inputs)
 
-    return run
+    return lambda operation, values: computed_alone(graph, operation, values, run)
 
 
-class Layer(NamedTuple):
+class LayerResult(NamedTuple):
     number: int
     operation: str
     output: str
@@ -94,17 +78,17 @@ class Layer(NamedTuple):
 
 def compare_layers(
     graph: Graph, inputs: Sequence[Array], tested: Side, trusted: Side, tolerance: Tolerance
-) -> Iterator[Layer]:
+) -> Iterator[LayerResult]:
     own = dict(zip(graph.inputs, inputs, strict=True))
     truth = dict(own)
     last_reader = {index: number for number, step in enumerate(graph.operations) for index in step.reads}
 
-    def worst(actual: Values, expected: Values) -> Difference | None:
+    def worst(actual: Computed, expected: Computed) -> Difference | None:
         found = (difference(actual[index], value, graph.operands[index]) for index, value in expected.items())
         return max(found, key=lambda each: each.excess(tolerance), default=None)
 
     for number, operation in enumerate(graph.operations):
-        layer = Layer(number, operation.op.name, graph.operands[operation.outputs[0]].name)
+        layer = LayerResult(number, operation.op.name, graph.operands[operation.outputs[0]].name)
         expected = trusted(operation, truth)
         try:
             isolated, accumulated = tested(operation, truth), tested(operation, own)

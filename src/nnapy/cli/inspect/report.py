@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from nnapy.graph import Operand
-from nnapy.hal import Kernel
 from nnapy.runtime import Compilation
-from nnapy.runtime.planning.plan import Partition, Placement
+from nnapy.runtime.planning import Placement
 from nnapy.tflite.file.description import ModelFile, Tensor
 
 Report: TypeAlias = dict[str, Any]
@@ -52,7 +51,7 @@ def _tensor(tensor: Tensor) -> Report:
 def operations_report(compilation: Compilation) -> list[Report]:
     """Each operation that is left after folding: where it runs, why, and in which kernels, largest first."""
     graph, plan = compilation.graph, compilation.plan
-    kernels = [kernel for partition in plan.partitions for kernel in _kernels(partition)]
+    kernels = [kernel for partition in plan.partitions for kernel in partition.kernels()]
     kernels_of: dict[int, list[int]] = {}
     for number, kernel in enumerate(kernels):
         for index in kernel.operands:
@@ -73,12 +72,6 @@ def operations_report(compilation: Compilation) -> list[Report]:
             }
         )
     return reports
-
-
-def _kernels(partition: Partition) -> list[Kernel]:
-    """As in a profile, a device that lists no kernels counts as one."""
-    written = (partition.operands[index] for step in partition.graph.operations for index in step.outputs)
-    return partition.kernels() or [Kernel(partition.device.name, tuple(written))]
 
 
 def _placement(placement: Placement) -> Report:

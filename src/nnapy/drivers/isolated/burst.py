@@ -5,7 +5,7 @@ from typing import Any
 
 from nnapy.drivers.isolated.mailbox import DEADLINE, NEWS, SLOT, Listener, Mailbox
 from nnapy.drivers.isolated.process import INTERRUPTED, Process
-from nnapy.drivers.isolated.wire import Handle
+from nnapy.drivers.isolated.wire import RemoteHandle
 from nnapy.hal import Request
 from nnapy.hal.fence import seconds_until
 
@@ -16,7 +16,7 @@ _SLOTS = 16
 class Channel:
     """For one thread at a time, and one life of the process."""
 
-    def __init__(self, process: Process, model: Handle, deadline: int | None = None) -> None:
+    def __init__(self, process: Process, model: RemoteHandle, deadline: int | None = None) -> None:
         self.process, self._connection, self._mailbox = process, process.connect(), Mailbox.create()
         self.staging = self._connection.staging
         self._connection.call(process, "open_burst", model, self._mailbox, deadline=deadline)

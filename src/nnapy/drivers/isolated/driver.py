@@ -6,7 +6,7 @@ from typing import Self, cast
 
 from nnapy.drivers.isolated.model import IsolatedBuffer, IsolatedModel
 from nnapy.drivers.isolated.process import Process, starting
-from nnapy.drivers.isolated.source import Maker, Source
+from nnapy.drivers.isolated.source import DriverSource, Maker
 from nnapy.graph import BadData, Graph, Operand
 from nnapy.hal import Buffer, Driver, Overhead, PreparedModel, PrepareOptions, Role
 
@@ -25,7 +25,7 @@ class IsolatedDriver(Driver):
     def __init__(self, maker: Maker, name: str | None = None, *, patience: float = 60.0) -> None:
         if not patience > 0:
             raise BadData(f"the patience must be a positive number of seconds, not {patience}")
-        self._source, self._patience = Source.of(maker, name), min(patience, _LONGEST_PATIENCE)
+        self._source, self._patience = DriverSource.of(maker, name), min(patience, _LONGEST_PATIENCE)
         self._again = functools.partial(IsolatedDriver, maker, name, patience=patience)
         self._process = Process(self._patience)
         try:

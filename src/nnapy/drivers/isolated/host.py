@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from nnapy.drivers.isolated.mailbox import DEADLINE, NEWS, SLOT, Listener, Mailbox
-from nnapy.drivers.isolated.source import Source
-from nnapy.drivers.isolated.wire import Packed, Received, receive_descriptors
+from nnapy.drivers.isolated.source import DriverSource
+from nnapy.drivers.isolated.wire import Outgoing, Received, receive_descriptors
 from nnapy.graph import Array, BadData, Error, Graph, Operand, ResultCode
 from nnapy.graph.errors import UnavailableDevice
 from nnapy.hal import Driver, PreparedModel, PrepareOptions, Reply, Request, Role, Status
@@ -22,7 +22,7 @@ from nnapy.hal.status import describe
 _SUCCESS = Reply(Status.NONE)
 
 
-class Host:
+class DriverHost:
     """What all connections share: the driver, and the objects that the owner has handles to."""
 
     def __init__(self) -> None:
@@ -38,10 +38,10 @@ class Host:
         return number
 
 
-class Session:
+class Conversation:
     """One connection. A message holds the name of a method, and its arguments."""
 
-    def __init__(self, host: Host, peer: socket.socket) -> None:
+    def __init__(self, host: DriverHost, peer: socket.socket) -> None:
         self._host, self._peer = host, peer
         # The rest is for a connection that is a burst.
         self._mailbox: Mailbox | None = None
@@ -50,7 +50,7 @@ class Session:
         self._slots: dict[int, Callable[[int], object]] = {}
         self._replies: dict[int, object] = {}
 
-    def load(self, source: Source) -> tuple[dict[str, Any], list[str]]:
+    def load(self, source: DriverSource) -> tuple[dict[str, Any], list[str]]:
         """The driver's traits, and the names of all that come from the same source."""
         with self._host.loading:
             drivers = self._host.drivers = self._host.drivers or source.drivers()
@@ -127,12 +127,12 @@ class Session:
 
 def main(control_descriptor: int) -> None:
     """A message on the control socket is a new connection, or the number of an object to let go of."""
-    host, control = Host(), socket.socket(fileno=control_descriptor)
+    host, control = DriverHost(), socket.socket(fileno=control_descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             text, descriptors = receive_descriptors(control, 32)
             for descriptor in descriptors:
-                session = Session(host, socket.socket(fileno=descriptor))
+                session = Conversation(host, socket.socket(fileno=descriptor))
                 threading.Thread(target=session.serve, daemon=True).start()
                 del session
             if text.isdigit():
@@ -141,16 +141,16 @@ def main(control_descriptor: int) -> None:
     os._exit(0)
 
 
-def _packed(result: object) -> Packed:
+def _packed(result: object) -> Outgoing:
     try:
-        return Packed((ResultCode.NO_ERROR, result))
+        return Outgoing((ResultCode.NO_ERROR, result))
     except BadData as error:
-        return Packed((ResultCode.OP_FAILED, f"its answer is no use: {error}"))
+        return Outgoing((ResultCode.OP_FAILED, f"its answer is no use: {error}"))
 
 
-def _failure(error: BaseException) -> Packed:
+def _failure(error: BaseException) -> Outgoing:
     code = error.code if isinstance(error, Error) else Status.of(error).code
-    return Packed((code, describe(error)))
+    return Outgoing((code, describe(error)))
 
 
 def _bound(model: PreparedModel, request: Request) -> Callable[[], object]:

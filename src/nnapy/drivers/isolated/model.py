@@ -9,7 +9,7 @@ from typing import Any, cast
 from nnapy.drivers.isolated.burst import Channel
 from nnapy.drivers.isolated.process import Process
 from nnapy.drivers.isolated.staging import Staged
-from nnapy.drivers.isolated.wire import Handle
+from nnapy.drivers.isolated.wire import RemoteHandle
 from nnapy.graph import Array, BadData, Graph, OpFailed
 from nnapy.graph.errors import DeadObject, MissedDeadlineTransient
 from nnapy.hal import Buffer, Kernel, OutputShape, PreparedModel, PrepareOptions, Reply, Request
@@ -21,7 +21,7 @@ from nnapy.hal.status import Status, raise_unless_none
 class IsolatedBuffer(Buffer):
     """Its contents are lost with the process."""
 
-    def __init__(self, process: Process, handle: Handle) -> None:
+    def __init__(self, process: Process, handle: RemoteHandle) -> None:
         self.process, self.handle = process, handle
 
     def read(self) -> Array:
@@ -36,18 +36,18 @@ class IsolatedModel(PreparedModel):
 
     def __init__(self, running: Callable[[], Process], graph: Graph, options: PrepareOptions) -> None:
         self._running, self._graph, self._options = running, graph, options
-        self._remote: tuple[Process, Handle] | None = None
+        self._remote: tuple[Process, RemoteHandle] | None = None
         self.remote(options.deadline)
         self._options = options._replace(deadline=None)
 
-    def remote(self, deadline: int | None = None) -> tuple[Process, Handle]:
+    def remote(self, deadline: int | None = None) -> tuple[Process, RemoteHandle]:
         """A live process, and the model there."""
         remote = self._remote
         if remote is not None and remote[0].is_alive():
             return remote
         return self._prepare() if deadline is None else _by_deadline(self._prepare, deadline)
 
-    def _prepare(self) -> tuple[Process, Handle]:
+    def _prepare(self) -> tuple[Process, RemoteHandle]:
         process, options = self._running(), self._options
         # Of the callers that find the same process gone, only the first prepares the model again.
         with process.restoring if self._remote else contextlib.nullcontext():
@@ -162,7 +162,9 @@ def _check_not_late(deadline: int | None) -> None:
         raise MissedDeadlineTransient("the deadline passed before its process could be asked")
 
 
-def _by_deadline(restart: Callable[[], tuple[Process, Handle]], deadline: int) -> tuple[Process, Handle]:
+def _by_deadline(
+    restart: Callable[[], tuple[Process, RemoteHandle]], deadline: int
+) -> tuple[Process, RemoteHandle]:
     """A restart goes on after the deadline. Otherwise a driver with short ones would never come back."""
 
     def launch(notify: Callable[[object], None]) -> Status:
@@ -178,4 +180,4 @@ def _by_deadline(restart: Callable[[], tuple[Process, Handle]], deadline: int) -
     result = called_back(launch, deadline)
     if isinstance(result, Exception):
         raise result
-    return cast(tuple[Process, Handle], result)
+    return cast(tuple[Process, RemoteHandle], result)

@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnapy.drivers.isolated.staging import Staging
-from nnapy.drivers.isolated.wire import Handle, Packed, Received, send_descriptors
+from nnapy.drivers.isolated.wire import Outgoing, Received, RemoteHandle, send_descriptors
 from nnapy.graph import Error, ResultCode
 from nnapy.graph.errors import DeadObject, MissedDeadlineTransient, ResourceExhaustedTransient
 from nnapy.hal import Fence
@@ -128,7 +128,7 @@ class Process:
         return deadline + _GRACE_NANOSECONDS
 
     def call(self, *message: object, deadline: int | None = None) -> Any:
-        """The result of a method of the host's `Session`."""
+        """The result of a method of the host's `Conversation`."""
         with self.borrowed() as connection:
             return connection.call(self, *message, deadline=deadline)
 
@@ -163,9 +163,9 @@ class Process:
                     break
         raise self.failure(None, limit)
 
-    def handle(self, number: int) -> Handle:
+    def handle(self, number: int) -> RemoteHandle:
         """The host lets go of its object when this is collected."""
-        handle = Handle(number)
+        handle = RemoteHandle(number)
         weakref.finalize(handle, self._release, number).atexit = False
         return handle
 
@@ -191,9 +191,9 @@ class Connection:
         weakref.finalize(self, peer.close)
 
     def call(self, process: Process, *message: object, deadline: int | None = None) -> Any:
-        return self.exchange(process, Packed(message), deadline)
+        return self.exchange(process, Outgoing(message), deadline)
 
-    def exchange(self, process: Process, message: Packed | None, deadline: int | None) -> Any:
+    def exchange(self, process: Process, message: Outgoing | None, deadline: int | None) -> Any:
         """Sends `message`, if there is one, and gives the next answer or raises the error that it holds."""
         limit = process.limit(deadline)
 

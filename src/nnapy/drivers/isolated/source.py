@@ -19,7 +19,7 @@ Maker: TypeAlias = str | Callable[[], Driver | Sequence[Driver]] | Driver
 SCRIPT = "__nnapy_main__"
 
 
-class Source(NamedTuple):
+class DriverSource(NamedTuple):
     pickled: bytes
     # The file of each module that the pickle refers to, since not all can be imported by name.
     files: dict[str, str]
@@ -27,7 +27,7 @@ class Source(NamedTuple):
     name: str | None
 
     @staticmethod
-    def of(maker: Maker, name: str | None) -> "Source":
+    def of(maker: Maker, name: str | None) -> "DriverSource":
         if SCRIPT in sys.modules:
             raise BadData(
                 'a script that isolates its own driver must do so under `if __name__ == "__main__":`'
@@ -42,7 +42,7 @@ class Source(NamedTuple):
         files = {
             name: file for name, module in modules.items() if (file := getattr(module, "__file__", None))
         }
-        return Source(pickled, files, name)
+        return DriverSource(pickled, files, name)
 
     def drivers(self) -> tuple[Driver, ...]:
         maker = _Unpickler(self).load()
@@ -51,7 +51,7 @@ class Source(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: DriverSource) -> None:
         super().__init__(io.BytesIO(source.pickled))
         self._files = source.files
 

@@ -13,16 +13,15 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand
 from nnapy.graph.errors import ResourceExhaustedTransient
 from nnapy.hal import Fence, SharedMemory
-from nnapy.hal.memory import tensor_in
+from nnapy.hal.memory import CACHE_LINE, tensor_in
 
 # The bytes of the pickle, and the descriptors that follow it.
 _HEADER = struct.Struct("QQ")
 # SCM_MAX_FD, from unix(7).
 _MOST_DESCRIPTORS = 253
-_ALIGNMENT = 64
 
 
-class Handle:
+class RemoteHandle:
     """Stands for an object in the driver's process, and arrives there as that object."""
 
     def __init__(self, number: int) -> None:
@@ -30,10 +29,10 @@ class Handle:
 
 
 def aligned(size: int) -> int:
-    return size + -size % _ALIGNMENT
+    return size + -size % CACHE_LINE
 
 
-class Packed(pickle.Pickler):
+class Outgoing(pickle.Pickler):
     """A message that is ready to send. Its last descriptor holds its arrays, if it has any."""
 
     def __init__(self, message: object) -> None:
@@ -52,7 +51,7 @@ class Packed(pickle.Pickler):
                 tensor_in(pool.array[offset:], Operand.constant(array))[...] = array
 
     def persistent_id(self, value: object) -> object:
-        if isinstance(value, Handle):
+        if isinstance(value, RemoteHandle):
             return "handle", value.number
         if isinstance(value, Fence):
             self._shared.append(value)

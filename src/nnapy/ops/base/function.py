@@ -75,7 +75,7 @@ class Elementwise(Function):
 class Movement(Function):
     """Rearranges elements of any type, and requantizes them if the output's parameters differ."""
 
-    compiled = True
+    compiled = exact = True
     takes = {"input": Kind.ANY}
 
     def move(self, x: Array) -> Array:

@@ -1,8 +1,12 @@
 """The base of the operations that sum products of an input and weights, add a bias and activate."""
 
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand
+from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Activation, activate, check_activation
 from nnapy.ops.base.checks import Kind, check_channel_axis, check_equal
 from nnapy.ops.base.function import Function
@@ -17,12 +21,19 @@ class Weighted(Function):
     compiled = True
     takes = {"input": Kind.REAL, "weights": Kind.WEIGHTS, "bias": Kind.BIAS}
     activation: Activation = "none"
+    # The axis of the weights that counts the output channels.
+    channel_axis: ClassVar[int] = 0
 
-    def check_channels(self, x: Operand, weights: Operand, bias: Operand | None, axis: int) -> int:
-        """The number of output channels, which lie along `axis` of the weights."""
+    @classmethod
+    def multiply_adds(cls, inputs: Sequence[Shape], output_size: int) -> float:
+        channels = math.prod(inputs[1][cls.channel_axis :][:1])
+        return output_size * math.prod(inputs[1]) / max(channels, 1)
+
+    def check_channels(self, x: Operand, weights: Operand, bias: Operand | None) -> int:
+        """The number of output channels."""
         check_activation(self.activation)
-        check_channel_axis("weights", weights, axis)
-        channels = weights.dims[axis]
+        check_channel_axis("weights", weights, self.channel_axis)
+        channels = weights.dims[self.channel_axis]
         if bias is not None:
             check_equal("the length of the bias", bias.size, channels)
             if bias.dtype.kind != "f" and not (x.quantization and weights.quantization):

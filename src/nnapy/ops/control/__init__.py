@@ -5,24 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import NamedTuple
 
 from nnapy.graph import Array, BadData, Graph, Inputs, Op, Operand, Shape
 from nnapy.graph.errors import MissedDeadlineTransient
+from nnapy.graph.limits import TimeLimits
 from nnapy.ops.evaluate import evaluate
 from nnapy.ops.nnapi.control import IF, WHILE
 
-DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
-MAXIMUM_LOOP_TIMEOUT_NS = 15_000_000_000
-
 Runner = Callable[[Sequence[Array | None]], Sequence[Array]]
-
-
-class TimeLimits(NamedTuple):
-    """The run's deadline on the clock of `time.monotonic_ns`, and the nanoseconds that each loop gets."""
-
-    deadline: int | None = None
-    loop_timeout: int = DEFAULT_LOOP_TIMEOUT_NS
 
 
 # A record's reference receives only tensors, so the limits reach nested loops through the context.
@@ -72,6 +62,7 @@ class If(Control):
     """Inputs: the condition, then the arguments of either branch."""
 
     name = "IF"
+    subgraph_runs = 0.5
     nnapi = IF
     then_graph: Graph
     else_graph: Graph
@@ -100,6 +91,7 @@ class While(Control):
     """
 
     name = "WHILE"
+    subgraph_runs = 8.0
     nnapi = WHILE
     condition: Graph
     body: Graph

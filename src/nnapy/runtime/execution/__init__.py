@@ -7,17 +7,17 @@ from enum import IntEnum
 from typing import Any
 
 from nnapy.graph import Array, BadData, BadState, Error, PartialShape
+from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Buffer, Fence, Reply, Status
 from nnapy.hal.memory import tensor_in
-from nnapy.ops.control import TimeLimits
 from nnapy.runtime import checks
 from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.event import Event, Work
-from nnapy.runtime.execution.arguments import Binding, ShapeOverride, binding_of, overridden
+from nnapy.runtime.execution.arguments import BoundArgument, ShapeOverride, binding_of, overridden
 from nnapy.runtime.execution.burst import Burst
 from nnapy.runtime.execution.computation import Computation, Gate, all_bound
 from nnapy.runtime.memory import Use
-from nnapy.runtime.program.segments import Bound, Call
+from nnapy.runtime.program.segments import Bound, RunOptions
 
 
 class Duration(IntEnum):
@@ -47,20 +47,19 @@ class Execution:
         if not isinstance(compilation, Compilation):
             raise checks.wrong_kind("the compilation", "a Compilation", compilation)
         self.compilation, self._program = compilation, compilation.program
-        self._inputs: list[Binding | None] = [None] * len(compilation.inputs)
-        self._outputs: list[Binding | None] = [None] * len(compilation.outputs)
+        self._inputs: list[BoundArgument | None] = [None] * len(compilation.inputs)
+        self._outputs: list[BoundArgument | None] = [None] * len(compilation.outputs)
         self._reusable, self._padding = reusable, padding
         self._timeout: float | None = None
-        self._call = Call()
+        self._options = RunOptions()
         # Preparation ends once started. Computation lasts while the lock is held.
         self._started = False
         self._computing = threading.Lock()
         self._computation: Computation | None = None
         # Of the last computation, unless it failed with anything but too small an output.
         self._reply: Reply | None = None
-        self._bound: Bound | None = None
-        # The call of `_bound`, while the last computation stands as a success that it would only repeat.
-        self._repeat: Callable[[], object] | None = None
+        # Set while the last computation stands as a success that it would only repeat.
+        self._repeat: Bound | None = None
         if measure_timing:
             self.set_measure_timing(True)
         if timeout is not None:
@@ -110,7 +109,7 @@ class Execution:
     def set_measure_timing(self, measure: bool) -> None:
         self.compilation.require_one_device("timing")
         self._check_preparing()
-        self._call = self._call._replace(measure_timing=measure)
+        self._options = self._options._replace(measure_timing=measure)
 
     def set_timeout(self, seconds: float) -> None:
         self.compilation.require_one_device("an execution timeout")
@@ -120,13 +119,13 @@ class Execution:
 
     def set_loop_timeout(self, seconds: float) -> None:
         self._check_preparing()
-        self._call = self._call._replace(limits=TimeLimits(None, checks.loop_nanoseconds(seconds)))
+        self._options = self._options._replace(limits=TimeLimits(None, checks.loop_nanoseconds(seconds)))
 
     def add_extension_attribute(self, extension: str, code: int, value: bytes) -> None:
         self.compilation.require_one_device("an extension attribute")
         self._check_preparing()
-        attributes = self.compilation.with_attribute(self._call.attributes, extension, code, value)
-        self._call = self._call._replace(attributes=attributes)
+        attributes = self.compilation.with_attribute(self._options.attributes, extension, code, value)
+        self._options = self._options._replace(attributes=attributes)
 
     def compute(self, burst: Burst | None = None) -> None:
         """Runs on this thread."""
@@ -134,23 +133,25 @@ class Execution:
             with burst.claimed_for(self.compilation) as opened:
                 if self._repeat is not None:
                     return self.compute()
-                return self._complete(self._begin(), self._call_now(bursts=opened))
+                return self._complete(self._begin(), self._options_now(bursts=opened))
         if self._repeat is not None and self._computing.acquire(False):
             try:
                 # Asked again, because another thread's run may have failed in between.
                 if (repeat := self._repeat) is not None:
-                    repeat()
-                    return None
-            except BaseException as error:
-                return self._after_failed_repeat(error)
+                    return repeat.run()
+            except BaseException:
+                self._reply = self._repeat = None
+                raise
             finally:
                 self._computing.release()
-        return self._complete(self._begin(), self._call_now())
+        return self._complete(self._begin(), self._options_now())
 
     def start(self) -> Event:
         """Runs on another thread. The event has no fence."""
         computation = self._begin(Computation.check_memories)
-        return self._launch(functools.partial(self._complete, computation, self._call_now(asynchronous=True)))
+        return self._launch(
+            functools.partial(self._complete, computation, self._options_now(asynchronous=True))
+        )
 
     def start_fenced(self, dependencies: Sequence[Event] = (), timeout: float | None = None) -> Event:
         """Runs once every dependency has succeeded, and for at most `timeout` from then. Never blocks."""
@@ -168,8 +169,8 @@ class Execution:
                 if storage is not None and not operand.is_static:
                     raise BadData(f"output {position} is {operand}, but a fenced run needs its full shape")
 
-        computation, call = self._begin(check), self._call_now()
-        job = functools.partial(self._complete, computation, call, Gate(waited, timeout))
+        computation, options = self._begin(check), self._options_now()
+        job = functools.partial(self._complete, computation, options, Gate(waited, timeout))
         return self._launch(job, fenced=True)
 
     @property
@@ -202,7 +203,7 @@ class Execution:
     def duration(self, kind: Duration = Duration.IN_DRIVER) -> float | None:
         """The seconds that the last computation took, or None if the device does not tell."""
         kind, reply = checks.member(Duration, kind), self._last_reply()
-        if reply.status is not Status.NONE or not self._call.measure_timing:
+        if reply.status is not Status.NONE or not self._options.measure_timing:
             raise BadState("a duration needs a successful execution with measure_timing")
         on_hardware = kind in (Duration.ON_HARDWARE, Duration.FENCED_ON_HARDWARE)
         elapsed = reply.timing.on_device if on_hardware else reply.timing.in_driver
@@ -238,18 +239,18 @@ class Execution:
             self._started, self._reply, self._repeat = True, None, None
             if self._computation is None:
                 bindings = all_bound(self._inputs, "input"), all_bound(self._outputs, "output")
-                self._computation = Computation(self._program, *bindings)
+                self._computation = Computation(self._program, bindings[0], bindings[1], self._options)
             check(self._computation)
         except BaseException:
             self._computing.release()
             raise
         return self._computation
 
-    def _call_now(self, **particulars: Any) -> Call:
+    def _options_now(self, **particulars: Any) -> RunOptions:
         if not (self._timeout or particulars):
-            return self._call
-        limits = self._call.limits._replace(deadline=checks.deadline_in(self._timeout))
-        return self._call._replace(limits=limits, **particulars)
+            return self._options
+        limits = self._options.limits._replace(deadline=checks.deadline_in(self._timeout))
+        return self._options._replace(limits=limits, **particulars)
 
     def _launch(self, job: Callable[[], None], fenced: bool = False) -> Event:
         try:
@@ -258,27 +259,17 @@ class Execution:
             self._computing.release()
             raise
 
-    def _complete(self, computation: Computation, call: Call, gate: Gate | None = None) -> None:
+    def _complete(self, computation: Computation, options: RunOptions, gate: Gate | None = None) -> None:
         """Runs, and leaves the computation state."""
         try:
-            reply = self._reply = computation.run(call, gate)
+            reply = self._reply = computation.run(options, gate)
             if reply.status is not Status.NONE:
                 raise computation.shortage(reply.shapes)
-            is_plain = not (self._timeout or call.measure_timing or call.attributes)
-            if self._reusable and is_plain and gate is None and not call.asynchronous:
-                self._bound = computation.bound(self._call)
-                self._repeat = self._bound.call if self._bound else None
+            is_plain = not (self._timeout or options.measure_timing or options.attributes)
+            if self._reusable and is_plain and gate is None and not options.asynchronous:
+                self._repeat = computation.bound
         finally:
             self._computing.release()
-
-    def _after_failed_repeat(self, error: BaseException) -> None:
-        try:
-            if self._bound is None or not isinstance(error, Exception):
-                raise error
-            self._bound.recover(error)
-        except BaseException:
-            self._reply = self._repeat = None
-            raise
 
     def _last_reply(self) -> Reply:
         if not self._started or self.in_flight:

@@ -8,7 +8,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, limits
 from nnapy.hal import Buffer
 from nnapy.hal.memory import bytes_of
-from nnapy.hal.request import Tensor
+from nnapy.hal.request import Located
 from nnapy.runtime.checks import partial_shape
 from nnapy.runtime.memory import Memory, Use
 
@@ -16,7 +16,7 @@ from nnapy.runtime.memory import Memory, Use
 ShapeOverride: TypeAlias = Sequence[int | None] | Operand | None
 
 
-class Binding(NamedTuple):
+class BoundArgument(NamedTuple):
     """`operand` has all that is known of the shape. `storage` is None if the argument is omitted."""
 
     operand: Operand
@@ -24,7 +24,7 @@ class Binding(NamedTuple):
     memory: Memory | None = None
 
     @property
-    def tensor(self) -> Tensor | None:
+    def tensor(self) -> Located | None:
         return None if self.storage is None else (self.operand, self.storage)
 
 
@@ -46,9 +46,9 @@ def overridden(operand: Operand, shape: ShapeOverride) -> Operand:
 
 def binding_of(
     use: Use, operand: Operand, data: Any, offset: int, length: int | None, padding: bool
-) -> Binding:
+) -> BoundArgument:
     if data is None:
-        return Binding(operand)
+        return BoundArgument(operand)
     is_input, memory = use.noun == "input", data if isinstance(data, Memory) else None
     if memory is not None:
         storage = memory.storage_for(use, operand, offset, length)
@@ -64,7 +64,7 @@ def binding_of(
         # Memory that chose its own extent has nothing to check.
         if operand.is_static and (memory is None or offset or length):
             _check_length(operand, storage.nbytes, padding)
-    return Binding(operand, storage, memory)
+    return BoundArgument(operand, storage, memory)
 
 
 def _check_length(operand: Operand, length: int, padding: bool) -> None:

@@ -8,7 +8,7 @@ from nnapy.graph import BadData, BadState
 from nnapy.hal import PreparedModel
 from nnapy.runtime.checks import wrong_kind
 from nnapy.runtime.compilation import Compilation
-from nnapy.runtime.program.segments import Step
+from nnapy.runtime.program.segments import Segment
 
 
 class Burst:
@@ -19,10 +19,10 @@ class Burst:
             raise wrong_kind("the compilation", "a Compilation", compilation)
         self._program = compilation.program
         self._in_use = threading.Lock()
-        self._opened: dict[Step, PreparedModel] = {}
+        self._opened: dict[Segment, PreparedModel] = {}
 
     @contextmanager
-    def claimed_for(self, compilation: Compilation) -> Iterator[dict[Step, PreparedModel]]:
+    def claimed_for(self, compilation: Compilation) -> Iterator[dict[Segment, PreparedModel]]:
         if compilation.program is not self._program:
             raise BadData("the burst and the execution come from different compilations")
         if not self._in_use.acquire(blocking=False):

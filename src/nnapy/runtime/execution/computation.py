@@ -16,10 +16,10 @@ from nnapy.hal.request import read_tensors, write_tensors
 from nnapy.hal.status import describe
 from nnapy.runtime import checks
 from nnapy.runtime.event import Event
-from nnapy.runtime.execution.arguments import Binding
+from nnapy.runtime.execution.arguments import BoundArgument
 from nnapy.runtime.memory import Memory
-from nnapy.runtime.program.partitioned import Program
-from nnapy.runtime.program.segments import Bound, Call, Runnable
+from nnapy.runtime.program.partitioned import PartitionedGraph
+from nnapy.runtime.program.segments import Bound, Runnable, RunOptions
 
 
 class Gate(NamedTuple):
@@ -30,8 +30,14 @@ class Gate(NamedTuple):
 
 
 class Computation:
-    def __init__(self, program: Program, inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
-        self._program, self.inputs, self.outputs = program, inputs, outputs
+    def __init__(
+        self,
+        program: PartitionedGraph,
+        inputs: Sequence[BoundArgument],
+        outputs: Sequence[BoundArgument],
+        options: RunOptions,
+    ) -> None:
+        self._program, self.inputs, self.outputs, self._options = program, inputs, outputs, options
         self._sources, self._targets = [each.tensor for each in inputs], [each.tensor for each in outputs]
         sole = program.sole
         # A driver that runs everything and takes requests works in the caller's own memory.
@@ -40,8 +46,6 @@ class Computation:
         self._is_stateless = all(
             each.memory is None or type(each.memory) is Memory for each in (*inputs, *outputs)
         )
-        self._may_bind = self._is_stateless
-        self._bound: Bound | None = None
         # How long the last run waited for its dependencies.
         self.waited_ns = 0
 
@@ -55,16 +59,16 @@ class Computation:
                 if memory is not None:
                     memory.check_usable(operand, bindings is self.inputs)
 
-    def run(self, call: Call, gate: Gate | None = None) -> Reply:
+    def run(self, options: RunOptions, gate: Gate | None = None) -> Reply:
         """A reply of NONE or OUTPUT_INSUFFICIENT_SIZE, with every output's shape. Other failures raise."""
         shapes: Sequence[OutputShape] = ()
         self.waited_ns = 0
         try:
             if gate is not None:
-                call = self._after(gate, call)
+                options = self._after(gate, options)
             self.check_memories()
-            checks.check_not_late(call.limits)
-            reply = self._run(call)
+            checks.check_not_late(options.limits)
+            reply = self._run(options)
             if reply.status is Status.NONE:
                 shapes = reply.shapes
         finally:
@@ -73,16 +77,13 @@ class Computation:
                     memory.written(operand._replace(shape=shapes[position].shape) if shapes else None)
         return reply
 
-    def bound(self, call: Call) -> Bound | None:
+    @functools.cached_property
+    def bound(self) -> Bound | None:
         """The fast way to repeat a run that succeeded, if no shape can change."""
-        if self._may_bind:
-            self._may_bind, self._bound = False, self._bind(call)
-        return self._bound
-
-    def _bind(self, call: Call) -> Bound | None:
+        if not self._is_stateless:
+            return None
         inputs = read_tensors(self._sources)
-        operands = self._program.operands_for([None if value is None else value.shape for value in inputs])
-        results = [operands[index] for index in self._program.graph.outputs]
+        results = self._program.results_for([None if value is None else value.shape for value in inputs])
         if not all(operand.is_static for operand in results):
             return None
         outputs = [
@@ -92,7 +93,7 @@ class Computation:
             for operand, (_, storage, _) in zip(results, self.outputs, strict=True)
         ]
         try:
-            return self._program.bind(inputs, outputs, call)
+            return self._program.checked_bind(inputs, outputs, self._options)
         except Error:
             # The run itself succeeded, and can be repeated as it was.
             return None
@@ -104,12 +105,12 @@ class Computation:
         needed = operand._replace(shape=shapes[position].shape)
         return OutputInsufficientSize(f"output {position} is {needed}, which does not fit in {room}")
 
-    def _after(self, gate: Gate, call: Call) -> Call:
-        """The call to make, after waiting for the dependencies unless the driver can be left with them."""
+    def _after(self, gate: Gate, options: RunOptions) -> RunOptions:
+        """The run's options, after waiting for the dependencies unless the driver can be left with them."""
         fences = [event.fence for event in gate.dependencies if event.fence is not None]
         if self._direct and self._is_stateless and not gate.timeout and len(fences) == len(gate.dependencies):
-            return call._replace(dependencies=fences)
-        began, deadline = time.monotonic_ns(), call.limits.deadline
+            return options._replace(dependencies=fences)
+        began, deadline = time.monotonic_ns(), options.limits.deadline
         for position, event in enumerate(gate.dependencies):
             if not event.ended_by(deadline):
                 raise MissedDeadlineTransient(f"the deadline passed while waiting for dependency {position}")
@@ -119,25 +120,25 @@ class Computation:
                 raise OpFailed(f"dependency {position} failed: {error}") from error
         self.waited_ns = time.monotonic_ns() - began
         deadline = min(filter(None, (deadline, checks.deadline_in(gate.timeout))), default=None)
-        return call._replace(limits=call.limits._replace(deadline=deadline), dependencies=())
+        return options._replace(limits=options.limits._replace(deadline=deadline), dependencies=())
 
-    def _run(self, call: Call) -> Reply:
+    def _run(self, options: RunOptions) -> Reply:
         if self._direct is None:
-            return self._run_on_host(self._program, call)
+            return self._run_on_host(self._program, options)
         try:
-            reply = self._direct.send(self._request, call)
+            reply = self._direct.send(self._request, options)
         except Exception as error:
             # A failed dependency is not the driver's failure, and a fallback may not start early.
-            wait_for_all(call.dependencies or (), call.limits.deadline)
-            return self._run_on_host(self._direct.replacement(error), call.for_fallback())
-        wait_for_all(call.dependencies or (), call.limits.deadline)
+            wait_for_all(options.dependencies or (), options.limits.deadline)
+            return self._run_on_host(self._direct.replacement(error), options.for_fallback())
+        wait_for_all(options.dependencies or (), options.limits.deadline)
         return reply
 
-    def _run_on_host(self, runnable: Runnable, call: Call) -> Reply:
+    def _run_on_host(self, runnable: Runnable, options: RunOptions) -> Reply:
         try:
             inputs = read_tensors(self._sources)
             began = time.monotonic_ns()
-            values = runnable.run(inputs, call)
+            values = runnable.run(inputs, options)
             elapsed = time.monotonic_ns() - began
             for position, (value, (operand, _, _)) in enumerate(zip(values, self.outputs, strict=True)):
                 if value.shape != operand.shape and not operand.admits(value.shape):
@@ -149,13 +150,13 @@ class Computation:
             raise
         except Exception as error:
             raise OpFailed(f"cannot move a tensor to or from its memory: {describe(error)}") from error
-        if not call.measure_timing:
+        if not options.measure_timing:
             return reply
         on_cpu = all(part.device.type == DeviceType.CPU for part in self._program.plan.partitions)
         return reply._replace(timing=Timing(elapsed if on_cpu else None, elapsed))
 
 
-def all_bound(bindings: Sequence[Binding | None], noun: str) -> list[Binding]:
+def all_bound(bindings: Sequence[BoundArgument | None], noun: str) -> list[BoundArgument]:
     if missing := [str(position) for position, binding in enumerate(bindings) if binding is None]:
         raise BadData(f"{noun} {', '.join(missing)} is not bound")
     return [binding for binding in bindings if binding is not None]

@@ -1,7 +1,7 @@
 """Memory that models and executions can refer to by offset and length."""
 
 import mmap
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from nnapy.graph import Array, BadData, Operand
 from nnapy.graph.errors import Unmappable
@@ -11,7 +11,6 @@ from nnapy.runtime.checks import integer, wrong_kind
 
 if TYPE_CHECKING:
     from nnapy.runtime.compilation import Compilation
-    from nnapy.runtime.memory.description import MemoryDescription
     from nnapy.runtime.memory.hardware_buffer import HardwareBuffer
 
 
@@ -21,6 +20,10 @@ class Use(NamedTuple):
     compilation: "Compilation"
     noun: str
     position: int
+
+
+class Description(Protocol):
+    def allocate(self) -> "Memory": ...
 
 
 class Memory:
@@ -48,7 +51,7 @@ class Memory:
         return (Memory if buffer.format.name == "BLOB" else ImageMemory)(buffer.memory)
 
     @staticmethod
-    def from_description(description: "MemoryDescription") -> "Memory":
+    def from_description(description: "Description") -> "Memory":
         """Opaque memory for the described roles, on their device if that offers any."""
         return description.allocate()
 

@@ -10,7 +10,7 @@ from nnapy.runtime import checks
 from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.memory import Use
 from nnapy.runtime.memory.opaque import OpaqueMemory
-from nnapy.runtime.planning.plan import FallbackLog
+from nnapy.runtime.planning import FallbackLog
 from nnapy.runtime.program.replies import translated
 
 
@@ -74,10 +74,10 @@ class MemoryDescription:
         """A buffer from the driver that runs all of every role's model, if there is one."""
         drivers, roles = {}, []
         for use, frequency in self._frequencies.items():
-            if (step := use.compilation.program.sole) is None:
+            if (segment := use.compilation.program.sole) is None:
                 return None
-            drivers[id(step.driver)] = step.driver
-            roles.append(Role(step.prepared, use.noun == "input", use.position, frequency))
+            drivers[id(segment.driver)] = segment.driver
+            roles.append(Role(segment.prepared, use.noun == "input", use.position, frequency))
         if len(drivers) > 1:
             return None
         (driver,) = drivers.values()

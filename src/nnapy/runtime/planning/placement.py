@@ -26,7 +26,7 @@ RUNTIME = "runtime"
 Pins = Mapping[tuple[int, ...], Driver]
 
 
-class Choice(NamedTuple):
+class Candidacy(NamedTuple):
     """An operation, and its cost on each candidate in turn: infinite where `refusals` says why."""
 
     operation: Operation
@@ -35,11 +35,11 @@ class Choice(NamedTuple):
     device: Driver | None = None
 
 
-class Layout(NamedTuple):
+class Assignment(NamedTuple):
     """A simplified graph, with its operations in the order in which they will run."""
 
     graph: Graph
-    choices: Sequence[Choice]
+    candidacies: Sequence[Candidacy]
     cost: float
 
 
@@ -54,7 +54,7 @@ def simplified(graph: Graph) -> Graph:
 
 
 class Placer:
-    """Lays out a graph and its subgraphs on `devices`. The last candidate is the runtime itself."""
+    """Assigns a graph and its subgraphs to `devices`. The last candidate is the runtime itself."""
 
     def __init__(
         self, devices: Sequence[Driver], preference: Preference, pinned: Iterable[Driver] = ()
@@ -65,25 +65,28 @@ class Placer:
         self.devices = sorted(everyone.values(), key=lambda driver: driver.name != REFERENCE)
         self.names = [*(driver.name for driver in self.devices), RUNTIME]
         self._by_power = preference == Preference.LOW_POWER
-        self._sublayouts: dict[int, Layout | str] = {}
+        self._subassignments: dict[int, Assignment | str] = {}
         self._seconds: dict[int, float] = {}
 
-    def layout(self, graph: Graph, pins: Pins | None = None) -> Layout:
+    def assignment(self, graph: Graph, pins: Pins | None = None) -> Assignment:
         """Of a simplified graph. Raises BadData if an operation has nowhere to run."""
-        choices = self.choices(graph, pins)
-        for choice in choices:
-            if min(choice.costs) == math.inf:
-                raise BadData(_why_unsupported(graph, choice))
-        choices = _grouped(choices)
+        candidacies = self.candidacies(graph, pins)
+        for candidacy in candidacies:
+            if min(candidacy.costs) == math.inf:
+                raise BadData(_why_unsupported(graph, candidacy))
+        candidacies = _grouped(candidacies)
         overheads = [driver.overhead for driver in self.devices]
-        columns, cost = _cheapest_path(graph, choices, [*overheads, Overhead()])
+        columns, cost = _cheapest_path(graph, candidacies, [*overheads, Overhead()])
         candidates = [*self.devices, None]
-        placed = [choice._replace(device=candidates[n]) for choice, n in zip(choices, columns, strict=True)]
-        return Layout(graph, placed, cost)
+        placed = [
+            candidacy._replace(device=candidates[n])
+            for candidacy, n in zip(candidacies, columns, strict=True)
+        ]
+        return Assignment(graph, placed, cost)
 
-    def choices(self, graph: Graph, pins: Pins | None = None) -> list[Choice]:
+    def candidacies(self, graph: Graph, pins: Pins | None = None) -> list[Candidacy]:
         answers = [refusals_of(driver, graph) for driver in self.devices]
-        choices = []
+        candidacies = []
         for position, operation in enumerate(graph.operations):
             pin = pins.get(operation.outputs) if pins else None
             seconds = self._reference_seconds(graph, operation)
@@ -98,17 +101,17 @@ class Placer:
             refusals = {
                 name: offer for name, offer in zip(self.names, offers, strict=True) if isinstance(offer, str)
             }
-            choices.append(Choice(operation, prices, refusals))
-        return choices
+            candidacies.append(Candidacy(operation, prices, refusals))
+        return candidacies
 
-    def sublayout(self, graph: Graph) -> Layout | str:
-        """The layout of a subgraph, or why it has none. Shared subgraphs are laid out once."""
-        if id(graph) not in self._sublayouts:
+    def subassignment(self, graph: Graph) -> Assignment | str:
+        """The assignment of a subgraph, or why it has none. Shared subgraphs are assigned once."""
+        if id(graph) not in self._subassignments:
             try:
-                self._sublayouts[id(graph)] = self.layout(simplified(graph))
+                self._subassignments[id(graph)] = self.assignment(simplified(graph))
             except BadData as error:
-                self._sublayouts[id(graph)] = f"in a subgraph, {error}"
-        return self._sublayouts[id(graph)]
+                self._subassignments[id(graph)] = f"in a subgraph, {error}"
+        return self._subassignments[id(graph)]
 
     def _interpreted(self, operation: Operation) -> float | str:
         """The cost if the runtime runs the operation's subgraphs in turn, each on its own devices."""
@@ -116,11 +119,11 @@ class Placer:
             return math.inf
         total = 0.0
         for subgraph in operation.op.subgraphs():
-            layout = self.sublayout(subgraph)
-            if isinstance(layout, str):
-                return layout
-            total += layout.cost
-        return total * costs.subgraph_runs(operation)
+            assignment = self.subassignment(subgraph)
+            if isinstance(assignment, str):
+                return assignment
+            total += assignment.cost
+        return total * operation.op.subgraph_runs
 
     def _barred(self, driver: Driver, pin: Driver | None) -> str | None:
         if pin is not None:
@@ -139,27 +142,27 @@ class Placer:
             if id(subgraph) not in self._seconds:
                 each = [self._reference_seconds(subgraph, inner) for inner in subgraph.operations]
                 self._seconds[id(subgraph)] = sum(each)
-            total += self._seconds[id(subgraph)] * costs.subgraph_runs(operation)
+            total += self._seconds[id(subgraph)] * operation.op.subgraph_runs
         return total
 
 
-def _why_unsupported(graph: Graph, choice: Choice) -> str:
-    operation = choice.operation
-    reasons = "; ".join(f"{name}: {reason}" for name, reason in choice.refusals.items())
+def _why_unsupported(graph: Graph, candidacy: Candidacy) -> str:
+    operation = candidacy.operation
+    reasons = "; ".join(f"{name}: {reason}" for name, reason in candidacy.refusals.items())
     written = ", ".join(f"{index} ({graph.operands[index]})" for index in operation.outputs)
     return f"no device runs the {operation.op.name} that writes operand {written}. {reasons}"
 
 
-def _grouped(choices: list[Choice]) -> list[Choice]:
+def _grouped(candidacies: list[Candidacy]) -> list[Candidacy]:
     """In an order that stays with one set of capable devices for as long as the dependencies allow."""
-    kinds = [tuple([cost < math.inf for cost in choice.costs]) for choice in choices]
+    kinds = [tuple([cost < math.inf for cost in candidacy.costs]) for candidacy in candidacies]
     if len(set(kinds)) < 2:
-        return choices
-    writers = {index: n for n, choice in enumerate(choices) for index in choice.operation.outputs}
+        return candidacies
+    writers = {index: n for n, candidacy in enumerate(candidacies) for index in candidacy.operation.outputs}
     readers, waiting = defaultdict(list), []
     ready: dict[tuple[bool, ...], list[int]] = {kind: [] for kind in kinds}
-    for n, choice in enumerate(choices):
-        sources = {writers[index] for index in choice.operation.reads if index in writers}
+    for n, candidacy in enumerate(candidacies):
+        sources = {writers[index] for index in candidacy.operation.reads if index in writers}
         waiting.append(len(sources))
         for source in sources:
             readers[source].append(n)
@@ -169,7 +172,7 @@ def _grouped(choices: list[Choice]) -> list[Choice]:
     while queue := min(filter(None, ready.values()), key=lambda queue: queue[0], default=None):
         while queue:
             n = heapq.heappop(queue)
-            order.append(choices[n])
+            order.append(candidacies[n])
             for reader in readers[n]:
                 waiting[reader] -= 1
                 if not waiting[reader]:
@@ -177,17 +180,17 @@ def _grouped(choices: list[Choice]) -> list[Choice]:
     return order
 
 
-def _traffic(graph: Graph, choices: Sequence[Choice]) -> tuple[list[int], list[int]]:
+def _traffic(graph: Graph, candidacies: Sequence[Candidacy]) -> tuple[list[int], list[int]]:
     """For each operation: the bytes that cross if a partition starts there, and those of the model's
     own inputs and outputs that it is the first to touch."""
-    last_read = {index: n for n, choice in enumerate(choices) for index in choice.operation.reads}
+    last_read = {index: n for n, candidacy in enumerate(candidacies) for index in candidacy.operation.reads}
     untouched = {*graph.inputs, *graph.outputs}
-    changes, edges = [0] * (len(choices) + 1), []
-    for n, choice in enumerate(choices):
-        touched = untouched.intersection((*choice.operation.reads, *choice.operation.outputs))
+    changes, edges = [0] * (len(candidacies) + 1), []
+    for n, candidacy in enumerate(candidacies):
+        touched = untouched.intersection((*candidacy.operation.reads, *candidacy.operation.outputs))
         untouched -= touched
         edges.append(sum([costs.nbytes(graph.operands[index]) for index in touched]))
-        for index in choice.operation.outputs:
+        for index in candidacy.operation.outputs:
             size = costs.nbytes(graph.operands[index])
             changes[n + 1] += size
             changes[last_read.get(index, n) + 1] -= size
@@ -195,17 +198,19 @@ def _traffic(graph: Graph, choices: Sequence[Choice]) -> tuple[list[int], list[i
 
 
 def _cheapest_path(
-    graph: Graph, choices: Sequence[Choice], overheads: Sequence[Overhead]
+    graph: Graph, candidacies: Sequence[Candidacy], overheads: Sequence[Overhead]
 ) -> tuple[list[int], float]:
     """The candidate for each operation, and the total cost."""
-    if not choices:
+    if not candidacies:
         return [], 0.0
-    crossing, edges = _traffic(graph, choices)
-    usable = [n for n in range(len(overheads)) if any(choice.costs[n] < math.inf for choice in choices)]
+    crossing, edges = _traffic(graph, candidacies)
+    usable = [
+        n for n in range(len(overheads)) if any(candidacy.costs[n] < math.inf for candidacy in candidacies)
+    ]
     # The least cost so far of a path that ends on each candidate, and how each step was reached.
     totals = {n: overheads[n].per_call for n in usable}
     trail = []
-    for choice, crossed, edge in zip(choices, crossing, edges, strict=False):
+    for candidacy, crossed, edge in zip(candidacies, crossing, edges, strict=False):
         leaving, source = min([(totals[n] + crossed * overheads[n].per_byte, n) for n in usable])
         sources = {}
         for n in usable:
@@ -213,7 +218,7 @@ def _cheapest_path(
             switching = leaving + per_call + crossed * per_byte
             if switching < totals[n]:
                 totals[n], sources[n] = switching, source
-            totals[n] += choice.costs[n] + edge * per_byte
+            totals[n] += candidacy.costs[n] + edge * per_byte
         trail.append(sources)
     cost, column = min((total, n) for n, total in totals.items())
     columns = []

@@ -71,12 +71,9 @@ def _too_new(level: FeatureLevel, driver: Driver) -> str | None:
 def _slice(graph: Graph, positions: Sequence[int]) -> Graph:
     """A well-formed graph of only these operations. What the others write becomes an input."""
     operations = tuple(graph.operations[position] for position in positions)
-    written = [index for operation in operations for index in operation.outputs]
-    read = {index for operation in operations for index in operation.reads}
-    inputs = sorted(index for index in read.difference(written) if graph.operands[index].value is None)
-    results = set(graph.outputs)
-    outputs = [index for index in written if index in results or index not in read]
-    return graph._replace(operations=operations, inputs=tuple(inputs), outputs=tuple(outputs))
+    results, read = set(graph.outputs), {index for operation in operations for index in operation.reads}
+    ends = [i for operation in operations for i in operation.outputs if i in results or i not in read]
+    return graph.extract(operations, ends)[0]
 
 
 def _check_answers(answers: Sequence[object], count: int) -> None:

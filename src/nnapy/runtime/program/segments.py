@@ -1,4 +1,4 @@
-"""The steps of a program: a call of one device, with its fallback, or an IF or WHILE."""
+"""The segments of a program: a call of one device, with its fallback, or an IF or WHILE."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, limits
+from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.prepared import checked_outputs, takes
 from nnapy.hal.request import Attributes, tensors_of
-from nnapy.ops.control import Control, Runner, TimeLimits, limited
+from nnapy.ops.control import Control, Runner, limited
 from nnapy.runtime.discovery import is_cpu
-from nnapy.runtime.planning.plan import FallbackLog, Partition
+from nnapy.runtime.planning import FallbackLog, Partition
 from nnapy.runtime.program.replies import checked_reply, translated
 
 Values = Sequence[Array | None]
@@ -24,7 +25,7 @@ _FIRST_GUESS_BYTES = 4096
 MOST_SHAPES_IN_A_LOOP = 16
 
 
-class Call(NamedTuple):
+class RunOptions(NamedTuple):
     """How one run is to be made."""
 
     limits: TimeLimits = TimeLimits()
@@ -33,34 +34,43 @@ class Call(NamedTuple):
     asynchronous: bool = False
     # Set for a fenced run: the fences that the driver has yet to wait for.
     dependencies: Sequence[Fence] | None = None
-    # Set for a burst: what each step has opened for it so far.
-    bursts: "dict[Step, PreparedModel] | None" = None
+    # Set for a burst: what each segment has opened for it so far.
+    bursts: "dict[Segment, PreparedModel] | None" = None
 
-    def for_fallback(self) -> "Call":
+    def for_fallback(self) -> "RunOptions":
         """A fallback is not held to a deadline that the failure may have used up."""
-        return Call(self.limits._replace(deadline=None))
+        return RunOptions(self.limits._replace(deadline=None))
 
 
-class Bound(NamedTuple):
-    """A run on fixed arrays. If `call` raises, `recover` completes the run or raises the right error.
+class Bound:
+    """A run on fixed arrays. If the driver's `call` raises, `recover` completes the run or raises."""
 
-    The two are apart so that `call` can be the driver's own callable, with no frame around it.
-    """
+    __slots__ = ("call", "recover")
 
-    call: Callable[[], object]
-    recover: Callable[[Exception], None]
+    def __init__(
+        self, call: Callable[[], object], recover: Callable[[Exception], None] | None = None
+    ) -> None:
+        self.call, self.recover = call, recover
+
+    def run(self) -> None:
+        try:
+            self.call()
+        except Exception as error:
+            if self.recover is None:
+                raise
+            self.recover(error)
 
 
 class Runnable(ABC):
     @abstractmethod
-    def run(self, inputs: Values, call: Call) -> list[Array]:
+    def run(self, inputs: Values, options: RunOptions) -> list[Array]:
         """The outputs, in new arrays."""
 
-    def bind(self, inputs: Values, outputs: Sequence[Array], call: Call) -> Bound:
-        return Bound(lambda: store(self.run(inputs, call), outputs), reraise)
+    def bind(self, inputs: Values, outputs: Sequence[Array], options: RunOptions) -> Bound:
+        return Bound(lambda: store(self.run(inputs, options), outputs))
 
 
-class Step(Runnable):
+class Segment(Runnable):
     # The operands of the whole graph that it reads and writes.
     inputs: Sequence[int]
     outputs: Sequence[int]
@@ -77,7 +87,7 @@ class Spare:
         return self._build()
 
 
-class DeviceStep(Step):
+class DeviceSegment(Segment):
     def __init__(self, partition: Partition, spare: Spare | None) -> None:
         self.partition, self._spare = partition, spare
         self.driver, graph, indexes, self.prepared = partition
@@ -88,43 +98,43 @@ class DeviceStep(Step):
         # What each output needed last time, so that a growing one is not computed twice on every run.
         self._capacities = [o.nbytes if o.is_static else _FIRST_GUESS_BYTES for o in self._results]
 
-    def run(self, inputs: Values, call: Call) -> list[Array]:
+    def run(self, inputs: Values, options: RunOptions) -> list[Array]:
         try:
             if self.prepared.takes_requests:
-                return self._run_by_request(inputs, call)
+                return self._run_by_request(inputs, options)
             if not self._has_subgraphs:
-                return checked_outputs(self.prepared.run(inputs, call.limits.deadline), self._results)
-            with limited(call.limits):
-                return checked_outputs(self.prepared.run(inputs, call.limits.deadline), self._results)
+                return checked_outputs(self.prepared.run(inputs, options.limits.deadline), self._results)
+            with limited(options.limits):
+                return checked_outputs(self.prepared.run(inputs, options.limits.deadline), self._results)
         except Exception as error:
-            return self.replacement(error).run(inputs, call.for_fallback())
+            return self.replacement(error).run(inputs, options.for_fallback())
 
-    def bind(self, inputs: Values, outputs: Sequence[Array], call: Call) -> Bound:
+    def bind(self, inputs: Values, outputs: Sequence[Array], options: RunOptions) -> Bound:
         def recover(error: Exception) -> None:
-            store(self.replacement(error).run(inputs, call), outputs)
+            store(self.replacement(error).run(inputs, options), outputs)
 
         # A driver's bound call is told no loop timeout.
-        if self._has_subgraphs and call.limits != TimeLimits():
-            return super().bind(inputs, outputs, call)
+        if self._has_subgraphs and options.limits != TimeLimits():
+            return super().bind(inputs, outputs, options)
         try:
             if self.prepared.takes_requests and type(self.prepared).bind is PreparedModel.bind:
                 request = Request.of(tensors_of(self._parameters, inputs), tensors_of(self._results, outputs))
-                return Bound(functools.partial(self._fill, request, call._replace(bursts={})), recover)
+                return Bound(functools.partial(self._fill, request, options._replace(bursts={})), recover)
             return Bound(self.prepared.bind(inputs, outputs), recover)
         except Exception as error:
-            return self.replacement(error).bind(inputs, outputs, call)
+            return self.replacement(error).bind(inputs, outputs, options)
 
-    def send(self, request: Request, call: Call) -> Reply:
+    def send(self, request: Request, options: RunOptions) -> Reply:
         """The driver's checked reply. Hand whatever this raises to `replacement`."""
-        request = Request(*request[:3], call.limits, call.measure_timing, call.attributes)
-        if call.asynchronous or call.dependencies is not None:
-            return checked_reply(self._launched(request, call), request, self.driver, self._results)
-        if call.bursts is None:
+        request = Request(*request[:3], options.limits, options.measure_timing, options.attributes)
+        if options.asynchronous or options.dependencies is not None:
+            return checked_reply(self._launched(request, options), request, self.driver, self._results)
+        if options.bursts is None:
             return checked_reply(self.prepared.execute(request), request, self.driver, self._results)
         # A burst that fails may be broken, so it is put back only afterwards.
-        burst = call.bursts.pop(self, None) or self.prepared.burst()
+        burst = options.bursts.pop(self, None) or self.prepared.burst()
         reply = checked_reply(burst.execute(request), request, self.driver, self._results)
-        call.bursts[self] = burst
+        options.bursts[self] = burst
         return reply
 
     def replacement(self, cause: Exception) -> Runnable:
@@ -135,25 +145,25 @@ class DeviceStep(Step):
             raise error
         return self._spare.after(error)
 
-    def _launched(self, request: Request, call: Call) -> object:
+    def _launched(self, request: Request, options: RunOptions) -> object:
         from nnapy.hal.callbacks import called_back  # Brings in queue and threading.
 
-        if call.dependencies is None:
+        if options.dependencies is None:
             launch = functools.partial(self.prepared.start, request)
         else:
-            launch = functools.partial(self.prepared.start_fenced, request, call.dependencies)
-        return called_back(launch, call.limits.deadline)
+            launch = functools.partial(self.prepared.start_fenced, request, options.dependencies)
+        return called_back(launch, options.limits.deadline)
 
-    def _fill(self, request: Request, call: Call) -> None:
-        if self.send(request, call).status is not Status.NONE:
+    def _fill(self, request: Request, options: RunOptions) -> None:
+        if self.send(request, options).status is not Status.NONE:
             raise OpFailed("it called an output too small that has exactly the size of its shape")
 
-    def _run_by_request(self, inputs: Values, call: Call) -> list[Array]:
+    def _run_by_request(self, inputs: Values, options: RunOptions) -> list[Array]:
         """Grows each output that the driver finds too small, until all fit."""
         tensors, capacities = tensors_of(self._parameters, inputs), list(self._capacities)
         while True:
             outputs = [(o, np.empty(n, np.uint8)) for o, n in zip(self._results, capacities, strict=True)]
-            reply = self.send(Request.of(tensors, outputs), call)
+            reply = self.send(Request.of(tensors, outputs), options)
             found = [o._replace(shape=s.shape) for o, s in zip(self._results, reply.shapes, strict=True)]
             if reply.status is Status.NONE:
                 self._capacities = capacities
@@ -170,7 +180,7 @@ class Body(NamedTuple):
     parameters: Sequence[Operand]
     uncompiled: Spare | None
 
-    def runner(self, call: Call) -> Runner:
+    def runner(self, options: RunOptions) -> Runner:
         """For one run of the operation."""
         program, parameters, uncompiled = self
         shapes = set()
@@ -185,12 +195,12 @@ class Body(NamedTuple):
                         uncompiled.after(OpFailed("a WHILE keeps changing its shapes")),
                         None,
                     )
-            return program.run(values, call)
+            return program.run(values, options)
 
         return run
 
 
-class ControlStep(Step):
+class ControlSegment(Segment):
     """Steps through an IF or WHILE, whose subgraphs are programs of their own.
 
     A loop can change a shape, and a device trusts the shapes of its graph, so each is checked.
@@ -208,10 +218,10 @@ class ControlStep(Step):
         self._results = [graph.operands[index] for index in outputs]
         self._bodies = bodies
 
-    def run(self, inputs: Values, call: Call) -> list[Array]:
+    def run(self, inputs: Values, options: RunOptions) -> list[Array]:
         try:
-            with limited(call.limits):
-                values = self._op.interpret(inputs, [body.runner(call) for body in self._bodies])
+            with limited(options.limits):
+                values = self._op.interpret(inputs, [body.runner(options) for body in self._bodies])
             check_values(values, self._results, "output")
         except Error as error:
             raise error.within(self._op.name) from error.__cause__
@@ -219,13 +229,13 @@ class ControlStep(Step):
         return [np.array(value) for value in values]
 
 
-class FailingStep(Step):
+class FailingSegment(Segment):
     """Stands for a model that contradicts itself, which Android compiles and then fails to run."""
 
     def __init__(self, graph: Graph, fault: str) -> None:
         self.inputs, self.outputs, self._fault = (), graph.outputs, fault
 
-    def run(self, inputs: Values, call: Call) -> list[Array]:
+    def run(self, inputs: Values, options: RunOptions) -> list[Array]:
         raise OpFailed(self._fault)
 
 
@@ -248,10 +258,6 @@ def store(values: Sequence[Array], outputs: Sequence[Array]) -> None:
         if value.shape != output.shape:
             raise BadData(f"output {position} is bound as {list(output.shape)} but is {list(value.shape)}")
         output[...] = value
-
-
-def reraise(error: Exception) -> None:
-    raise error
 
 
 def _grown(capacity: int, operand: Operand) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nnapy.graph import Array, BadData, Graph, GraphBuilder, limits
 from nnapy.ops.evaluate import evaluate
 from nnapy.tflite.convert.operators import rule_for
-from nnapy.tflite.convert.scope import GraphState, Scope
+from nnapy.tflite.convert.scope import GraphState, SubgraphScope
 from nnapy.tflite.file import storage
 from nnapy.tflite.file.description import ModelFile, Node
 
@@ -100,14 +100,14 @@ def _measure(model: ModelFile, path: tuple[int, ...], costs: dict[int, _Cost]) -
     return costs[number]
 
 
-def _translate(scope: Scope, node: Node) -> None:
+def _translate(scope: SubgraphScope, node: Node) -> None:
     rule = rule_for(node)
     assert rule is not None, "check_supported comes first"
     rule.apply(scope, node)
 
 
-def _converted(model: ModelFile, number: int, outputs: Sequence[int] | None) -> tuple[Scope, Graph]:
-    scope = Scope(model, number, GraphState(GraphBuilder()), _translate)
+def _converted(model: ModelFile, number: int, outputs: Sequence[int] | None) -> tuple[SubgraphScope, Graph]:
+    scope = SubgraphScope(model, number, GraphState(GraphBuilder()), _translate)
     inputs = [scope.define(index) for index in scope.subgraph.inputs]
     scope.run()
     results = [scope.read(index) for index in (scope.subgraph.outputs if outputs is None else outputs)]

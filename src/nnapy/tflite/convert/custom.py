@@ -7,7 +7,7 @@ from typing import Any
 from nnapy.graph import Op
 from nnapy.ops.python_function import PythonFunction
 from nnapy.tflite.convert.operators import REGISTERED
-from nnapy.tflite.convert.operators.rule import ANY_NUMBER, Rule, Site
+from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule
 
 
 def register_custom_op(
@@ -27,8 +27,8 @@ def register_custom_op(
     Without it, what follows the operator can be compiled only when the function has run.
     """
 
-    def translate(site: Site) -> Op:
+    def translate(site: NodeSite) -> Op:
         bound = partial(function, options=site.node.custom_options) if options else function
         return PythonFunction(label=name, function=bound, rule=shapes, count=len(site.outputs))
 
-    REGISTERED[name] = Rule((PythonFunction,), translate, 0, ANY_NUMBER, "any")
+    REGISTERED[name] = OperatorRule((PythonFunction,), translate, 0, ANY_NUMBER, "any")

@@ -43,11 +43,15 @@ class GraphState:
         return self.builder.build(inputs, outputs).pruned()
 
 
-class Scope:
+class SubgraphScope:
     """One use of a subgraph. Its tensors take the next operand indexes of the graph, in order."""
 
     def __init__(
-        self, model: ModelFile, number: int, state: GraphState, translate: Callable[["Scope", Node], None]
+        self,
+        model: ModelFile,
+        number: int,
+        state: GraphState,
+        translate: Callable[["SubgraphScope", Node], None],
     ) -> None:
         self.model, self.number, self.state, self._translate = model, number, state, translate
         self.subgraph = model.subgraphs[number]
@@ -60,9 +64,9 @@ class Scope:
         self.handles: dict[int, str] = {}
         self.variable_tensors: dict[str, int] = {}
 
-    def enter(self, number: int, state: GraphState) -> "Scope":
+    def enter(self, number: int, state: GraphState) -> "SubgraphScope":
         """The scope of a called subgraph: in this graph if `state` is ours, else in its own."""
-        return Scope(self.model, number, state, self._translate)
+        return SubgraphScope(self.model, number, state, self._translate)
 
     def run(self) -> None:
         for position, node in enumerate(self.subgraph.nodes):

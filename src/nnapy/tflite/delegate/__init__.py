@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 UNDEFINED = -1
 
-Choice = TypeVar("Choice", Preference, Priority)
+Member = TypeVar("Member", Preference, Priority)
 
 
 class NnApiDelegate:
@@ -138,7 +138,7 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | 
         raise DelegateNotLoaded(f"Failed to load delegate from {library}\n{error}") from None
 
 
-def _member(default: Choice, given: int | str | None) -> Choice:
+def _member(default: Member, given: int | str | None) -> Member:
     """The member of `default`'s enumeration with this number or name."""
     if given is None or str(given).upper() in (str(UNDEFINED), "UNDEFINED"):
         return default

@@ -91,7 +91,7 @@ class Subgraph(NamedTuple):
     outputs: tuple[int, ...]
 
 
-class Signature(NamedTuple):
+class SignatureDef(NamedTuple):
     key: str
     subgraph: int
     inputs: dict[str, int]
@@ -101,7 +101,7 @@ class Signature(NamedTuple):
 class ModelFile(NamedTuple):
     content: memoryview
     subgraphs: tuple[Subgraph, ...]
-    signatures: tuple[Signature, ...] = ()
+    signatures: tuple[SignatureDef, ...] = ()
     metadata: Mapping[str, memoryview] = {}
     description: str = ""
 

@@ -27,10 +27,10 @@ class Field(NamedTuple):
     default: Any
 
 
-Layout = tuple[Field, ...]
+TableLayout = tuple[Field, ...]
 
 
-def layout(text: str) -> Layout:
+def layout(text: str) -> TableLayout:
     """Parses `name:kind[=default]` for each slot in order, with `-` for a slot that is not read."""
     return tuple(map(_field, text.split()))
 
@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
 
 
 class Flatbuffer:
-    def __init__(self, content: memoryview, layouts: Mapping[str, Layout]) -> None:
+    def __init__(self, content: memoryview, layouts: Mapping[str, TableLayout]) -> None:
         self._content = content
         self._bytes = np.frombuffer(content, np.uint8)
         self._layouts = layouts

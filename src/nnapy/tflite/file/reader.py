@@ -11,7 +11,7 @@ from nnapy.tflite.file.description import (
     Dimension,
     ModelFile,
     Node,
-    Signature,
+    SignatureDef,
     Sparsity,
     Subgraph,
     Tensor,
@@ -178,9 +178,9 @@ class _Reader:
         return b"" if data is None else self.file.copy(data, "its options")
 
 
-def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
+def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> SignatureDef:
     tensors = _at(subgraphs, table["subgraph_index"], "subgraph").tensors
     inputs, outputs = ({e["name"]: e["tensor_index"] for e in table[side]} for side in ("inputs", "outputs"))
     for index in (*inputs.values(), *outputs.values()):
         _at(tensors, index, "tensor")
-    return Signature(table["signature_key"], table["subgraph_index"], inputs, outputs)
+    return SignatureDef(table["signature_key"], table["subgraph_index"], inputs, outputs)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nnapy.tflite.file.flatbuffer import Layout, layout
+from nnapy.tflite.file.flatbuffer import TableLayout, layout
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
@@ -160,7 +160,7 @@ LAYOUTS = {name: layout(fields) for name, fields in _STRUCTURE.items()}
 LAYOUTS |= {name: layout(fields) for name, _, _, fields, *_ in _OPTIONS}
 
 # The options of each builtin that has any.
-OPTIONS: dict[str, Layout] = {
+OPTIONS: dict[str, TableLayout] = {
     builtin: tuple(field for field in LAYOUTS[table.name] if field.kind)
     for builtin, table in OPTIONS_TABLES.items()
 }

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from nnapy.graph import BadData, Graph, GraphBuilder, Op
 from nnapy.ops.control import If, While
-from nnapy.tflite.convert.operators.rule import ANY_NUMBER, Rule, Site
-from nnapy.tflite.convert.scope import GraphState, Scope
+from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule
+from nnapy.tflite.convert.scope import GraphState, SubgraphScope
 
 
 def _check_count(subject: str, declared: Sequence[int], given: Sequence[int]) -> None:
@@ -13,12 +13,14 @@ def _check_count(subject: str, declared: Sequence[int], given: Sequence[int]) ->
         raise BadData(f"{subject} number {len(declared)}, but the operator has {len(given)}")
 
 
-def _values(scope: Scope, tensors: Sequence[int]) -> list[int]:
+def _values(scope: SubgraphScope, tensors: Sequence[int]) -> list[int]:
     """The tensors that are not handles. A handle is followed during conversion, and never computed."""
     return [index for index in tensors if scope.tensors[index].type != "RESOURCE"]
 
 
-def _pass(source: Scope, tensors: Sequence[int], target: Scope, receivers: Sequence[int]) -> None:
+def _pass(
+    source: SubgraphScope, tensors: Sequence[int], target: SubgraphScope, receivers: Sequence[int]
+) -> None:
     """Hands over the handles among `tensors`, and the values too if both scopes are in one graph."""
     for index, receiver in zip(tensors, receivers, strict=True):
         given, wanted = source.tensors[index].type, target.tensors[receiver].type
@@ -30,25 +32,25 @@ def _pass(source: Scope, tensors: Sequence[int], target: Scope, receivers: Seque
             target.bind(receiver, source.read(index))
 
 
-def _entered(site: Site, option: str, arguments: Sequence[int], state: GraphState) -> Scope:
+def _entered(site: NodeSite, option: str, arguments: Sequence[int], state: GraphState) -> SubgraphScope:
     callee = site.scope.enter(site.options[option], state)
     _check_count(f"the inputs of subgraph {callee.number}", callee.subgraph.inputs, arguments)
     _pass(site.scope, arguments, callee, callee.subgraph.inputs)
     return callee
 
 
-def _return(site: Site, callee: Scope) -> None:
+def _return(site: NodeSite, callee: SubgraphScope) -> None:
     _check_count(f"the outputs of subgraph {callee.number}", callee.subgraph.outputs, site.node.outputs)
     _pass(callee, callee.subgraph.outputs, site.scope, site.node.outputs)
 
 
-def _composite(site: Site) -> None:
+def _composite(site: NodeSite) -> None:
     callee = _entered(site, "decomposition_subgraph_index", site.node.inputs, site.scope.state)
     callee.run()
     _return(site, callee)
 
 
-def _called(site: Site, options: Sequence[str], arguments: Sequence[int]) -> list[Graph]:
+def _called(site: NodeSite, options: Sequence[str], arguments: Sequence[int]) -> list[Graph]:
     """A graph for each subgraph, of which the last gives the node's outputs.
 
     The variables that any of them touches become further inputs and outputs, theirs and the site's.
@@ -79,16 +81,16 @@ def _called(site: Site, options: Sequence[str], arguments: Sequence[int]) -> lis
     return [callee.state.graph(inputs, outputs, list(variables)) for callee, inputs, outputs in callees]
 
 
-def _emit(site: Site, op: Op) -> None:
+def _emit(site: NodeSite, op: Op) -> None:
     site.emit(op, site.inputs, site.outputs)
 
 
-def _if(site: Site) -> None:
+def _if(site: NodeSite) -> None:
     then, otherwise = _called(site, ("then_subgraph_index", "else_subgraph_index"), site.node.inputs[1:])
     _emit(site, If(then_graph=then, else_graph=otherwise))
 
 
-def _while(site: Site) -> None:
+def _while(site: NodeSite) -> None:
     _check_count("its inputs", site.node.inputs, site.node.outputs)
     condition, body = _called(site, ("cond_subgraph_index", "body_subgraph_index"), site.node.inputs)
     hidden = len(site.inputs) - len(_values(site.scope, site.node.inputs))
@@ -98,28 +100,28 @@ def _while(site: Site) -> None:
     _emit(site, While(condition=condition, body=body, count=len(site.outputs)))
 
 
-def _var_handle(site: Site) -> None:
+def _var_handle(site: NodeSite) -> None:
     key = f"variable {site.options['shared_name']!r} of container {site.options['container']!r}"
     site.scope.handles[site.node.outputs[0]] = key
 
 
-def _read_variable(site: Site) -> None:
+def _read_variable(site: NodeSite) -> None:
     scope, (handle,), (output,) = site.scope, site.node.inputs, site.node.outputs
     scope.bind(output, scope.state.read(scope.handle(handle), scope.tensors[output]))
 
 
-def _assign_variable(site: Site) -> None:
+def _assign_variable(site: NodeSite) -> None:
     scope, (handle, value) = site.scope, site.node.inputs
     scope.state.write(scope.handle(handle), scope.tensors[value], scope.read(value))
 
 
 RULES = {
-    "IF": Rule((If,), _if, 1, ANY_NUMBER, "any", manual=True),
-    "WHILE": Rule((While,), _while, 0, ANY_NUMBER, "any", manual=True),
-    "STABLEHLO_COMPOSITE": Rule((), _composite, 0, ANY_NUMBER, "any", manual=True),
-    "VAR_HANDLE": Rule((), _var_handle, 0, manual=True),
-    "READ_VARIABLE": Rule((), _read_variable, manual=True),
-    "ASSIGN_VARIABLE": Rule((), _assign_variable, 2, results=(), manual=True),
+    "IF": OperatorRule((If,), _if, 1, ANY_NUMBER, "any", manual=True),
+    "WHILE": OperatorRule((While,), _while, 0, ANY_NUMBER, "any", manual=True),
+    "STABLEHLO_COMPOSITE": OperatorRule((), _composite, 0, ANY_NUMBER, "any", manual=True),
+    "VAR_HANDLE": OperatorRule((), _var_handle, 0, manual=True),
+    "READ_VARIABLE": OperatorRule((), _read_variable, manual=True),
+    "ASSIGN_VARIABLE": OperatorRule((), _assign_variable, 2, results=(), manual=True),
     # Its subgraph gives the variables their initial values.
-    "CALL_ONCE": Rule((), lambda site: None, 0, results=(), manual=True),
+    "CALL_ONCE": OperatorRule((), lambda site: None, 0, results=(), manual=True),
 }

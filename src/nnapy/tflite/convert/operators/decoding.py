@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from nnapy.graph import Array, BadData, Op
 from nnapy.ops.attributes import Activation, Padding
 from nnapy.ops.base.deferred import Deferred
-from nnapy.tflite.convert.operators.rule import Result, Rule, Site
+from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule, ResultKind
 
 T = TypeVar("T")
 Decoders = Mapping[str, Callable[[Array], Any]]
@@ -16,18 +16,18 @@ _ACTIVATIONS: tuple[Activation, ...] = ("none", "relu", "relu1", "relu6", "tanh"
 _PADDINGS: tuple[Padding, ...] = ("same", "valid")
 
 
-def choice(site: Site, option: str, values: Sequence[T]) -> T:
+def choice(site: NodeSite, option: str, values: Sequence[T]) -> T:
     code: int = site.options[option]
     if not 0 <= code < len(values):
         raise BadData(f"its option {option} has the value {code}, which is not supported")
     return values[code]
 
 
-def activation(site: Site) -> Activation:
+def activation(site: NodeSite) -> Activation:
     return choice(site, "fused_activation_function", _ACTIVATIONS)
 
 
-def window_options(site: Site, axes: str = "hw") -> dict[str, Any]:
+def window_options(site: NodeSite, axes: str = "hw") -> dict[str, Any]:
     """What convolutions and poolings share."""
     return {
         "stride": tuple(site.options[f"stride_{axis}"] for axis in axes),
@@ -36,11 +36,11 @@ def window_options(site: Site, axes: str = "hw") -> dict[str, Any]:
     }
 
 
-def pooling_window(site: Site) -> tuple[int, int]:
+def pooling_window(site: NodeSite) -> tuple[int, int]:
     return site.options["filter_height"], site.options["filter_width"]
 
 
-def dilation(site: Site, axes: str = "hw") -> tuple[int, ...]:
+def dilation(site: NodeSite, axes: str = "hw") -> tuple[int, ...]:
     return tuple(site.options[f"dilation_{axis}_factor"] for axis in axes)
 
 
@@ -92,12 +92,12 @@ def _make(record: type[Op], decoders: Decoders, fixed: Mapping[str, Any], *value
 def mapped(
     record: type[Op],
     data: int = 1,
-    results: tuple[Result, ...] | Result = ("moved",),
+    results: tuple[ResultKind, ...] | ResultKind = ("moved",),
     tensors: Decoders | None = None,
     options: str = "",
     order: tuple[int, ...] | None = None,
     **fixed: Any,
-) -> Rule:
+) -> OperatorRule:
     """The rule for a node that is one `record` on `data` inputs.
 
     Its attributes come from further input `tensors`, from `options` (each `attribute=option`, or
@@ -105,8 +105,8 @@ def mapped(
     """
     names = {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in options.split()}
 
-    def translate(site: Site) -> Op:
+    def translate(site: NodeSite) -> Op:
         attributes = fixed | {attribute: site.options[option] for attribute, option in names.items()}
         return deferred(record, tensors, **attributes) if tensors else record(**attributes)
 
-    return Rule((record,), translate, data + len(tensors or ()), results=results, order=order)
+    return OperatorRule((record,), translate, data + len(tensors or ()), results=results, order=order)

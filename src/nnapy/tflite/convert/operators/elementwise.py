@@ -7,14 +7,16 @@ from nnapy.ops import activation as activations
 from nnapy.ops import arithmetic, conversion, logic
 from nnapy.ops.shaping import Reshape
 from nnapy.tflite.convert.operators.decoding import activation, mapped
-from nnapy.tflite.convert.operators.rule import ANY_NUMBER, Rule, Site, plain
+from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule, plain
 
 
-def _fused(record: type[Op], **fixed: Any) -> Rule:
-    return Rule((record,), lambda site: record(activation=activation(site), **fixed), 2, results=("like",))
+def _fused(record: type[Op], **fixed: Any) -> OperatorRule:
+    return OperatorRule(
+        (record,), lambda site: record(activation=activation(site), **fixed), 2, results=("like",)
+    )
 
 
-def _add_n(site: Site) -> Op:
+def _add_n(site: NodeSite) -> Op:
     total, *middle, last = site.inputs
     add = arithmetic.Add(activation="none")
     for term in middle:
@@ -23,7 +25,7 @@ def _add_n(site: Site) -> Op:
     return add
 
 
-def _select(site: Site) -> Op:
+def _select(site: NodeSite) -> Op:
     """The first SELECT lets a vector of conditions choose along the first axis."""
     condition, x = (site.scope.tensors[index] for index in site.node.inputs[:2])
     if len(condition.shape) == 1 and len(x.shape) > 1:
@@ -32,17 +34,17 @@ def _select(site: Site) -> Op:
     return _select_v2(site)
 
 
-def _select_v2(site: Site) -> Op:
+def _select_v2(site: NodeSite) -> Op:
     site.check_result(0, "same", source=1)
     return logic.Select()
 
 
-def _densify(site: Site) -> None:
+def _densify(site: NodeSite) -> None:
     """A sparse constant is made dense as it is read."""
     site.scope.bind(site.node.outputs[0], site.scope.read(site.node.inputs[0]))
 
 
-def _dequantize(site: Site) -> Op:
+def _dequantize(site: NodeSite) -> Op:
     # Blockwise quantized and bfloat16 constants are widened as they are read.
     widened = site.operand(site.inputs[0]).dtype == site.operand(site.outputs[0]).dtype
     return conversion.Cast(saturate=False) if widened else conversion.Dequantize()
@@ -77,16 +79,16 @@ RULES = {
     "SUB": _fused(arithmetic.Sub),
     "MUL": _fused(arithmetic.Mul),
     "DIV": _fused(arithmetic.Div, rounding="trunc"),
-    "ADD_N": Rule((arithmetic.Add,), _add_n, 2, ANY_NUMBER),
+    "ADD_N": OperatorRule((arithmetic.Add,), _add_n, 2, ANY_NUMBER),
     "STABLEHLO_ADD": plain(arithmetic.Add, 2, activation="none"),
     "STABLEHLO_MULTIPLY": plain(arithmetic.Mul, 2, activation="none"),
     "ELU": plain(activations.Elu, alpha=1.0),
     "LEAKY_RELU": mapped(activations.LeakyRelu, results=("same",), options="alpha"),
     "GELU": mapped(activations.Gelu, results=("same",), options="approximate"),
-    "SELECT": Rule((logic.Select, Reshape), _select, 3, results=("any",)),
-    "SELECT_V2": Rule((logic.Select,), _select_v2, 3, results=("any",)),
+    "SELECT": OperatorRule((logic.Select, Reshape), _select, 3, results=("any",)),
+    "SELECT_V2": OperatorRule((logic.Select,), _select_v2, 3, results=("any",)),
     "CAST": plain(conversion.Cast, result="any", saturate=False),
     "QUANTIZE": plain(conversion.Quantize, result="quantized"),
-    "DEQUANTIZE": Rule((conversion.Dequantize,), _dequantize, results=("float",)),
-    "DENSIFY": Rule((), _densify, manual=True),
+    "DEQUANTIZE": OperatorRule((conversion.Dequantize,), _dequantize, results=("float",)),
+    "DENSIFY": OperatorRule((), _densify, manual=True),
 }

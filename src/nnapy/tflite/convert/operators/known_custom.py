@@ -8,7 +8,7 @@ from nnapy.ops.convolution import TransposeConv2D
 from nnapy.ops.detection.postprocess import TfliteDetectionPostprocess
 from nnapy.ops.upsampling import MaxPoolWithArgmax2D, MaxUnpool2D
 from nnapy.tflite.convert.operators.decoding import pooling_window, window_options
-from nnapy.tflite.convert.operators.rule import Rule, Site
+from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule
 
 # MediaPipe's options are TFLite's C structures: these fields, each an int32.
 _CONVOLUTION_FIELDS = ("padding", "stride_w", "stride_h")
@@ -17,7 +17,7 @@ _POOLING_FIELDS = (*_CONVOLUTION_FIELDS, "filter_width", "filter_height", "fused
 _DETECTION_DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
 
 
-def _window(site: Site, fields: tuple[str, ...]) -> dict[str, Any]:
+def _window(site: NodeSite, fields: tuple[str, ...]) -> dict[str, Any]:
     stored = site.node.custom_options or b""
     if len(stored) < 4 * len(fields):
         raise BadData(f"its options have {len(stored)} bytes, not {4 * len(fields)}")
@@ -27,16 +27,16 @@ def _window(site: Site, fields: tuple[str, ...]) -> dict[str, Any]:
     return window_options(site)
 
 
-def _transpose_conv(site: Site) -> Op:
+def _transpose_conv(site: NodeSite) -> Op:
     return TransposeConv2D(output_shape=None, **_window(site, _CONVOLUTION_FIELDS))
 
 
-def _max_pool(site: Site) -> Op:
+def _max_pool(site: NodeSite) -> Op:
     attributes = _window(site, _POOLING_FIELDS)
     return MaxPoolWithArgmax2D(window=pooling_window(site), **attributes)
 
 
-def _max_unpool(site: Site) -> Op:
+def _max_unpool(site: NodeSite) -> Op:
     stride = _window(site, _POOLING_FIELDS)["stride"]
     return MaxUnpool2D(window=pooling_window(site), stride=stride)
 
@@ -57,7 +57,7 @@ def _flexbuffer_number(stored: bytes, key: str) -> float:
         raise BadData(f"its option {key} cannot be read: {error}") from None
 
 
-def _detection_postprocess(site: Site) -> Op:
+def _detection_postprocess(site: NodeSite) -> Op:
     def real(key: str) -> float:
         return _flexbuffer_number(site.node.custom_options or b"", key)
 
@@ -79,10 +79,10 @@ def _detection_postprocess(site: Site) -> Op:
 
 
 RULES = {
-    "TFLite_Detection_PostProcess": Rule(
+    "TFLite_Detection_PostProcess": OperatorRule(
         (TfliteDetectionPostprocess,), _detection_postprocess, 3, results=("float",) * 4
     ),
-    "Convolution2DTransposeBias": Rule((TransposeConv2D,), _transpose_conv, 3),
-    "MaxPoolingWithArgmax2D": Rule((MaxPoolWithArgmax2D,), _max_pool, results=("same", "float")),
-    "MaxUnpooling2D": Rule((MaxUnpool2D,), _max_unpool, 2),
+    "Convolution2DTransposeBias": OperatorRule((TransposeConv2D,), _transpose_conv, 3),
+    "MaxPoolingWithArgmax2D": OperatorRule((MaxPoolWithArgmax2D,), _max_pool, results=("same", "float")),
+    "MaxUnpooling2D": OperatorRule((MaxUnpool2D,), _max_unpool, 2),
 }

@@ -17,10 +17,10 @@ from nnapy.tflite.convert.operators.decoding import (
     pooling_window,
     window_options,
 )
-from nnapy.tflite.convert.operators.rule import Rule, Site
+from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule
 
 
-def sign_old_weights(site: Site) -> None:
+def sign_old_weights(site: NodeSite) -> None:
     """The first dynamic-range files declared their int8 weights as uint8."""
     if site.operand(site.inputs[0]).dtype.kind != "f":
         return
@@ -31,36 +31,36 @@ def sign_old_weights(site: Site) -> None:
                 site.inputs[position] = site.constant(weights.value.view(np.int8), weights)
 
 
-def _convolution(record: type[Op], axes: str = "hw") -> Rule:
-    def translate(site: Site) -> Op:
+def _convolution(record: type[Op], axes: str = "hw") -> OperatorRule:
+    def translate(site: NodeSite) -> Op:
         sign_old_weights(site)
         return record(dilation=dilation(site, axes), **window_options(site, axes))
 
-    return Rule((record,), translate, 2, 1, ("like",))
+    return OperatorRule((record,), translate, 2, 1, ("like",))
 
 
-def _transpose_conv(site: Site) -> Op:
+def _transpose_conv(site: NodeSite) -> Op:
     return deferred(convolution.TransposeConv2D, {"output_shape": integers}, **window_options(site))
 
 
-def _fully_connected(site: Site) -> Op:
+def _fully_connected(site: NodeSite) -> Op:
     choice(site, "weights_format", ["not shuffled"])
     sign_old_weights(site)
     return linear.FullyConnected(activation=activation(site), keep_dims=site.options["keep_num_dims"])
 
 
-def _pooling(record: type[Op]) -> Rule:
-    def translate(site: Site) -> Op:
+def _pooling(record: type[Op]) -> OperatorRule:
+    def translate(site: NodeSite) -> Op:
         x = site.operand(site.inputs[0])
         if x.dtype.kind in "iu" and x.quantization is None:  # Plain integers are steps of 1.
             steps = x._replace(quantization=Quantization.uniform(1))
             site.inputs, site.outputs = [site.apply(Cast(), site.inputs, steps)], [site.temporary(steps)]
         return record(window=pooling_window(site), **window_options(site))
 
-    return Rule((record,), translate, results=("moved",))
+    return OperatorRule((record,), translate, results=("moved",))
 
 
-def _l2_normalization(site: Site) -> Op:
+def _l2_normalization(site: NodeSite) -> Op:
     choice(site, "fused_activation_function", ["none"])
     return normalization.L2Normalization(axis=-1)
 
@@ -76,8 +76,10 @@ RULES = {
     "CONV_2D": _convolution(convolution.Conv2D),
     "DEPTHWISE_CONV_2D": _convolution(convolution.DepthwiseConv2D),
     "CONV_3D": _convolution(convolution.Conv3D, "dhw"),
-    "TRANSPOSE_CONV": Rule((convolution.TransposeConv2D,), _transpose_conv, 3, 1, ("like",), (2, 1, 3, 0)),
-    "FULLY_CONNECTED": Rule((linear.FullyConnected,), _fully_connected, 2, 1, ("like",)),
+    "TRANSPOSE_CONV": OperatorRule(
+        (convolution.TransposeConv2D,), _transpose_conv, 3, 1, ("like",), (2, 1, 3, 0)
+    ),
+    "FULLY_CONNECTED": OperatorRule((linear.FullyConnected,), _fully_connected, 2, 1, ("like",)),
     "BATCH_MATMUL": mapped(linear.BatchMatMul, 2, ("like",), options="adj_x adj_y"),
     "AVERAGE_POOL_2D": _pooling(pooling.AveragePool2D),
     "MAX_POOL_2D": _pooling(pooling.MaxPool2D),
@@ -92,7 +94,7 @@ RULES = {
     "TOPK_V2": mapped(reduction.TopK, 1, ("moved", "integer"), {"k": integer}),
     "SOFTMAX": mapped(normalization.Softmax, 1, ("like",), options="beta", axis=-1),
     "LOG_SOFTMAX": mapped(normalization.LogSoftmax, 1, ("same",), beta=1.0, axis=-1),
-    "L2_NORMALIZATION": Rule((normalization.L2Normalization,), _l2_normalization),
+    "L2_NORMALIZATION": OperatorRule((normalization.L2Normalization,), _l2_normalization),
     "LOCAL_RESPONSE_NORMALIZATION": mapped(
         normalization.LocalResponseNormalization, 1, ("same",), options="radius bias alpha beta", axis=-1
     ),

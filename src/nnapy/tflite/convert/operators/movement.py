@@ -5,13 +5,13 @@ import numpy as np
 from nnapy.graph import Op, Operand
 from nnapy.ops import blocks, indexing, joining, padding, shaping, slicing
 from nnapy.tflite.convert.operators.decoding import choice, deferred, integer, integers, mapped, number, pairs
-from nnapy.tflite.convert.operators.rule import ANY_NUMBER, Rule, Site, plain
+from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule, plain
 
 _SHAPE = {"shape": integers}
 _PADDINGS = {"paddings": pairs}
 
 
-def _reshape(site: Site) -> Op:
+def _reshape(site: NodeSite) -> Op:
     """The shape is the second input if that is a vector of integers, and otherwise an option."""
     if site.inputs[1] is not None:
         shape = site.scope.tensors[site.node.inputs[1]]
@@ -23,71 +23,71 @@ def _reshape(site: Site) -> Op:
     return shaping.Reshape(shape=() if stated == (0,) else stated)
 
 
-def _squeeze(site: Site) -> Op:
+def _squeeze(site: NodeSite) -> Op:
     return shaping.Squeeze(axes=tuple(site.options["squeeze_dims"]) or None)
 
 
-def _zeros_like(site: Site) -> Op:
+def _zeros_like(site: NodeSite) -> Op:
     output = site.operand(site.outputs[0])
     shape = site.apply(shaping.ShapeOf(), site.inputs, Operand(np.dtype(np.int64), None))
     site.inputs = [site.constant(np.zeros((), output.dtype), output), shape]
     return deferred(shaping.Fill, _SHAPE)
 
 
-def _concatenation(site: Site) -> Op:
+def _concatenation(site: NodeSite) -> Op:
     choice(site, "fused_activation_function", ["none"])
     return joining.Concatenation(axis=site.options["axis"])
 
 
-def _pack(site: Site) -> Op:
+def _pack(site: NodeSite) -> Op:
     return joining.Pack(axis=site.options["axis"])
 
 
-def _split(site: Site) -> Op:
+def _split(site: NodeSite) -> Op:
     return deferred(joining.Split, {"axis": integer}, count=len(site.outputs), sizes=None)
 
 
-def _split_v(site: Site) -> Op:
+def _split_v(site: NodeSite) -> Op:
     return deferred(joining.Split, {"sizes": integers, "axis": integer}, count=len(site.outputs))
 
 
-def _pad(site: Site) -> Op:
+def _pad(site: NodeSite) -> Op:
     if site.inputs[1] is not None:
         return deferred(padding.PadV2, _PADDINGS)
     del site.inputs[1]
     return deferred(padding.Pad, _PADDINGS)
 
 
-def _mirror_pad(site: Site) -> Op:
+def _mirror_pad(site: NodeSite) -> Op:
     return deferred(padding.MirrorPad, _PADDINGS, mode=choice(site, "mode", ("reflect", "symmetric")))
 
 
-def _embedding_lookup(site: Site) -> Op:
+def _embedding_lookup(site: NodeSite) -> Op:
     if site.operand(site.outputs[0]).dtype.kind != "f":
         site.check_result(0, "same", source=1)
     return indexing.EmbeddingLookup()
 
 
-def _scatter_nd(site: Site) -> Op:
+def _scatter_nd(site: NodeSite) -> Op:
     site.check_result(0, "same", source=1)
     return deferred(indexing.ScatterNd, _SHAPE)
 
 
-def _one_hot(site: Site) -> Op:
+def _one_hot(site: NodeSite) -> Op:
     site.check_result(0, "same", source=1)
     return deferred(indexing.OneHot, {"depth": integer}, axis=site.options["axis"])
 
 
 RULES = {
-    "RESHAPE": Rule((shaping.Reshape,), _reshape, 1, 1, ("moved",)),
-    "SQUEEZE": Rule((shaping.Squeeze,), _squeeze, results=("moved",)),
+    "RESHAPE": OperatorRule((shaping.Reshape,), _reshape, 1, 1, ("moved",)),
+    "SQUEEZE": OperatorRule((shaping.Squeeze,), _squeeze, results=("moved",)),
     "EXPAND_DIMS": mapped(shaping.ExpandDims, tensors={"axis": integer}),
     "TRANSPOSE": mapped(shaping.Transpose, tensors={"permutation": integers}),
     "REVERSE_V2": mapped(shaping.Reverse, tensors={"axes": integers}),
     "TILE": mapped(shaping.Tile, tensors={"multiples": integers}),
     "BROADCAST_TO": mapped(shaping.BroadcastTo, tensors=_SHAPE),
     "FILL": mapped(shaping.Fill, tensors=_SHAPE, order=(1, 0)),
-    "ZEROS_LIKE": Rule((shaping.Fill,), _zeros_like),
+    "ZEROS_LIKE": OperatorRule((shaping.Fill,), _zeros_like),
     "SHAPE": plain(shaping.ShapeOf, result="integer"),
     "RANK": plain(shaping.Rank, result="integer"),
     "RANGE": mapped(shaping.Range, 0, ("same",), {"start": number, "limit": number, "delta": number}),
@@ -101,18 +101,18 @@ RULES = {
         tensors={"begin": integers, "end": integers, "strides": integers},
         options="begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset",
     ),
-    "CONCATENATION": Rule((joining.Concatenation,), _concatenation, 1, ANY_NUMBER),
-    "PACK": Rule((joining.Pack,), _pack, 1, ANY_NUMBER),
+    "CONCATENATION": OperatorRule((joining.Concatenation,), _concatenation, 1, ANY_NUMBER),
+    "PACK": OperatorRule((joining.Pack,), _pack, 1, ANY_NUMBER),
     "UNPACK": mapped(joining.Unpack, results="moved", options="axis"),
-    "SPLIT": Rule((joining.Split,), _split, 2, results="moved", order=(1, 0)),
-    "SPLIT_V": Rule((joining.Split,), _split_v, 3, results="moved"),
-    "PAD": Rule((padding.Pad,), _pad, 2, 1, ("moved",), (0, 2, 1)),
-    "PADV2": Rule((padding.PadV2,), _pad, 2, 1, ("moved",), (0, 2, 1)),
-    "MIRROR_PAD": Rule((padding.MirrorPad,), _mirror_pad, 2, results=("moved",)),
+    "SPLIT": OperatorRule((joining.Split,), _split, 2, results="moved", order=(1, 0)),
+    "SPLIT_V": OperatorRule((joining.Split,), _split_v, 3, results="moved"),
+    "PAD": OperatorRule((padding.Pad,), _pad, 2, 1, ("moved",), (0, 2, 1)),
+    "PADV2": OperatorRule((padding.PadV2,), _pad, 2, 1, ("moved",), (0, 2, 1)),
+    "MIRROR_PAD": OperatorRule((padding.MirrorPad,), _mirror_pad, 2, results=("moved",)),
     "GATHER": mapped(indexing.Gather, 2, options="axis batch_dims"),
     "GATHER_ND": plain(indexing.GatherNd, 2, "moved"),
-    "EMBEDDING_LOOKUP": Rule((indexing.EmbeddingLookup,), _embedding_lookup, 2, results=("any",)),
-    "SCATTER_ND": Rule((indexing.ScatterNd,), _scatter_nd, 3, results=("any",)),
-    "ONE_HOT": Rule((indexing.OneHot,), _one_hot, 4, results=("any",), order=(0, 2, 3, 1)),
+    "EMBEDDING_LOOKUP": OperatorRule((indexing.EmbeddingLookup,), _embedding_lookup, 2, results=("any",)),
+    "SCATTER_ND": OperatorRule((indexing.ScatterNd,), _scatter_nd, 3, results=("any",)),
+    "ONE_HOT": OperatorRule((indexing.OneHot,), _one_hot, 4, results=("any",), order=(0, 2, 3, 1)),
     "DYNAMIC_UPDATE_SLICE": plain(indexing.DynamicUpdateSlice, 3, "moved"),
 }

@@ -18,46 +18,46 @@ from nnapy.tflite.convert.operators.decoding import (
     pair,
     window_options,
 )
-from nnapy.tflite.convert.operators.rule import Result, Rule, Site, plain
+from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule, ResultKind, plain
 from nnapy.tflite.file.description import Tensor
 
 _STREAM_POSITION = Tensor("", "INT64", ())
 _SUPPRESSION = {"limit": integer, "iou_threshold": number, "score_threshold": number}
 
 
-def _conv_3d_transpose(site: Site) -> Op:
+def _conv_3d_transpose(site: NodeSite) -> Op:
     attributes = window_options(site, "dhw") | {"dilation": dilation(site, "dhw")}
     return deferred(upsampling.TransposeConv3D, {"output_shape": integers}, **attributes)
 
 
-def _suppression_v4(site: Site) -> None:
+def _suppression_v4(site: NodeSite) -> None:
     indexes, count = site.outputs
     scores = site.temporary(Operand(np.dtype(np.float32), None))
     site.emit(deferred(searching.NonMaxSuppression, _SUPPRESSION), site.inputs, [indexes, scores, count])
 
 
-def _bucketize(site: Site) -> Op:
+def _bucketize(site: NodeSite) -> Op:
     return searching.Bucketize(boundaries=tuple(site.options["boundaries"]))
 
 
-def _bitcast(site: Site) -> Op:
+def _bitcast(site: NodeSite) -> Op:
     return rearranging.Bitcast(width=site.operand(site.outputs[0]).dtype.itemsize)
 
 
-def _hashtable_lookup(site: Site) -> Op:
+def _hashtable_lookup(site: NodeSite) -> Op:
     site.check_result(0, "same", source=2)
     return lookup.HashtableLookup()
 
 
-def _lsh_projection(site: Site) -> Op:
+def _lsh_projection(site: NodeSite) -> Op:
     site.options["type"] -= 1  # 0 is an unknown type.
     return lookup.LshProjection(kind=choice(site, "type", ("sparse", "dense")))
 
 
-def _random(record: type[Op], data: int, result: Result, tensors: Decoders) -> Rule:
+def _random(record: type[Op], data: int, result: ResultKind, tensors: Decoders) -> OperatorRule:
     """The position in the stream of random numbers is a variable."""
 
-    def translate(site: Site) -> None:
+    def translate(site: NodeSite) -> None:
         # LiteRT keeps only 32 bits of each seed.
         seeds = tuple(np.array([site.options["seed"], site.options["seed2"]]).astype(np.int32).tolist())
         if not any(seeds):
@@ -69,7 +69,7 @@ def _random(record: type[Op], data: int, result: Result, tensors: Decoders) -> R
         state.write(key, _STREAM_POSITION, following)
         site.emit(deferred(record, tensors, seeds=seeds), site.inputs, [*site.outputs, following])
 
-    return Rule((record,), translate, data + 1, results=(result,))
+    return OperatorRule((record,), translate, data + 1, results=(result,))
 
 
 _SEGMENTS = {
@@ -84,8 +84,8 @@ RULES = {
     "COMPLEX_ABS": plain(spectral.ComplexAbs, result="float"),
     "WHERE": plain(searching.Where, result="integer"),
     "UNIQUE": mapped(searching.Unique, results=("moved", "integer")),
-    "BUCKETIZE": Rule((searching.Bucketize,), _bucketize, results=("integer",)),
-    "NON_MAX_SUPPRESSION_V4": Rule(
+    "BUCKETIZE": OperatorRule((searching.Bucketize,), _bucketize, results=("integer",)),
+    "NON_MAX_SUPPRESSION_V4": OperatorRule(
         (searching.NonMaxSuppression,), _suppression_v4, 5, results=("integer",) * 2
     ),
     "NON_MAX_SUPPRESSION_V5": mapped(
@@ -101,12 +101,16 @@ RULES = {
     "MATRIX_SET_DIAG": plain(rearranging.MatrixSetDiag, 2, "moved"),
     "REVERSE_SEQUENCE": mapped(rearranging.ReverseSequence, 2, options="axis=seq_dim batch_axis=batch_dim"),
     "DILATE": mapped(rearranging.Dilate, 2, tensors={"dilations": integers}, order=(0, 2, 1)),
-    "BITCAST": Rule((rearranging.Bitcast,), _bitcast, results=("any",)),
+    "BITCAST": OperatorRule((rearranging.Bitcast,), _bitcast, results=("any",)),
     "BROADCAST_ARGS": plain(rearranging.BroadcastArgs, 2),
     "FAKE_QUANT": mapped(rearranging.FakeQuant, options="low=min high=max bits=num_bits narrow_range"),
-    "CONV_3D_TRANSPOSE": Rule((upsampling.TransposeConv3D,), _conv_3d_transpose, 3, 1, order=(2, 1, 3, 0)),
-    "HASHTABLE_LOOKUP": Rule((lookup.HashtableLookup,), _hashtable_lookup, 3, results=("any", "integer")),
-    "LSH_PROJECTION": Rule((lookup.LshProjection,), _lsh_projection, 2, 1, ("integer",)),
+    "CONV_3D_TRANSPOSE": OperatorRule(
+        (upsampling.TransposeConv3D,), _conv_3d_transpose, 3, 1, order=(2, 1, 3, 0)
+    ),
+    "HASHTABLE_LOOKUP": OperatorRule(
+        (lookup.HashtableLookup,), _hashtable_lookup, 3, results=("any", "integer")
+    ),
+    "LSH_PROJECTION": OperatorRule((lookup.LshProjection,), _lsh_projection, 2, 1, ("integer",)),
     "RANDOM_UNIFORM": _random(sampling.RandomUniform, 0, "float", {"shape": integers}),
     "RANDOM_STANDARD_NORMAL": _random(sampling.RandomStandardNormal, 0, "float", {"shape": integers}),
     "MULTINOMIAL": _random(sampling.Multinomial, 1, "integer", {"samples": integer}),

@@ -8,7 +8,7 @@ from nnapy.ops.recurrent.rnn import BidirectionalSequenceRnn, Rnn, SequenceRnn
 from nnapy.ops.recurrent.svdf import Svdf
 from nnapy.tflite.convert.operators.decoding import activation, choice
 from nnapy.tflite.convert.operators.layers import sign_old_weights
-from nnapy.tflite.convert.operators.rule import Rule, Site
+from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule
 from nnapy.tflite.file import storage
 
 _LSTM_STATES = (18, 19)
@@ -16,10 +16,12 @@ _INTEGER_LSTM_INTERMEDIATES = 5
 _SEQUENCE = ("time_major", "merge_outputs")
 
 
-def _cell(record: type[Op], inputs: int, states: tuple[int, ...], optional: int = 0, **fixed: Any) -> Rule:
+def _cell(
+    record: type[Op], inputs: int, states: tuple[int, ...], optional: int = 0, **fixed: Any
+) -> OperatorRule:
     """A record gives its new `states` after its outputs if it takes a sequence, and before them if not."""
 
-    def translate(site: Site) -> None:
+    def translate(site: NodeSite) -> None:
         attributes = fixed | {
             name: site.options[name] for name in (*_SEQUENCE, "rank") if name in site.options
         }
@@ -37,10 +39,10 @@ def _cell(record: type[Op], inputs: int, states: tuple[int, ...], optional: int 
         op = record(activation=activation(site), **attributes)
         site.emit(op, site.inputs, outputs + updated if "time_major" in attributes else updated + outputs)
 
-    return Rule((record,), translate, 1, inputs + optional - 1, "same")
+    return OperatorRule((record,), translate, 1, inputs + optional - 1, "same")
 
 
-def _lstm_attributes(site: Site) -> dict[str, Any]:
+def _lstm_attributes(site: NodeSite) -> dict[str, Any]:
     if "kernel_type" in site.options:
         choice(site, "kernel_type", ["full"])
     attributes = {"cell_clip": site.options["cell_clip"], "projection_clip": site.options["proj_clip"]}

@@ -5,23 +5,23 @@ from typing import Any, Literal, NamedTuple
 
 from nnapy.graph import Array, BadData, Op, Operand, Operation
 from nnapy.ops.base.deferred import resolved
-from nnapy.tflite.convert.scope import Scope
+from nnapy.tflite.convert.scope import SubgraphScope
 from nnapy.tflite.file.description import Node
 
 # What an output's type must be. The first three refer to the first input:
 #   moved   its type, and LiteRT copies stored values whatever the output's quantization says
 #   same    its type
 #   like    a float for a float, or any quantized type for a quantized one
-Result = Literal["moved", "same", "like", "bool", "integer", "float", "complex", "quantized", "any"]
+ResultKind = Literal["moved", "same", "like", "bool", "integer", "float", "complex", "quantized", "any"]
 ANY_NUMBER = 1 << 31
 
 _KINDS = {"bool": "b", "integer": "iu", "float": "f", "complex": "c"}
 
 
-class Site:
+class NodeSite:
     """A node under translation. `inputs` and `outputs` are operand indexes."""
 
-    def __init__(self, scope: Scope, node: Node) -> None:
+    def __init__(self, scope: SubgraphScope, node: Node) -> None:
         self.scope, self.node = scope, node
         self.options = node.settings
         self.inputs: list[int | None] = []
@@ -48,7 +48,7 @@ class Site:
         self.emit(op, inputs, [output])
         return output
 
-    def check_result(self, position: int, result: Result, source: int = 0) -> None:
+    def check_result(self, position: int, result: ResultKind, source: int = 0) -> None:
         """Refuses an output whose declared type contradicts the operator."""
         output, wanted = self.operand(self.outputs[position]), str(result)
         if result in _KINDS:
@@ -69,23 +69,23 @@ class Site:
             self.outputs[position] = self.temporary(source)
 
 
-class Rule(NamedTuple):
+class OperatorRule(NamedTuple):
     """`translate` returns the operation to apply to the site's inputs, or None if it has added its own."""
 
     # The records that the translation may use.
     records: tuple[type[Op], ...]
-    translate: Callable[[Site], Op | None]
+    translate: Callable[[NodeSite], Op | None]
     inputs: int = 1
     optional: int = 0
     # One for each output, or one for all of any number of outputs.
-    results: tuple[Result, ...] | Result = ("same",)
+    results: tuple[ResultKind, ...] | ResultKind = ("same",)
     # Where each of the record's inputs is among the node's.
     order: tuple[int, ...] | None = None
     # Whether `translate` reads and defines the node's tensors itself.
     manual: bool = False
 
-    def apply(self, scope: Scope, node: Node) -> None:
-        site, results = Site(scope, node), self._checked_results(node)
+    def apply(self, scope: SubgraphScope, node: Node) -> None:
+        site, results = NodeSite(scope, node), self._checked_results(node)
         if self.manual:
             self.translate(site)
             return
@@ -106,7 +106,7 @@ class Rule(NamedTuple):
             if computed != output:
                 scope.reinterpreted(computed, output)
 
-    def _checked_results(self, node: Node) -> Sequence[Result]:
+    def _checked_results(self, node: Node) -> Sequence[ResultKind]:
         if not self.inputs <= len(node.inputs) <= self.inputs + self.optional:
             bound = self.inputs if len(node.inputs) < self.inputs else self.inputs + self.optional
             raise BadData(f"it has {len(node.inputs)} inputs, not {bound}")
@@ -119,12 +119,12 @@ class Rule(NamedTuple):
         return self.results
 
 
-def plain(record: type[Op], inputs: int = 1, result: Result = "same", **attributes: Any) -> Rule:
+def plain(record: type[Op], inputs: int = 1, result: ResultKind = "same", **attributes: Any) -> OperatorRule:
     """The rule for a node that is `record` with fixed attributes."""
-    return Rule((record,), lambda _: record(**attributes), inputs, results=(result,))
+    return OperatorRule((record,), lambda _: record(**attributes), inputs, results=(result,))
 
 
-def _agrees(output: Operand, result: Result, source: Operand) -> bool:
+def _agrees(output: Operand, result: ResultKind, source: Operand) -> bool:
     if result == "moved":
         return output.dtype == source.dtype
     if (output.quantization is None) != (source.quantization is None):

@@ -29,23 +29,23 @@ def _pointers(names: str) -> list[tuple[str, Any]]:
     return [(name, c_void_p) for name in names.split()]
 
 
-class AffineQuantization(Structure):
+class TfLiteAffineQuantization(Structure):
     _fields_ = [*_pointers("scales zero_points"), ("dimension", c_int)]
 
 
-class DimensionMetadata(Structure):
+class TfLiteDimensionMetadata(Structure):
     _fields_ = [("is_sparse", c_int), ("dense_size", c_int), *_pointers("segments indices")]
 
 
-class Sparsity(Structure):
+class TfLiteSparsity(Structure):
     _fields_ = [
         *_pointers("traversal_order block_map"),
-        ("dimensions", POINTER(DimensionMetadata)),
+        ("dimensions", POINTER(TfLiteDimensionMetadata)),
         ("dimension_count", c_int),
     ]
 
 
-class Tensor(Structure):
+class TfLiteTensor(Structure):
     _fields_ = [
         ("type", c_int),
         *_pointers("data dims"),
@@ -60,13 +60,13 @@ class Tensor(Structure):
         ("data_is_stale", c_uint8),
         ("is_variable", c_uint8),
         ("quantization_type", c_int),
-        ("quantization", POINTER(AffineQuantization)),
-        ("sparsity", POINTER(Sparsity)),
+        ("quantization", POINTER(TfLiteAffineQuantization)),
+        ("sparsity", POINTER(TfLiteSparsity)),
         ("dims_signature", c_void_p),
     ]
 
 
-class Node(Structure):
+class TfLiteNode(Structure):
     _fields_ = [
         *_pointers("inputs outputs intermediates temporaries user_data builtin_data custom_data"),
         ("custom_data_size", c_int),
@@ -76,15 +76,15 @@ class Node(Structure):
 Init = CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_size_t)
 Free = CFUNCTYPE(None, c_void_p, c_void_p)
 # A node's prepare and invoke, and the delegate's own Prepare.
-Step = CFUNCTYPE(c_int, c_void_p, c_void_p)
+NodeCallback = CFUNCTYPE(c_int, c_void_p, c_void_p)
 
 
-class Registration(Structure):
+class TfLiteRegistration(Structure):
     _fields_ = [
         ("init", Init),
         ("free", Free),
-        ("prepare", Step),
-        ("invoke", Step),
+        ("prepare", NodeCallback),
+        ("invoke", NodeCallback),
         ("profiling_string", c_void_p),
         ("builtin_code", c_int),
         ("custom_name", c_char_p),
@@ -94,33 +94,33 @@ class Registration(Structure):
     ]
 
 
-class Delegate(Structure):
+class TfLiteDelegate(Structure):
     _fields_ = [
         ("data", c_void_p),
-        ("prepare", Step),
+        ("prepare", NodeCallback),
         *_pointers("copy_from_buffer_handle copy_to_buffer_handle free_buffer_handle"),
         ("flags", c_int64),
         ("later_fields", c_void_p * 8),
     ]
 
 
-class Partition(Structure):
+class TfLiteDelegateParams(Structure):
     """TfLiteDelegateParams."""
 
     _fields_ = _pointers("delegate nodes inputs outputs")
 
 
-class Context(Structure):
+class TfLiteContext(Structure):
     _fields_ = [
         ("tensor_count", c_size_t),
         ("get_execution_plan", CFUNCTYPE(c_int, c_void_p, c_void_p)),
-        ("tensors", POINTER(Tensor)),
+        ("tensors", POINTER(TfLiteTensor)),
         ("implementation", c_void_p),
         ("resize_tensor", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)),
         ("report_error", CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)),
         ("add_tensors", c_void_p),
         ("get_node", CFUNCTYPE(c_int, c_void_p, c_int, c_void_p, c_void_p)),
-        ("replace_nodes", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
+        ("replace_nodes", CFUNCTYPE(c_int, c_void_p, TfLiteRegistration, c_void_p, c_void_p)),
         ("threads", c_int),
         *_pointers("get_external_context set_external_context"),
         ("allow_fp16", c_uint8),
@@ -156,7 +156,7 @@ def given_int_array(values: Sequence[int]) -> int:
     return address
 
 
-def memory(tensor: Tensor) -> Array:
+def memory(tensor: TfLiteTensor) -> Array:
     """A tensor's bytes, in place."""
     if not tensor.data or not tensor.bytes:
         return np.empty(0, np.uint8)

@@ -20,7 +20,7 @@ class Context:
 
     def __init__(self, address: int) -> None:
         self.address = address
-        self.native = abi.Context.from_address(address)
+        self.native = abi.TfLiteContext.from_address(address)
 
     def check_layout(self) -> None:
         """Refuses a LiteRT whose structures are not the ones we know, before following their pointers."""
@@ -39,7 +39,7 @@ class Context:
 
     def node(self, index: int) -> Node:
         """A node whose options we cannot read has no name."""
-        node_pointer, registration_pointer = POINTER(abi.Node)(), POINTER(abi.Registration)()
+        node_pointer, registration_pointer = POINTER(abi.TfLiteNode)(), POINTER(abi.TfLiteRegistration)()
         status = self.native.get_node(self.address, index, byref(node_pointer), byref(registration_pointer))
         _check(status, f"describe node {index}")
         node, registration = node_pointer[0], registration_pointer[0]
@@ -107,14 +107,14 @@ class Context:
 
     def partitions(self, nodes: Sequence[int]) -> list[tuple[int, ...]]:
         """The groups in which LiteRT would hand over `nodes`."""
-        found, count = POINTER(abi.Partition)(), ctypes.c_int()
+        found, count = POINTER(abi.TfLiteDelegateParams)(), ctypes.c_int()
         status = self.native.preview_partitions(
             self.address, abi.int_array(nodes), byref(found), byref(count)
         )
         _check(status, "partition its graph")
         return [abi.read_array(found[number].nodes) for number in range(count.value)]
 
-    def replace(self, nodes: Sequence[int], registration: abi.Registration, delegate: int) -> None:
+    def replace(self, nodes: Sequence[int], registration: abi.TfLiteRegistration, delegate: int) -> None:
         status = self.native.replace_nodes(self.address, registration, abi.int_array(nodes), delegate)
         _check(status, "hand over its nodes")
 
@@ -122,7 +122,7 @@ class Context:
         self.native.report_error(self.address, b"%s", message.encode(errors="replace"))
 
 
-def _is_plausible(tensor: abi.Tensor) -> bool:
+def _is_plausible(tensor: abi.TfLiteTensor) -> bool:
     """Judges by the fields that are not pointers."""
     return bool(
         0 <= tensor.type <= _LAST_TYPE
@@ -133,7 +133,7 @@ def _is_plausible(tensor: abi.Tensor) -> bool:
     )
 
 
-def _has_its_size(tensor: abi.Tensor) -> bool:
+def _has_its_size(tensor: abi.TfLiteTensor) -> bool:
     """Checks the one kind of tensor whose size is certain: float32 in the arena."""
     if tensor.type != abi.TYPES.index("FLOAT32") or tensor.allocation_type != abi.ARENA or not tensor.bytes:
         return True
@@ -155,7 +155,7 @@ def _text(name: bytes | None) -> str:
     return (name or b"").decode(errors="replace")
 
 
-def _sparsity(native: abi.Sparsity) -> Sparsity:
+def _sparsity(native: abi.TfLiteSparsity) -> Sparsity:
     dimensions = (
         Dimension(bool(d.is_sparse), d.dense_size, abi.read_array(d.segments), abi.read_array(d.indices))
         for d in native.dimensions[: native.dimension_count]

@@ -14,19 +14,19 @@ from nnapy.tflite.delegate.backend import DelegateBackend, DelegateCore
 from nnapy.tflite.delegate.litert import abi
 from nnapy.tflite.delegate.litert.claims import Survey
 from nnapy.tflite.delegate.litert.context import Context
-from nnapy.tflite.delegate.litert.kernel import Kernel
+from nnapy.tflite.delegate.litert.partition import DelegatedPartition
 
 # By the address of their TfLiteDelegate.
 _hosts: weakref.WeakValueDictionary[int, "Host"] = weakref.WeakValueDictionary()
 # By a node's user data, until LiteRT frees the node. The host is held since LiteRT points into it.
-_kernels: dict[int, tuple[Kernel, "Host"]] = {}
+_kernels: dict[int, tuple[DelegatedPartition, "Host"]] = {}
 
 
 class Host:
     def __init__(self, core: DelegateCore) -> None:
         self.core = core
         # With this flag LiteRT lets us infer shapes, and prepares our nodes again after a resize.
-        self._native = abi.Delegate(prepare=_APPLY, flags=abi.ALLOW_DYNAMIC_TENSORS)
+        self._native = abi.TfLiteDelegate(prepare=_APPLY, flags=abi.ALLOW_DYNAMIC_TENSORS)
         self.address = ctypes.addressof(self._native)
         # Of each subgraph that the delegate is being applied to, by the address of its context.
         self.surveys: dict[int, Survey] = {}
@@ -47,13 +47,13 @@ def _apply(address: int, delegate: int) -> None:
 def _init(address: int, parameters: int, _length: int) -> int | None:
     """A node's user data. It is null after a failure, which `prepare` then reports."""
     try:
-        partition = abi.Partition.from_address(parameters)
+        partition = abi.TfLiteDelegateParams.from_address(parameters)
         host = _hosts[partition.delegate]
         survey = host.surveys[address]
         excerpt = survey.excerpt(abi.read_array(partition.nodes), abi.read_array(partition.outputs))
         backend = DelegateBackend(host.core, max(survey.context.native.threads, 1))
         with host.core.recording():
-            kernel = Kernel(survey.context, excerpt, backend)
+            kernel = DelegatedPartition(survey.context, excerpt, backend)
     except BaseException as error:
         _report(address, error)
         return None
@@ -61,8 +61,8 @@ def _init(address: int, parameters: int, _length: int) -> int | None:
     return id(kernel)
 
 
-def _kernel(node: int) -> Kernel:
-    key = abi.Node.from_address(node).user_data
+def _kernel(node: int) -> DelegatedPartition:
+    key = abi.TfLiteNode.from_address(node).user_data
     if key is None:
         raise BadState("this node could not be converted")
     return _kernels[key][0]
@@ -82,7 +82,7 @@ def _step(function: Callable[[int, int], None]) -> Any:
             return abi.FAILED
         return abi.OK
 
-    return abi.Step(guarded)
+    return abi.NodeCallback(guarded)
 
 
 def _free(_address: int, key: int, kernels: dict[int, Any] = _kernels) -> None:
@@ -91,7 +91,7 @@ def _free(_address: int, key: int, kernels: dict[int, Any] = _kernels) -> None:
 
 
 _APPLY = _step(_apply)
-_REGISTRATION = abi.Registration(
+_REGISTRATION = abi.TfLiteRegistration(
     init=abi.Init(_init),
     free=abi.Free(_free),
     prepare=_step(lambda _, node: _kernel(node).prepare()),

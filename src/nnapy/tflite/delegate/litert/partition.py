@@ -11,7 +11,7 @@ from nnapy.tflite.file.source import Source
 from nnapy.tflite.program import Program
 
 
-class Kernel:
+class DelegatedPartition:
     """Variable tensors are LiteRT's too, so that it can read and reset them."""
 
     def __init__(self, context: Context, excerpt: Excerpt, backend: Backend) -> None:
