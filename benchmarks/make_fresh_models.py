@@ -102,13 +102,13 @@ def samples(model):
     return ([rng.uniform(low, high, shape).astype(model.input.dtype)] for _ in range(8))
 
 
-def convert(model, form):
+def converter_for(model, form):
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     if form != "f32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if form == "int8":
         converter.representative_dataset = lambda: samples(model)
-    return converter.convert()
+    return converter
 
 
 def main():
@@ -120,7 +120,7 @@ def main():
             # TensorFlow's calibration dies on the WHILE loop that an LSTM otherwise becomes.
             model = lstm(unroll=True) if (name, form) == ("lstm", "int8") else MODELS[name]()
             path = folder / f"{name}_{form}.tflite"
-            path.write_bytes(convert(model, form))
+            path.write_bytes(converter_for(model, form).convert())
             print(path, file=sys.stderr)
 
 

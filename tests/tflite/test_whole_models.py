@@ -40,7 +40,7 @@ CALLS = 6
 def outputs_of(shared, name, *engines):
     """For each engine, each output over all the calls. They run in order, so that state carries over."""
     content = (shared / "models" / f"{name}.tflite").read_bytes()
-    calls = samples(LiteRT(model_content=content), shared / "models" / "cat_720p.jpg", CALLS)
+    calls = samples(LiteRT(model_content=content), CALLS, shared / "models" / "cat_720p.jpg")
     runs = [engine(content) for engine in engines]
     return [list(map(np.stack, zip(*[run(*inputs) for inputs in calls], strict=True))) for run in runs]
 
