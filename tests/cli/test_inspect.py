@@ -65,6 +65,26 @@ def test_the_report(nnapy):
     assert re.search(r"0 +CONV_2D +int8\[1,8,8,16\] +nnapy-cpu +\d+: ", nnapy("inspect", "digits.tflite").out)
 
 
+@pytest.mark.parametrize(
+    ("form", "pattern"),
+    [
+        ("steps", r"out0\[1×10\]: int8 = quantize"),
+        ("schedule", r"stage 0, task 0:\n    k\d+: job 0, rows 0:"),
+        ("llvm", r"define hidden void @k0\(ptr %block"),
+        ("asm", r"\nk0:\n(.*\n)+ +ret"),
+    ],
+)
+def test_each_form_of_the_compiled_model_is_printed(nnapy, form, pattern):
+    assert re.search(pattern, nnapy("inspect", "digits.tflite", "--dump", form).out)
+
+
+def test_a_device_without_the_form_is_named(nnapy, shared):
+    text = nnapy("inspect", shared / "models/ssd_mobilenet_v1_quant.tflite", "--dump", "steps").out
+    assert text.startswith("# partition 0 on nnapy-cpu\n")
+    assert text.endswith("# partition 1 on nnapi-reference, which has no steps\n")
+    assert "can dump 'ptx'" in nnapy("inspect", "digits.tflite", "--dump", "ptx").complaint
+
+
 def test_a_refusal_is_explained_and_the_page_colours_by_device(nnapy_with_drivers):
     outcome = nnapy_with_drivers("inspect", "digits.tflite", "--device", "wrong", "--html", "page.html")
     assert re.search(r"SOFTMAX .* wrong: no <exp> unit", outcome.out)

@@ -45,6 +45,8 @@ class CodeMaker(Protocol[Loaded]):
 
     def load(self, stored: memoryview) -> Loaded: ...
 
+    def dump(self, graph: Graph, form: str) -> str | None: ...
+
 
 class SpecialisingModel(Generic[Loaded], PreparedModel):
     """Has code made at once if the graph admits only one shape of inputs, or else as each is first met."""
@@ -53,7 +55,7 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
     def __init__(self, graph: Graph, options: PrepareOptions, maker: CodeMaker[Loaded]) -> None:
         load = functools.partial(_loaded, graph, DiskCache(options.cache_dir), maker)
-        self.graph = graph
+        self.graph, self._maker = graph, maker
         self._parameters = set(parameter_inputs(graph))
         self._output_types = [graph.operands[index].dtype for index in graph.outputs]
         self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(load)
@@ -62,6 +64,9 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         if not self._parameters and all(operand.is_static for operand in inputs):
             self._static = self._specialised(tuple(InputKey(operand.dims) for operand in inputs))
         self.holds_constants = self._static is not None
+
+    def dump(self, form: str) -> str | None:
+        return None if self._static is None else self._maker.dump(specialize(self.graph), form)
 
     def _executable(self, inputs: Sequence[Array | None]) -> Loaded:
         return self._specialised(

@@ -94,6 +94,10 @@ class PreparedModel:
         """The kernels of a graph of static shapes, in the order they run."""
         return ()
 
+    def dump(self, form: str) -> str | None:
+        """What a graph of static shapes was compiled to, in a form such as "steps", if there is that form."""
+        return None
+
     def profile(self, inputs: Sequence[Array | None]) -> Sequence[float]:
         """The seconds that each of `kernels()` takes in one run."""
         return ()

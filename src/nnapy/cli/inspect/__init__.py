@@ -17,6 +17,10 @@ def inspect(
         Path | None,
         typer.Option(metavar="FILE", help="Also time each layer, and write a page that shows it all."),
     ] = None,
+    dump: Annotated[
+        str | None,
+        typer.Option(metavar="FORM", help="Print the compiled model: steps, schedule, llvm or asm."),
+    ] = None,
     device: Devices = None,
     threads: Threads = 1,
     shape: Shapes = None,
@@ -25,12 +29,19 @@ def inspect(
 ) -> None:
     """Show what a model takes and gives, and where each operation runs."""
     from nnapy.cli.bench.profile import profile_kernels
+    from nnapy.cli.inspect.dump import show_dump
     from nnapy.cli.inspect.page import render_page
     from nnapy.cli.inspect.report import file_report, operations_report
     from nnapy.cli.loaded import compilation_for, load_around_refusals, random_inputs
     from nnapy.tflite.file.source import Source
     from nnapy.tflite.loaded import chosen_signature
 
+    if dump:
+        if html or json:
+            raise typer.BadParameter("--dump takes the place of the report, and so of --html and --json")
+        net = load_around_refusals(model, device, threads, signature)
+        show_dump(compilation_for(net, random_inputs(net, shape)), dump)
+        return
     if html:
         check_not_source(html, [model])
     file = Source(model).file

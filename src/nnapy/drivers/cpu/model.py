@@ -81,3 +81,8 @@ class MachineCodeMaker:
 
     def load(self, stored: memoryview) -> Executable:
         return Executable(Image.read(stored))
+
+    def dump(self, graph: Graph, form: str) -> str | None:
+        from nnapy.drivers.cpu.codegen.printing import dump
+
+        return dump(graph, self.processor, form)

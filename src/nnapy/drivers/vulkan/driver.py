@@ -111,6 +111,13 @@ class ShaderMaker:
     def load(self, stored: memoryview) -> Executable:
         return Executable(self.driver.device, Image.read(stored))
 
+    @translated()
+    def dump(self, graph: Graph, form: str) -> str | None:
+        from nnapy.compiler.ir.printing import printed
+        from nnapy.drivers.vulkan.shaders.assemble import lowered
+
+        return printed(lowered(graph, self.driver.verified_target)) if form == "steps" else None
+
 
 @translated()
 def drivers() -> list[Driver]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator
 
 from nnapy.compiler.ir.expr import INT8
-from nnapy.compiler.ir.steps import Depthwise, Reduction, Step
+from nnapy.compiler.ir.steps import Depthwise, Program, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes import elementary
@@ -28,11 +28,15 @@ from nnapy.hal import Kernel
 LOOKUP_COST = 16
 
 
+def lowered(graph: Graph, target: Target) -> Program:
+    program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
+    return program._replace(steps=halved(program.steps)) if graph.relaxed else program
+
+
 def compile_image(graph: Graph, target: Target) -> Image:
     """`graph` is static."""
-    program = lower(graph, INT8 if target.dot_product else None, LOOKUP_COST)
-    steps = halved(program.steps) if graph.relaxed else program.steps
-    calls = calls_of(realised(steps, functools.partial(_jobs, target, graph.relaxed)))
+    program = lowered(graph, target)
+    calls = calls_of(realised(program.steps, functools.partial(_jobs, target, graph.relaxed)))
     stages = assign_stages(calls)
     lifetimes = buffer_lifetimes(calls, stages)
     if (largest := max((buffer.nbytes for buffer in lifetimes), default=0)) > target.buffer_bytes:
