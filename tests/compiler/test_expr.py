@@ -3,8 +3,10 @@
 import itertools
 import sys
 import threading
+import typing
 
-from nnapy.compiler.ir.expr import FLOAT32, INT32, accumulator, const
+from nnapy.compiler.ir.expr import FLOAT32, INT32, Opcode, accumulator, const
+from nnapy.compiler.ir.numeric import FUNCTIONS
 
 
 def test_constants_are_told_apart_by_type_and_sign_and_nan_is_itself():
@@ -43,3 +45,8 @@ def test_a_formula_keeps_its_identity_wherever_another_thread_cuts_in():
     outcomes = [identities_kept(1234.5 + cut, cut) for cut in range(100)]
     assert all(map(all, outcomes))
     assert (len(outcomes[0]), len(outcomes[-1])) == (2, 1), "the cuts must cover every call"
+
+
+def test_every_opcode_can_be_evaluated():
+    special = {"const", "load", "position", "lookup", "quantize", "accumulator", "require", "bitcast"}
+    assert set(typing.get_args(Opcode)) == special | set(FUNCTIONS)
