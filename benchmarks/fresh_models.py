@@ -35,11 +35,9 @@ def main():
     rng = np.random.default_rng(0)
     for path in sorted(Path(sys.argv[1]).glob("*.tflite")):
         net = nnapy.load(path)
-        main = net.file.subgraphs[0]
-        tensor = main.tensors[main.inputs[0]]
-        declared = tensor.shape_signature or tensor.shape
-        for shape in dict.fromkeys(tuple(n if d < 0 else d for d in declared) for n in OPEN_LENGTHS):
-            x = rng.uniform(*((0, 1000) if tensor.type == "INT32" else (-1, 1)), shape).astype(tensor.dtype)
+        ((name, port),) = net.entry_point.inputs.items()
+        for shape in dict.fromkeys(tuple(n if d is None else d for d in port.pattern) for n in OPEN_LENGTHS):
+            x = rng.uniform(*((0, 1000) if port.type == "int32" else (-1, 1)), shape).astype(net.inputs[name].dtype)
             expected = litert_output(path, x)
             error = np.abs(net(x) - expected).sum() / np.abs(expected).sum()
             share = generated_share(net.compilation(shape), x)

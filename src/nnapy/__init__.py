@@ -7,9 +7,9 @@ from nnapy.lazy import exporter
 if TYPE_CHECKING:
     from nnapy.graph.codes import *  # noqa: F403
     from nnapy.graph.errors import *  # noqa: F403
+    from nnapy.loading.loaded import load as load
     from nnapy.ops.registry import OperationCode as OperationCode
     from nnapy.runtime import *  # noqa: F403
-    from nnapy.tflite import load as load
 else:
     __getattr__ = exporter(__name__, {
         "nnapy.graph.codes": ["DeviceType", "FeatureLevel", "OperandType", "Preference", "Priority"],
@@ -25,5 +25,5 @@ else:
             "MemoryDescription", "Mode", "Model", "Usage", "device", "devices", "refusals",
             "unavailable_drivers",
         ],
-        "nnapy.tflite": ["load"],
+        "nnapy.loading.loaded": ["load"],
     })  # fmt: skip

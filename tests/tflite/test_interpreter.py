@@ -13,9 +13,9 @@ from support.tflite.writer import Net, write
 
 from nnapy.drivers.cpu.model import CpuModel
 from nnapy.graph import OpFailed, ResultCode
+from nnapy.loading.shapes import KEPT_COMPILATIONS
+from nnapy.loading.source import COPIED_BYTES
 from nnapy.tflite import Interpreter, OpResolverType
-from nnapy.tflite.file.source import COPIED_BYTES
-from nnapy.tflite.program import KEPT_COMPILATIONS
 
 ONE = np.float32([1])
 
@@ -216,7 +216,7 @@ def test_dropping_an_interpreter_frees_it_without_the_collector(content):
         interpreter = Interpreter(model_content=content)
         models.run(interpreter, models.noise(interpreter.get_input_details()[0]["shape"]))
         main = interpreter._main
-        held = [weakref.ref(part) for part in (main.arrays[0], *main.program._compilations.values())]
+        held = [weakref.ref(part) for part in (main.arrays[0], *main.cache._compilations.values())]
         del interpreter, main
         assert [reference() for reference in held] == [None, None]
     finally:

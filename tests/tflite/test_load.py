@@ -112,7 +112,7 @@ def test_a_fork_in_the_middle_of_a_call_carries_on():
     net([1])
     context = multiprocessing.get_context("fork")
     results = context.Queue()
-    with net._shared.state_lock():
+    with net._model.state_lock():
         child = context.Process(target=lambda: results.put(net([5]).tolist()), daemon=True)
         child.start()
     assert results.get(timeout=60) == [16]

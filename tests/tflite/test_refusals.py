@@ -31,7 +31,7 @@ def dense():
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (gzip.compress(b"model"), "gzip"),
         (b"<!DOCTYPE html>", "web page"),
-        (bytes(64), "its identifier is"),
+        (bytes(64), "it begins with"),
     ],
 )
 def test_other_formats_are_named(content, cause):

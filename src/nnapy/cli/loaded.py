@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, limits
+from nnapy.loading.loaded import LoadedModel, load
 from nnapy.runtime import Compilation
 from nnapy.runtime.discovery import REFERENCE
-from nnapy.tflite import LoadedModel, load
-from nnapy.tflite.convert import convert
 
 
 def load_around_refusals(
@@ -24,10 +23,6 @@ def load_around_refusals(
         return load(model, threads=threads, devices=[*devices, REFERENCE], signature=signature)
 
 
-def subgraph_index(net: LoadedModel) -> int:
-    return next((each.subgraph for each in net.file.signatures if each.key == net.signature), 0)
-
-
 def compilation_for(net: LoadedModel, inputs: Sequence[Array]) -> Compilation:
     return net.compilation(*(value.shape for value in inputs))
 
@@ -38,7 +33,7 @@ def device_names(compilation: Compilation) -> list[str]:
 
 def with_variables(net: LoadedModel, inputs: Sequence[Array]) -> list[Array]:
     """All the inputs of the model's graph: its state follows, as it is after loading."""
-    return [*inputs, *(variable.initial for variable in convert(net.file, subgraph_index(net)).variables)]
+    return [*inputs, *(variable.initial for variable in net.variables)]
 
 
 def random_inputs(net: LoadedModel, shapes: Sequence[str] | None) -> list[Array]:

@@ -4,11 +4,10 @@ import math
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nnapy.graph.errors import BadData
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 # None is an unknown rank or dimension. Unlike in NNAPI, () is a scalar and 0 an empty axis.

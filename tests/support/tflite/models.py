@@ -3,7 +3,7 @@
 import numpy as np
 from support.tflite.writer import Net, write
 
-from nnapy.tflite.backend import Backend
+from nnapy.loading import shapes
 
 
 def triple(shape=(1, 8, 8, 3)):
@@ -122,11 +122,11 @@ def noise(shape, dtype="float32", seed=0):
 
 def count_compilations(monkeypatch):
     """A list that gains the shapes of a graph's inputs whenever one is compiled."""
-    compiled, compile_graph = [], Backend.compile
+    compiled, compile_graph = [], shapes.Compilation
 
-    def counted(self, graph, **overrides):
+    def counted(graph, **options):
         compiled.append([graph.operands[index].shape for index in graph.inputs])
-        return compile_graph(self, graph, **overrides)
+        return compile_graph(graph, **options)
 
-    monkeypatch.setattr(Backend, "compile", counted)
+    monkeypatch.setattr(shapes, "Compilation", counted)
     return compiled

@@ -40,7 +40,7 @@ def bench(
     from nnapy.cli.bench.profile import profile_kernels, trace_events
     from nnapy.cli.bench.timing import measure
     from nnapy.cli.loaded import compilation_for, device_names, random_inputs
-    from nnapy.tflite import load
+    from nnapy.loading.loaded import load
 
     peers = _peers(against)
     if peers and signature:

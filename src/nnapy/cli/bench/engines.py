@@ -77,7 +77,7 @@ class Engine(NamedTuple):
 
 
 ENGINES = {
-    "nnapy": Engine("nnapy.tflite.loaded", "nnapy", _nnapy),
+    "nnapy": Engine("nnapy.loading.loaded", "nnapy", _nnapy),
     "litert": Engine("ai_edge_litert.interpreter", "ai-edge-litert", _litert),
     "openvino": Engine("openvino", "openvino", _openvino),
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from nnapy.cli.loaded import compilation_for, with_variables
 from nnapy.graph import Array
-from nnapy.tflite import LoadedModel
+from nnapy.loading.loaded import LoadedModel
 
 _LEAST_RUNS, _MOST_RUNS = 3, 200
 _TRACED_RUNS = 10

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, litert_runner
@@ -15,8 +16,7 @@ from nnapy.graph import Array, BadData, OpFailed
 
 if TYPE_CHECKING:
     from nnapy.cli.compare.layers import Difference, LayerResult
-    from nnapy.tflite import LoadedModel
-    from nnapy.tflite.file.description import Subgraph
+    from nnapy.loading.loaded import LoadedModel
 
 
 def compare(
@@ -40,13 +40,7 @@ def compare(
 ) -> None:
     """Find the first layer where two devices disagree."""
     from nnapy.cli.compare.layers import Tolerance, compare_layers, device_side, difference, recorded_side
-    from nnapy.cli.loaded import (
-        compilation_for,
-        load_around_refusals,
-        random_inputs,
-        subgraph_index,
-        with_variables,
-    )
+    from nnapy.cli.loaded import compilation_for, load_around_refusals, random_inputs, with_variables
     from nnapy.runtime import Compilation
 
     net = load_around_refusals(model, [device], threads, signature)
@@ -54,13 +48,11 @@ def compare(
     compilation, values = compilation_for(net, given), with_variables(net, given)
     graph = compilation.graph
     if against == "litert":
-        if subgraph_index(net):
+        if net.entry_point.routine:
             raise BadData(
                 "LiteRT shows the tensors of a model's first subgraph only: choose another --signature"
             )
-        subgraph = net.file.subgraphs[0]
-        known = _litert_tensors(model, subgraph, given)
-        expected = [known.get(index) for index in subgraph.outputs]
+        known, expected = _litert_tensors(model, given)
         trusted = recorded_side(known)
     else:
         expected = list(Compilation(graph, [against], threads=threads).run(values))
@@ -94,8 +86,8 @@ def _read_sample(net: "LoadedModel", paths: list[Path], mean: str | None, std: s
     return SampleReader(net, samples, mean, std).read(samples[0])
 
 
-def _litert_tensors(model: Path, subgraph: "Subgraph", inputs: Sequence[Array]) -> dict[int, Array]:
-    """What LiteRT's own kernels compute. Its default delegate would keep the layers to itself."""
+def _litert_tensors(model: Path, inputs: Sequence[Array]) -> tuple[dict[int, Array], list[Array | None]]:
+    """What LiteRT's own kernels compute, and the outputs. Its default delegate would hide the layers."""
     litert = ENGINES["litert"].imported()
     with warnings.catch_warnings(action="ignore"):
         interpreter = litert.Interpreter(
@@ -108,12 +100,13 @@ def _litert_tensors(model: Path, subgraph: "Subgraph", inputs: Sequence[Array]) 
     except RuntimeError as error:
         raise OpFailed(f"LiteRT's built-in kernels cannot run the model: {error}") from None
     tensors = {}
-    for index in (index for node in subgraph.nodes for index in node.outputs):
-        # Asking LiteRT for the value of a resource handle crashes it.
-        if not subgraph.tensors[index].dtype.hasobject:
-            with suppress(ValueError):  # It gives no value for an empty tensor.
-                tensors[index] = interpreter.get_tensor(index)
-    return tensors
+    for node in interpreter._get_ops_details():
+        for index in node["outputs"].tolist():
+            # Asking LiteRT for the value of a resource handle crashes it.
+            if not np.dtype(interpreter._get_tensor_details(index, 0)["dtype"]).hasobject:
+                with suppress(ValueError):  # It gives no value for an empty tensor.
+                    tensors[index] = interpreter.get_tensor(index)
+    return tensors, [tensors.get(output["index"]) for output in interpreter.get_output_details()]
 
 
 def _as_json(

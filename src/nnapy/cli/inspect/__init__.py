@@ -33,8 +33,7 @@ def inspect(
     from nnapy.cli.inspect.page import render_page
     from nnapy.cli.inspect.report import file_report, operations_report
     from nnapy.cli.loaded import compilation_for, load_around_refusals, random_inputs
-    from nnapy.tflite.file.source import Source
-    from nnapy.tflite.loaded import chosen_signature
+    from nnapy.loading.source import Source
 
     if dump:
         if html or json:
@@ -44,9 +43,7 @@ def inspect(
         return
     if html:
         check_not_source(html, [model])
-    file = Source(model).file
-    subgraph = chosen_signature(file, signature).subgraph
-    report = {"model": str(model), **file_report(file, subgraph)}
+    report = {"model": str(model), **file_report(Source(model), signature)}
     show = print_json if json else _show
     try:
         net = load_around_refusals(model, device, threads, signature)

@@ -5,28 +5,29 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from nnapy.graph import Operand
+from nnapy.loading import Port
+from nnapy.loading.source import Source, front_end_for
 from nnapy.runtime import Compilation
 from nnapy.runtime.planning import Placement
-from nnapy.tflite.file.description import ModelFile, Tensor
 
 Report: TypeAlias = dict[str, Any]
 
 
-def file_report(file: ModelFile, subgraph: int) -> Report:
+def file_report(source: Source, signature: str | None) -> Report:
     """All that is known without compiling, and so even of a model that cannot run."""
-    main = file.subgraphs[subgraph]
-    nodes = (node for each in file.subgraphs for node in each.nodes)
+    model = source.read(front_end_for)
+    entry, (operators, tensor_types) = model.entry_point(signature), model.census()
     return {
-        "bytes": file.content.nbytes,
-        "description": file.description,
-        "inputs": [_tensor(main.tensors[index]) for index in main.inputs],
-        "outputs": [_tensor(main.tensors[index]) for index in main.outputs],
+        "bytes": len(source),
+        "description": model.description,
+        "inputs": list(map(_port, entry.inputs.values())),
+        "outputs": list(map(_port, entry.outputs.values())),
         "signatures": [
             {"key": each.key, "inputs": list(each.inputs), "outputs": list(each.outputs)}
-            for each in file.signatures
+            for each in map(model.entry_point, model.signatures)
         ],
-        "tensor_types": _counts(tensor.type.lower() for each in file.subgraphs for tensor in each.tensors),
-        "operators": _counts(node.name for node in nodes),
+        "tensor_types": _counts(tensor_types),
+        "operators": _counts(operators),
     }
 
 
@@ -34,18 +35,9 @@ def _counts(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
 
 
-def _tensor(tensor: Tensor) -> Report:
-    quantization = {
-        "scales": tensor.scales,
-        "zero_points": tensor.zero_points,
-        "axis": tensor.quantized_dimension if len(tensor.scales) > 1 else None,
-    }
-    return {
-        "name": tensor.name,
-        "type": tensor.type.lower(),
-        "shape": [None if length < 0 else length for length in tensor.shape_signature or tensor.shape],
-        "quantization": quantization if tensor.scales else None,
-    }
+def _port(port: Port) -> Report:
+    quantization = port.quantization and port.quantization._asdict()
+    return {"name": port.name, "type": port.type, "shape": port.pattern, "quantization": quantization}
 
 
 def operations_report(compilation: Compilation) -> list[Report]:

@@ -36,8 +36,7 @@ def run(
     from nnapy.cli.loaded import compilation_for, device_names
     from nnapy.cli.run.pipeline import overlapped, signals_deferred
     from nnapy.cli.run.samples import SampleReader, find_samples
-    from nnapy.tflite import load
-    from nnapy.tflite.file import metadata
+    from nnapy.loading.loaded import load
 
     net = load(model, threads=threads, devices=device, signature=signature)
     samples = find_samples(inputs, net.inputs)
@@ -46,7 +45,7 @@ def run(
         sample_files = [file for sample in samples for file in sample.files]
         sources = filter(None, [model, labels, *sample_files])
         results.check_destination(output, sources, many, len(net.outputs))
-    classifier = find_classifier(net.outputs, labels, None if labels else metadata.labels(net.file))
+    classifier = find_classifier(net.outputs, labels, None if labels else net.front_end.labels())
     reader = SampleReader(net, samples, mean, std)
     for image in reader.images.values():
         warn(str(image))

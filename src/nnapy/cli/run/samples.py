@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.cli.loaded import subgraph_index
 from nnapy.cli.run.images import ImageInput, Normalisation, default_normalisation
 from nnapy.cli.terminal import warn
 from nnapy.graph import Array, BadData, Operand, limits
-from nnapy.tflite import LoadedModel
-from nnapy.tflite.file import metadata
+from nnapy.loading.loaded import LoadedModel
 
 _ARRAY_SUFFIXES = {".npy", ".npz"}
 # HEIC and JPEG XL cannot be read, but such photos are to be reported and not passed over.
@@ -74,9 +72,7 @@ class SampleReader:
         self, net: LoadedModel, samples: Sequence[Sample], mean: str | None, std: str | None
     ) -> None:
         self._inputs = net.inputs
-        subgraph = net.file.subgraphs[subgraph_index(net)]
-        tensors = zip(net.inputs, subgraph.inputs, strict=False)
-        self._declared = {name: subgraph.tensors[index].shape_signature for name, index in tensors}
+        self._ports = net.entry_point.inputs
         self.images: dict[str, ImageInput] = {}
         for sample in samples:
             for (name, operand), file in zip(net.inputs.items(), sample.files, strict=False):
@@ -115,8 +111,7 @@ class SampleReader:
         operand, given = self._inputs[name], f"{array.dtype.name}{list(array.shape)}"
         if operand.dims == (1, *array.shape):
             array = array[None]
-        declared = self._declared[name] or operand.dims
-        wanted = operand._replace(shape=tuple(None if length < 0 else length for length in declared))
+        wanted = operand._replace(shape=self._ports[name].pattern)
         fits = array.ndim == operand.rank and wanted.admits((*operand.dims[:1], *array.shape[1:]))
         is_text = array.dtype.kind == operand.dtype.kind == "S"
         if not fits or not (is_text or array.dtype.name == operand.dtype.name):
@@ -135,7 +130,7 @@ def _read_array(path: Path) -> Array:
 def _normalisation(net: LoadedModel, name: str, mean: str | None, std: str | None) -> Normalisation:
     if mean or std:
         return Normalisation(_numbers("--mean", mean or "0"), _numbers("--std", std or "1"))
-    declared = metadata.normalization(net.file, list(net.inputs).index(name))
+    declared = net.front_end.normalization(list(net.inputs).index(name))
     return default_normalisation(net.inputs[name], Normalisation(*declared) if declared else None)
 
 

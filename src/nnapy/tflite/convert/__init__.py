@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnapy.graph import Array, BadData, Graph, GraphBuilder, limits
+from nnapy.loading import Variable
 from nnapy.ops.evaluate import evaluate
 from nnapy.tflite.convert.operators import rule_for
 from nnapy.tflite.convert.scope import GraphState, SubgraphScope
@@ -15,15 +16,6 @@ _ADVICE = {
     "edgetpu": "the model was compiled for an Edge TPU: use the file that it was compiled from",
     "": "a custom operator can be supplied with nnapy.tflite.register_custom_op",
 }
-
-
-class Variable(NamedTuple):
-    """State that outlives a run. Subgraphs that name the same `key` share it."""
-
-    key: str
-    initial: Array
-    # A variable tensor's index; None for a resource variable.
-    tensor: int | None
 
 
 class Converted(NamedTuple):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nnapy import runtime
 from nnapy.graph import BadData, Error, Preference, Priority, ResultCode
-from nnapy.tflite.backend import Backend
-from nnapy.tflite.delegate.backend import DelegateBackend, DelegateCore
+from nnapy.loading.options import CompileOptions, ModelOptions
+from nnapy.tflite.delegate.core import DelegateCore
 
 if TYPE_CHECKING:
     from nnapy.tflite.delegate.litert.host import Host
@@ -44,20 +44,18 @@ class NnApiDelegate:
         ):
             if amount is not None and not amount >= 0:
                 raise BadData(f"{name} must not be negative, and is {amount}")
+        compiling = CompileOptions(
+            timeout=compilation_timeout or None,
+            preference=_member(Preference.FAST_SINGLE_ANSWER, execution_preference),
+            priority=_member(Priority.DEFAULT, execution_priority),
+            cache_dir=cache_dir,
+            cache_token=hashlib.sha256(model_token.encode()).digest() if model_token else None,
+        )
         self._core = DelegateCore(
             accelerator=runtime.device(accelerator_name) if accelerator_name else None,
             use_reference=use_nnapi_cpu,
             most_partitions=max_delegated_partitions or None,
-            execution_timeout=execution_timeout or None,
-            options={
-                "allow_fp16": allow_fp16,
-                "loop_timeout": loop_timeout,
-                "timeout": compilation_timeout or None,
-                "preference": _member(Preference.FAST_SINGLE_ANSWER, execution_preference),
-                "priority": _member(Priority.DEFAULT, execution_priority),
-                "cache_dir": cache_dir,
-                "cache_token": hashlib.sha256(model_token.encode()).digest() if model_token else None,
-            },
+            options=ModelOptions(compiling, allow_fp16, loop_timeout, execution_timeout or None),
         )
         self._host: Host | None = None
 
@@ -97,14 +95,16 @@ class NnApiDelegate:
         self.close()
 
 
-def backend_for(delegates: Sequence[NnApiDelegate], threads: int, devices: Sequence[str] | None) -> Backend:
-    """The backend of an Interpreter of ours that was given `delegates`."""
+def options_for(
+    delegates: Sequence[NnApiDelegate], threads: int, devices: Sequence[str] | None
+) -> ModelOptions:
+    """The options of an Interpreter of ours that was given `delegates`."""
     for delegate in delegates:
         if not isinstance(delegate, NnApiDelegate):
             raise BadData(f"only an NnApiDelegate can be used here, not {type(delegate).__name__}")
     if len(delegates) > 1:
         raise BadData(f"one NnApiDelegate can be used at a time, not {len(delegates)}")
-    return DelegateBackend(delegates[0]._core, threads, devices)
+    return delegates[0]._core.options(threads, devices)
 
 
 class DelegateNotLoaded(BadData, OSError):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from nnapy.graph import Array, BadData, limits
+from nnapy.loading.source import format_of
 from nnapy.tflite.file import schema
 from nnapy.tflite.file.description import (
     Blocks,
@@ -20,38 +21,16 @@ from nnapy.tflite.file.flatbuffer import Flatbuffer, Table
 
 T = TypeVar("T")
 
-# What people pass for a model by mistake, by the first bytes.
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a .task or .keras file: unpack or convert it",
-    b"\x1f\x8b": "compressed with gzip: unpack it",
-    b"\x89HDF": "an HDF5 file: convert it",
-    b"<": "a web page or XML",
-    b"{": "JSON",
-}
-
 
 def read(content: bytes | bytearray | memoryview | mmap.mmap) -> ModelFile:
     """The description of a model, whose constants are views of `content`. Raises BadData."""
     view = memoryview(content).toreadonly().cast("B")
     limits.FILE_BYTES.check(len(view))
-    if not has_identifier(view):
-        raise BadData(f"this is not a .tflite model: {_what_else(bytes(view[:32]))}")
+    format_of(view, ".tflite")
     try:
         return _Reader(view).model()
     except BadData as error:
         raise error.within("the .tflite model is truncated or corrupt") from None
-
-
-def has_identifier(content: bytes | memoryview) -> bool:
-    return content[4:8] == schema.IDENTIFIER
-
-
-def _what_else(start: bytes) -> str:
-    if not start:
-        return "it is empty"
-    known = (f"it is {name}" for magic, name in _OTHER_FORMATS.items() if start.startswith(magic))
-    return next(known, f"its identifier is {start[4:8]!r}, not {schema.IDENTIFIER!r}")
 
 
 def _at(items: Sequence[T], index: int, kind: str) -> T:

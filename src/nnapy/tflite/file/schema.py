@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from nnapy.tflite.file.flatbuffer import TableLayout, layout
 
-IDENTIFIER = b"TFL3"
 VERSION = 3
 
 

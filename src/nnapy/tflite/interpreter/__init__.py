@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error
+from nnapy.loading.options import ModelOptions
+from nnapy.loading.source import Source
 from nnapy.runtime.discovery import REFERENCE
-from nnapy.tflite.backend import Backend
-from nnapy.tflite.file.source import Source
 from nnapy.tflite.interpreter.details import Details, operator_details
 from nnapy.tflite.interpreter.signature_runner import SignatureRunner
 from nnapy.tflite.interpreter.tensors import Tensors, as_runtime_error
@@ -50,7 +50,7 @@ class Interpreter:
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
-        backend = _backend(experimental_delegates or (), num_threads, experimental_op_resolver_type)
+        options = _options(experimental_delegates or (), num_threads, experimental_op_resolver_type)
         if model_path and model_content:
             raise BadData("Can't both provide `model_path` and `model_content`")
         if model_path:
@@ -60,7 +60,7 @@ class Interpreter:
         else:
             raise BadData("`model_path` or `model_content` must be specified.")
         self._tensors = Tensors(
-            source, backend, experimental_preserve_all_tensors, experimental_compress_quantization_zero_points
+            source, options, experimental_preserve_all_tensors, experimental_compress_quantization_zero_points
         )
         self._main = self._tensors.session(0)
         # The arrays that `tensor` has handed out and that are still alive, by identity.
@@ -133,10 +133,10 @@ class Interpreter:
         self._main.reset_variable_tensors()
 
     def get_input_details(self) -> list[Details]:
-        return [self._tensors.details(index, 0) for index in self._main.program.subgraph.inputs]
+        return [self._tensors.details(index, 0) for index in self._tensors.file.subgraphs[0].inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [self._tensors.details(index, 0) for index in self._main.program.subgraph.outputs]
+        return [self._tensors.details(index, 0) for index in self._tensors.file.subgraphs[0].outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         if not 0 <= subgraph_index < self.num_subgraphs():
@@ -184,10 +184,10 @@ class Interpreter:
         return self._tensors.details(int(tensor_index), int(subgraph_index))
 
     def _get_ops_details(self) -> list[Details]:
-        return operator_details(self._main.program.subgraph)
+        return operator_details(self._tensors.file.subgraphs[0])
 
 
-def _backend(delegates: Sequence["NnApiDelegate"], threads: int | None, resolver: Enum) -> Backend:
+def _options(delegates: Sequence["NnApiDelegate"], threads: int | None, resolver: Enum) -> ModelOptions:
     # By name, so that LiteRT's own enumeration serves too.
     if getattr(resolver, "name", None) not in OpResolverType.__members__:
         raise BadData(f"Unrecognized passed in op resolver type: {resolver}")
@@ -197,7 +197,7 @@ def _backend(delegates: Sequence["NnApiDelegate"], threads: int | None, resolver
         raise BadData("num_threads should >= 1")
     defaults = [REFERENCE] if resolver.name == "BUILTIN_REF" else None
     if not delegates:
-        return Backend(devices=defaults, threads=threads or 1)
-    from nnapy.tflite.delegate import backend_for  # most programs start without it
+        return ModelOptions({"devices": defaults, "threads": threads or 1})
+    from nnapy.tflite.delegate import options_for  # most programs start without it
 
-    return backend_for(delegates, threads or 1, defaults)
+    return options_for(delegates, threads or 1, defaults)

@@ -1,30 +1,32 @@
 """LiteRT's way to call one of a model's named functions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from nnapy.graph import Array, BadData, Error
 from nnapy.tflite.interpreter.details import Details
-from nnapy.tflite.interpreter.tensors import as_runtime_error
+from nnapy.tflite.interpreter.tensors import Tensors, as_runtime_error
 
-if TYPE_CHECKING:
-    from nnapy.tflite.interpreter import Interpreter
+
+class HasTensors(Protocol):
+    """An `Interpreter`."""
+
+    _tensors: Tensors
 
 
 class SignatureRunner:
     """Made by `Interpreter.get_signature_runner`. It shares its interpreter's tensors and variables."""
 
-    def __init__(self, interpreter: "Interpreter | None" = None, signature_key: str | None = None) -> None:
+    def __init__(self, interpreter: HasTensors | None = None, signature_key: str | None = None) -> None:
         if not interpreter:
             raise BadData("None interpreter provided.")
         if not signature_key:
             raise BadData("None signature_key provided.")
-        signatures = interpreter._get_full_signature_list()
+        self._tensors = interpreter._tensors
+        signatures = {signature.key: signature for signature in self._tensors.file.signatures}
         if signature_key not in signatures:
             raise BadData(f"Invalid signature_key provided: {signature_key!r}. There are {list(signatures)}")
-        self._tensors = interpreter._tensors
-        self._subgraph = next(s.subgraph for s in self._tensors.file.signatures if s.key == signature_key)
-        self._inputs = signatures[signature_key]["inputs"]
-        self._outputs = signatures[signature_key]["outputs"]
+        _, self._subgraph, inputs, outputs = signatures[signature_key]
+        self._inputs, self._outputs = dict(sorted(inputs.items())), dict(sorted(outputs.items()))
 
     def __call__(self, /, **kwargs: Any) -> dict[str, Array]:
         """The outputs by name, for the inputs by name. Tensors are resized and allocated as needed."""

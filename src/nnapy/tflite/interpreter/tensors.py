@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error, Shape, limits
-from nnapy.tflite.backend import Backend
+from nnapy.loading.opened import OpenModel
+from nnapy.loading.options import ModelOptions
+from nnapy.loading.session import Session
+from nnapy.loading.source import Source
 from nnapy.tflite.convert import check_supported
 from nnapy.tflite.file import storage
-from nnapy.tflite.file.description import Subgraph, Tensor
-from nnapy.tflite.file.source import Source
+from nnapy.tflite.file.description import Tensor
+from nnapy.tflite.front_end import TfliteFrontEnd
 from nnapy.tflite.interpreter.details import Details, tensor_details
-from nnapy.tflite.program import Program
-from nnapy.tflite.session import Session
-from nnapy.tflite.state import State
 
 
 def as_runtime_error(error: Error) -> Error:
@@ -41,29 +41,36 @@ class Tensors:
     """What an interpreter and its signature runners share."""
 
     def __init__(
-        self, source: Source, backend: Backend, preserve_all: bool, compress_zero_points: bool
+        self, source: Source, options: ModelOptions, preserve_all: bool, compress_zero_points: bool
     ) -> None:
+        front_end = source.read(lambda content: TfliteFrontEnd(content, preserve_all))
         try:
-            check_supported(source.file)
+            check_supported(front_end.file)
         except Error as error:
             raise as_runtime_error(error) from None
-        self.source, self.file, self.backend = source, source.file, backend
+        self.model, self.file = OpenModel(source, front_end, options), front_end.file
         self.preserve_all, self.compress_zero_points = preserve_all, compress_zero_points
-        self.state = State()
         self.sessions: dict[int, Session] = {}
 
     def session(self, subgraph: int) -> Session:
         if subgraph not in self.sessions:
-            outputs = _all_results(self.file.subgraphs[subgraph]) if self.preserve_all else None
-            self.sessions[subgraph] = Session(
-                Program(self.source, subgraph, self.backend, outputs), self.state
-            )
+            self.sessions[subgraph] = self.model.new_session(subgraph)
         return self.sessions[subgraph]
 
     def details(self, index: int, subgraph: int) -> Details:
         tensor = self._declared(index, subgraph)
-        shape = self.sessions[subgraph].shape(index) if subgraph in self.sessions else tensor.shape
-        return tensor_details(tensor, index, shape, self.compress_zero_points)
+        return tensor_details(tensor, index, self._shape(index, subgraph), self.compress_zero_points)
+
+    def _shape(self, index: int, subgraph: int) -> Shape:
+        """As set or inferred, or else as in the file."""
+        if session := self.sessions.get(subgraph):
+            if index in session.input_shapes:
+                return session.input_shapes[index]
+            if (array := session.array(index)) is not None:
+                return array.shape
+            if (operand := session.operands()[index]).is_static:
+                return operand.dims
+        return self.file.subgraphs[subgraph].tensors[index].shape
 
     def resize(self, index: int, size: Sequence[int] | Array, subgraph: int, strict: bool = False) -> None:
         dimensions = np.array(size, np.int32)
@@ -99,7 +106,7 @@ class Tensors:
                 f"{tensor.type} for input {index}, name: {tensor.name!r}"
             )
         session = self.session(subgraph)
-        _check_shape(array.shape, session.shape(index), index)
+        _check_shape(array.shape, self._shape(index, subgraph), index)
         if (target := session.array(index)) is not None:
             target[...] = array
         elif session.is_ready:
@@ -117,11 +124,11 @@ class Tensors:
         if session and (array := session.array(index)) is not None:
             return array
         if tensor.data is not None:
-            self.source.check_intact()
+            self.model.source.check_intact()
             return np.array(storage.operand(tensor, self.file.subgraphs[subgraph].tensors).data)
         if not session or not session.is_ready:
             raise BadData("Tensor data is null. Run allocate_tensors() first")
-        if index in session.program.outputs:
+        if any(port.tensor == index for port in session.routine.outputs):
             raise BadData(f"Tensor data is null: the shape of {tensor.name!r} is only known after invoke()")
         raise BadData(
             f"Tensor data is null: tensor {index} ({tensor.name!r}) is "
@@ -140,12 +147,6 @@ class Tensors:
         if not 0 <= operator.index(index) < len(tensors):
             raise BadData(f"Invalid tensor index {index} exceeds max tensor index {len(tensors)}")
         return tensors[index]
-
-
-def _all_results(subgraph: Subgraph) -> list[int]:
-    computed = (index for node in subgraph.nodes for index in node.outputs)
-    numeric = (index for index in computed if subgraph.tensors[index].dtype.kind in "biufc")
-    return list(dict.fromkeys((*subgraph.outputs, *numeric)))
 
 
 def _check_resize(tensor: Tensor, index: int, shape: Shape, strict: bool) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nnapy.graph import Error, Graph
 from nnapy.ops.evaluate import specialize
 from nnapy.tflite.convert import convert
-from nnapy.tflite.delegate.backend import DelegateCore
+from nnapy.tflite.delegate.core import DelegateCore
 from nnapy.tflite.delegate.litert.context import Context
 from nnapy.tflite.file.description import ModelFile, Node, Subgraph, Tensor
 

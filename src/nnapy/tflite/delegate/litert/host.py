@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnapy.graph import BadState, Error
-from nnapy.tflite.delegate.backend import DelegateBackend, DelegateCore
+from nnapy.tflite.delegate.core import DelegateCore
 from nnapy.tflite.delegate.litert import abi
 from nnapy.tflite.delegate.litert.claims import Survey
 from nnapy.tflite.delegate.litert.context import Context
@@ -35,13 +35,15 @@ class Host:
 
 def _apply(address: int, delegate: int) -> None:
     host, context = _hosts[delegate], Context(address)
-    with host.core.recording():
+    def apply() -> None:
         context.check_layout()
         host.surveys[address] = survey = Survey(context)
         try:
             context.replace(survey.claimed(host.core), _REGISTRATION, delegate)
         finally:
             del host.surveys[address]
+
+    host.core.recorded(apply)
 
 
 def _init(address: int, parameters: int, _length: int) -> int | None:
@@ -51,9 +53,8 @@ def _init(address: int, parameters: int, _length: int) -> int | None:
         host = _hosts[partition.delegate]
         survey = host.surveys[address]
         excerpt = survey.excerpt(abi.read_array(partition.nodes), abi.read_array(partition.outputs))
-        backend = DelegateBackend(host.core, max(survey.context.native.threads, 1))
-        with host.core.recording():
-            kernel = DelegatedPartition(survey.context, excerpt, backend)
+        options = host.core.options(max(survey.context.native.threads, 1))
+        kernel = host.core.recorded(lambda: DelegatedPartition(survey.context, excerpt, options))
     except BaseException as error:
         _report(address, error)
         return None

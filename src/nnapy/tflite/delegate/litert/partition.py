@@ -4,22 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnapy.tflite.backend import Backend
+from nnapy.loading.options import ModelOptions
+from nnapy.loading.shapes import ShapeCache
+from nnapy.loading.source import Source
 from nnapy.tflite.delegate.litert.claims import Excerpt
 from nnapy.tflite.delegate.litert.context import Context
-from nnapy.tflite.file.source import Source
-from nnapy.tflite.program import Program
+from nnapy.tflite.front_end import TfliteFrontEnd
 
 
 class DelegatedPartition:
     """Variable tensors are LiteRT's too, so that it can read and reset them."""
 
-    def __init__(self, context: Context, excerpt: Excerpt, backend: Backend) -> None:
+    def __init__(self, context: Context, excerpt: Excerpt, options: ModelOptions) -> None:
         self.context = context
-        self.program = program = Program(Source(excerpt.file), 0, backend)
-        self.inputs = [excerpt.tensors[index] for index in program.subgraph.inputs]
-        self.outputs = [excerpt.tensors[index] for index in program.outputs]
-        self.variables = [excerpt.tensors[v.tensor] for v in program.variables if v.tensor is not None]
+        routine = TfliteFrontEnd(excerpt.file).routine(0)
+        self.cache = ShapeCache(routine, options, Source(b""))
+        self.inputs = [excerpt.tensors[port.tensor] for port in routine.inputs]
+        self.outputs = [excerpt.tensors[port.tensor] for port in routine.outputs]
+        self.variables = [excerpt.tensors[v.tensor] for v in routine.variables if v.tensor is not None]
         self._boundary = self.inputs + self.outputs + self.variables
         self._is_static = True
         # A call, and the addresses of the tensors that it is bound to.
@@ -28,12 +30,11 @@ class DelegatedPartition:
     def prepare(self) -> None:
         """Compiles for the inputs' present shapes, and gives the outputs theirs."""
         context, self._bound = self.context, None
-        graph = self.program.compiled([context.shape(index) for index in self.inputs + self.variables]).graph
-        results = graph.results
-        self._is_static = all(result.is_static for result in results)
-        for index, result in zip(self.outputs, results, strict=False):
-            if result.is_static:
-                context.resize(index, result.dims)
+        shapes = self.cache.output_shapes(tuple(map(context.shape, self.inputs + self.variables)))
+        self._is_static = None not in shapes
+        for index, shape in zip(self.outputs, shapes, strict=False):
+            if shape is not None:
+                context.resize(index, shape)
             else:
                 context.make_dynamic(index)
 
@@ -53,7 +54,7 @@ class DelegatedPartition:
             for group in (self.inputs, self.outputs, self.variables)
         )
         following = [np.empty_like(variable) for variable in present]
-        compute = self.program.bind(inputs + present, outputs + following)
+        compute = self.cache.bind(inputs + present, outputs + following)
 
         def run() -> None:
             compute()
@@ -64,7 +65,7 @@ class DelegatedPartition:
 
     def _run_unbound(self) -> None:
         context = self.context
-        results = self.program.run([context.array(index) for index in self.inputs + self.variables])
+        results = self.cache.run([context.array(index) for index in self.inputs + self.variables])
         for index, result in zip(self.outputs + self.variables, results, strict=True):
             context.resize(index, result.shape)
             context.array(index)[...] = result

@@ -1,0 +1,27 @@
+"""One open model: what its entry points, sessions and threads have in common."""
+
+from nnapy.loading import FrontEnd
+from nnapy.loading.options import ModelOptions
+from nnapy.loading.session import Session
+from nnapy.loading.shapes import ProcessLock, ShapeCache
+from nnapy.loading.source import Source
+from nnapy.loading.state import State
+
+
+class OpenModel:
+    def __init__(self, source: Source, front_end: FrontEnd, options: ModelOptions) -> None:
+        self.source, self.front_end, self.options = source, front_end, options
+        self.state, self.state_lock = State(), ProcessLock()
+        self.idle_sessions: dict[int, list[Session]] = {}
+        self._caches: dict[int, ShapeCache] = {}
+
+    def cache(self, routine: int) -> ShapeCache:
+        """A routine is converted when it is first asked for."""
+        if routine not in self._caches:
+            self.source.check_intact()
+            cache = ShapeCache(self.front_end.routine(routine), self.options, self.source)
+            self._caches.setdefault(routine, cache)
+        return self._caches[routine]
+
+    def new_session(self, routine: int) -> Session:
+        return Session(self.cache(routine), self.state)

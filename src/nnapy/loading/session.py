@@ -1,0 +1,190 @@
+"""A routine's tensors, and the call that runs on them.
+
+Nothing here refers back to its owner, so dropping an interpreter frees its buffers at once.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnapy.graph import Array, BadState, DType, Operand, Shape
+from nnapy.hal.memory import aligned_bytes
+from nnapy.loading.shapes import ShapeCache, Shapes
+from nnapy.loading.state import State
+
+if TYPE_CHECKING:
+    from nnapy.runtime.restriding import Restrider
+
+KEPT_BINDINGS = 8
+
+
+def _not_ready() -> None:
+    raise BadState("Invoke called on model that is not ready: call allocate_tensors() first")
+
+
+class Session:
+    """One thread uses it at a time. Tensors are named by the front end's numbers."""
+
+    def __init__(self, cache: ShapeCache, state: State) -> None:
+        self.cache, self.routine, self.state = cache, cache.routine, state
+        self.input_shapes = {port.tensor: port.shape for port in self.routine.inputs}
+        self.variable_tensors = {v.tensor: v for v in self.routine.variables if v.tensor is not None}
+        # The inputs and outputs that have memory.
+        self.arrays: dict[int, Array] = {}
+        # Each allocated input with its type and shape, which are slower to read from the array.
+        self.slots: dict[int, tuple[Array, DType, Shape]] = {}
+        self.run: Callable[[], object] = _not_ready
+        self._types = [
+            operand.dtype for operand in (*self.routine.graph.parameters, *self.routine.graph.results)
+        ]
+        # The memory of each argument, by its place in `_types`. It only grows, and serves every shape.
+        self._rooms: dict[int, Array] = {}
+        # The present one comes last.
+        self._bindings: dict[Shapes, tuple[ShapeBinding, Callable[[], object]]] = {}
+        self._binding: ShapeBinding | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.run is not _not_ready
+
+    def resize(self, index: int, shape: Shape) -> None:
+        """Gives an input or a variable tensor another shape, for the next allocation."""
+        if index in self.variable_tensors:
+            if shape == self.state.value(self.variable_tensors[index]).shape:
+                return
+            self.state.reset_tensor(self.variable_tensors[index], shape)
+        elif shape == self.input_shapes[index]:
+            return
+        else:
+            self.input_shapes[index] = shape
+            self.arrays.pop(index, None)
+            self.slots.pop(index, None)
+        self.run = _not_ready
+
+    def array(self, index: int) -> Array | None:
+        """The memory of an input, an output or a variable tensor."""
+        if index in self.variable_tensors:
+            return self.state.value(self.variable_tensors[index])
+        return self.arrays.get(index)
+
+    def operands(self) -> Sequence[Operand]:
+        """The graph's, with their shapes as of the last allocation."""
+        if self._binding is None:
+            return self.routine.graph.operands
+        self._binding.operands = self._binding.operands or self.cache.operands(self._binding.shapes)
+        return self._binding.operands
+
+    def fill(self, index: int, value: object) -> bool:
+        """Copies `value` to an input. False unless it is an array of the allocated type and shape."""
+        if index not in self.slots or not isinstance(value, np.ndarray):
+            return False
+        target, dtype, shape = self.slots[index]
+        if value.dtype != dtype or value.shape != shape:
+            return False
+        if value.flags.c_contiguous or self._binding is None:
+            target[...] = value
+        else:
+            self._binding.restrider(index).fill(value)
+        return True
+
+    def reset_variable_tensors(self) -> None:
+        for variable in self.variable_tensors.values():
+            self.state.reset_tensor(variable, self.state.value(variable).shape)
+
+    def allocate(self) -> None:
+        """Makes `run` ready for the present shapes. An input of unchanged shape keeps its value."""
+        if self.run is not _not_ready:
+            return
+        shapes = (*self.input_shapes.values(), *[self.state.value(v).shape for v in self.routine.variables])
+        known = self._bindings.pop(shapes, None)
+        binding, run = self._bindings[shapes] = known or self._bound(shapes)
+        if len(self._bindings) > KEPT_BINDINGS:
+            del self._bindings[next(iter(self._bindings))]
+        self.arrays = binding.arrays = binding.fixed.copy()
+        self._binding, self.slots, self.run = binding, binding.slots.copy(), run
+
+    def _bound(self, shapes: Shapes) -> tuple["ShapeBinding", Callable[[], object]]:
+        inputs, outputs = len(self.routine.inputs), len(self.routine.outputs)
+        results = self.cache.output_shapes(shapes)
+        binding = ShapeBinding(
+            self.cache,
+            self.state,
+            shapes,
+            [self._placed(place, shape) for place, shape in enumerate(shapes[:inputs])],
+            [
+                s if s is None else self._placed(place, s)
+                for place, s in enumerate(results[:outputs], len(shapes))
+            ],
+        )
+        is_fixed = None not in results and tuple(results[outputs:]) == shapes[inputs:]
+        return binding, binding.bound() if is_fixed else binding.run_unbound
+
+    def _placed(self, place: int, shape: Shape) -> Array:
+        size, room = math.prod(shape) * self._types[place].itemsize, self._rooms.get(place)
+        if room is None or size > len(room):
+            # Pages cost nothing until they are written, so room to grow is free.
+            room = self._rooms[place] = aligned_bytes(size if room is None else size + size // 2)
+            self._bindings.clear()
+        return np.ndarray(shape, self._types[place], room)
+
+
+class ShapeBinding:
+    """A session's arrays at some shapes, and the ways to run on them. None is an output of unknown shape."""
+
+    def __init__(
+        self,
+        cache: ShapeCache,
+        state: State,
+        shapes: Shapes,
+        inputs: list[Array],
+        outputs: list[Array | None],
+    ) -> None:
+        self._cache, self._state, self.shapes, self._inputs = cache, state, shapes, inputs
+        self._outputs = [array for array in outputs if array is not None]
+        routine = self._routine = cache.routine
+        pairs = zip((*routine.outputs, *routine.inputs), outputs + inputs, strict=True)
+        self.arrays = self.fixed = {port.tensor: array for port, array in pairs if array is not None}
+        self.slots = {
+            port.tensor: (a, a.dtype, a.shape) for port, a in zip(routine.inputs, inputs, strict=True)
+        }
+        self.operands: Sequence[Operand] = ()
+        self._restriders: dict[int, Restrider] = {}
+
+    def restrider(self, index: int) -> "Restrider":
+        if index not in self._restriders:
+            from nnapy.runtime.restriding import Restrider  # most models start without it
+
+            self._restriders[index] = Restrider(self.fixed[index])
+        return self._restriders[index]
+
+    def run_unbound(self) -> None:
+        """A run whose results' shapes are only known afterwards."""
+        routine, state, arrays = self._routine, self._state, self.arrays
+        results = self._cache.run(self._inputs + [state.value(variable) for variable in routine.variables])
+        for port, result in zip(routine.outputs, results, strict=False):
+            if port.tensor in arrays and arrays[port.tensor].shape == result.shape:
+                arrays[port.tensor][...] = result
+            else:
+                arrays[port.tensor] = result
+        state.replace(routine.variables, results[len(routine.outputs) :])
+
+    def bound(self) -> Callable[[], object]:
+        state, variables = self._state, self._routine.variables
+        if not variables:
+            return self._cache.bind(self._inputs, self._outputs)
+        # All of the variables advance by one copy, so a failed run or a fork never sees half a step.
+        (present, views), (following, following_views) = state.blocks(variables)
+        compute = self._cache.bind(self._inputs + views, self._outputs + following_views)
+
+        def run() -> None:
+            if state.home is not present:
+                if not state.gather(variables, views, present):
+                    self.run_unbound()  # another signature gave a variable a new shape
+                    return
+                self.arrays.update(self.fixed)
+            compute()
+            present[:] = following
+
+        return run

@@ -1,0 +1,117 @@
+"""The one place where a routine is specialised for the shapes of its inputs, and its compilations kept."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from nnapy.graph import Array, Graph, Operand, Shape
+from nnapy.graph.limits import MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
+from nnapy.loading import Routine
+from nnapy.loading.options import ModelOptions
+from nnapy.loading.source import Source
+from nnapy.ops.evaluate import check_constants, specialize
+from nnapy.runtime import checks
+from nnapy.runtime.compilation import Compilation
+from nnapy.runtime.program.segments import RunOptions, store
+
+KEPT_COMPILATIONS = 16
+# A shape for each input, and then for each variable.
+Shapes = tuple[Shape, ...]
+T = TypeVar("T")
+
+
+class ProcessLock:
+    """A lock for each process, since a thread that holds one does not follow a fork to release it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.Lock())
+
+
+class ShapeCache:
+    """A routine that runs at any shapes. Any number of threads may use it."""
+
+    def __init__(self, routine: Routine, options: ModelOptions, source: Source) -> None:
+        self.routine, self._options, self._source = routine, options, source
+        self._graph = routine.graph._replace(relaxed=options.allow_fp16)
+        # A file does not limit its loops, so they get the most that NNAPI allows.
+        self._loop_timeout = options.loop_timeout or MAXIMUM_LOOP_TIMEOUT_NS / 1e9
+        self._run_options = RunOptions(TimeLimits(None, checks.loop_nanoseconds(self._loop_timeout)))
+        # The most recently used comes last.
+        self._compilations: dict[Shapes, Compilation] = {}
+        self._lock = ProcessLock()
+
+    def compilation_for(self, shapes: Shapes) -> Compilation:
+        """Chooses the code for these shapes. Nothing else takes its graph to be specialised for them."""
+        with self._lock():
+            compilation = self._compilations.pop(shapes, None) or self._compiled(shapes)
+            self._compilations[shapes] = compilation
+            if len(self._compilations) > KEPT_COMPILATIONS:
+                del self._compilations[next(iter(self._compilations))]
+        return compilation
+
+    def output_shapes(self, shapes: Shapes) -> Sequence[Shape | None]:
+        """Of the outputs and then the variables. None is a shape that only a run can tell."""
+        return self.compilation_for(shapes).program.output_shapes(shapes)
+
+    def operands(self, shapes: Shapes) -> Sequence[Operand]:
+        """All of the graph's, with their shapes. This may take a pass over the graph."""
+        return self.compilation_for(shapes).program.operands_for(shapes)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs and then the variables, in new arrays of whatever shapes result."""
+        self._source.check_intact()
+        run = self.compilation_for(tuple([array.shape for array in inputs])).run
+        return self._watched(
+            run, inputs, timeout=self._options.run_timeout, loop_timeout=self._loop_timeout
+        )()
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
+        """A call that runs on these very arrays. Outputs have their `output_shapes`, and overlap nothing."""
+        if self._options.run_timeout:
+            return lambda: store(self.run(inputs), outputs)
+        program = self.compilation_for(tuple([array.shape for array in inputs])).program
+        run = self._watched(self._watched(program.bind, inputs, outputs, self._run_options)().run)
+        if not self._source.is_mapped:
+            return run
+        check_intact = self._source.check_intact
+
+        def checked() -> None:
+            check_intact()
+            run()
+
+        # Generated code does not need the file, but the reference does if it has to take over the run.
+        def checked_on_fallback() -> None:
+            token = check_constants.set(check_intact)
+            try:
+                run()
+            finally:
+                check_constants.reset(token)
+
+        return checked_on_fallback if program.holds_constants else checked
+
+    def _compiled(self, shapes: Shapes) -> Compilation:
+        self._source.check_intact()
+        graph, place = _specialised(self._graph, shapes), self._options.place
+        options = self._options.compiling | (place(graph) if place else {})
+        compilation = self._watched(Compilation, graph, **options)()
+        self._source.release_pages()
+        return compilation
+
+    def _watched(self, function: Callable[..., T], *arguments: object, **named: object) -> Callable[[], T]:
+        call = partial(function, *arguments, **named) if arguments else function
+        return partial(self._options.watch, call) if self._options.watch else call
+
+
+def _specialised(graph: Graph, shapes: Shapes) -> Graph:
+    graph = specialize(graph, shapes)
+    if not any(any(operation.op.subgraphs()) for operation in graph.operations):
+        return graph
+    from nnapy.ops.control.unroll import unrolled  # most models start without it
+
+    return unrolled(graph)
