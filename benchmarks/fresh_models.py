@@ -37,7 +37,9 @@ def main():
         net = nnapy.load(path)
         ((name, port),) = net.entry_point.inputs.items()
         for shape in dict.fromkeys(tuple(n if d is None else d for d in port.pattern) for n in OPEN_LENGTHS):
-            x = rng.uniform(*((0, 1000) if port.type == "int32" else (-1, 1)), shape).astype(net.inputs[name].dtype)
+            x = rng.uniform(*((0, 1000) if port.type == "int32" else (-1, 1)), shape).astype(
+                net.inputs[name].dtype
+            )
             expected = litert_output(path, x)
             error = np.abs(net(x) - expected).sum() / np.abs(expected).sum()
             share = generated_share(net.compilation(shape), x)

@@ -100,3 +100,9 @@ def test_every_public_name_exists():
 
     assert all(getattr(nnapy, name) for name in nnapy.__all__) and "Compilation" in dir(nnapy)
     assert not hasattr(nnapy, "nothing")
+
+
+def test_the_library_finds_drivers_that_are_in_no_folder_of_the_path(monkeypatch):
+    expected = discovery.entry_points.__wrapped__()
+    monkeypatch.setattr(discovery, "_metadata_files", list)
+    assert discovery.entry_points.__wrapped__() == expected

@@ -36,6 +36,34 @@ def test_the_least_recently_used_shape_is_dropped(monkeypatch):
     assert compiled[KEPT_COMPILATIONS:] == [[(99,)], [(2,)]]
 
 
+def test_alternating_shapes_are_bound_once_and_share_their_memory(monkeypatch):
+    interpreter, bind, bound = Interpreter(model_content=models.triple()), CpuModel.bind, []
+    monkeypatch.setattr(
+        CpuModel, "bind", lambda *given: bound.append(given[1][0].ctypes.data) or bind(*given)
+    )
+    for seed, length in enumerate([9, 2, 5] * 3):
+        x = models.noise(length, seed=seed)
+        np.testing.assert_allclose(models.run(interpreter, x)[0], 3 * x, rtol=1e-6)
+        assert interpreter.get_tensor_details()[1]["shape"].tolist() == [length]
+    assert bound == bound[:1] * 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_input_keeps_its_value_while_another_is_resized_at_random(seed):
+    rng, reference = np.random.default_rng(seed), OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(None, models.sum_and_difference(), experimental_op_resolver_type=reference)
+    interpreter.allocate_tensors()
+    values = [np.zeros(2, np.float32)] * 2
+    for _ in range(100):
+        index = int(rng.integers(2))
+        values[index] = rng.random((*rng.integers(0, 6, 1), *[1] * index, 2), np.float32)
+        interpreter.resize_tensor_input(index, values[index].shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(index, values[index])
+        interpreter.invoke()
+        np.testing.assert_array_equal(interpreter.get_tensor(2), values[0] + values[1])
+
+
 def test_a_view_outlives_its_interpreter():
     interpreter, x = Interpreter(model_content=models.triple()), models.noise((1, 8, 8, 3))
     models.run(interpreter, x)

@@ -10,7 +10,9 @@ from support.tflite import models as models
 from support.tflite.writer import Net, write
 
 import nnapy
-from nnapy.graph import BadData
+from nnapy.graph import BadData, GraphBuilder, Operand
+from nnapy.loading import Declared, EntryPoint, FrontEnd, Procedure, source
+from nnapy.ops.arithmetic import Add
 
 A, B = np.float32([5, 7]), np.float32([1, 2])
 
@@ -136,3 +138,27 @@ def test_a_process_pool():
     net, inputs = nnapy.load(models.dense()), [models.noise((1, 5), seed=seed) for seed in range(4)]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         np.testing.assert_array_equal(list(pool.map(net, inputs)), list(map(net, inputs)))
+
+
+class Doubling(FrontEnd):
+    """A format whose tensors' numbers have nothing to do with its graph's operands."""
+
+    def __init__(self, content):
+        self.x, self.y = (Declared(n, name, "float32", (2,), (None,)) for n, name in ((70, "x"), (-5, "y")))
+        self.entry_points = [EntryPoint("", 0, {"x": self.x}, {"y": self.y})]
+
+    def procedure(self, number):
+        builder, tensor = GraphBuilder(), Operand(np.dtype("float32"), None)
+        x = builder.add(tensor)
+        return Procedure(builder.build([x], [builder.apply(Add(), [x, x], tensor)]), (), [self.x], [self.y])
+
+    def census(self):
+        return ["ADD"], ["float32"] * 2
+
+
+def test_another_format_is_chosen_by_its_magic_bytes(monkeypatch):
+    monkeypatch.setitem(source.FORMATS, ".twice", (0, b"TWICE", f"{__name__}:Doubling"))
+    net = nnapy.load(b"TWICE")
+    assert (net.outputs["y"].shape, net(A).tolist(), net([1, 2, 3]).tolist()) == ((2,), [10, 14], [2, 4, 6])
+    with pytest.raises(BadData, match=r"not a \.tflite or \.twice model"):
+        nnapy.load(b"THRICE")

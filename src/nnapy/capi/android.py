@@ -6,8 +6,8 @@ from typing import Any
 from nnapy.capi.handles import HARDWARE_BUFFERS
 from nnapy.capi.parameters import (
     NOTHING,
-    Function,
-    Result,
+    CResult,
+    Export,
     Returns,
     creates,
     ffi,
@@ -68,33 +68,33 @@ def _unlock(buffer: HardwareBuffer, fence: Any) -> None:
     buffer.unlock()
 
 
-_ADDRESS = Result(stores("void*", "address").field, lambda address: ffi.cast("void*", address))
+_ADDRESS = CResult(stores("void*", "address").field, lambda address: ffi.cast("void*", address))
 
 # fmt: off
 SHARED_MEMORY_FUNCTIONS = [
-    Function("ASharedMemory_create",
+    Export("ASharedMemory_create",
              "Returns a descriptor of new zeroed memory, for the caller to close, or -1.",
              _shared_memory, [value("const char*", "name"), value("size_t", "size")],
              stores("int"), Returns("int", "status ? -1 : result", is_result=True)),
-    Function("ASharedMemory_getSize", "Returns the size of the memory, or 0.",
+    Export("ASharedMemory_getSize", "Returns the size of the memory, or 0.",
              lambda fd: os.fstat(fd).st_size, [value("int", "fd")],
              stores("size_t"), Returns("size_t", "status ? 0 : result", is_result=True)),
 ]
 
 HARDWARE_BUFFER_FUNCTIONS = [
-    Function("AHardwareBuffer_allocate", "Allocates a zeroed buffer with one reference. Returns 0 or -errno.",
+    Export("AHardwareBuffer_allocate", "Allocates a zeroed buffer with one reference. Returns 0 or -errno.",
              _allocate, [pointer("const AHardwareBuffer_Desc*", "desc")],
              creates(HARDWARE_BUFFERS, "buffer"), _ERRNO),
-    Function("AHardwareBuffer_describe", "Gives what it was allocated with, and its stride.",
+    Export("AHardwareBuffer_describe", "Gives what it was allocated with, and its stride.",
              _describe, [_CONST_BUFFER, pointer("AHardwareBuffer_Desc*", "desc")], returns=NOTHING),
-    Function("AHardwareBuffer_acquire", "Adds a reference.", _acquire, [_HANDLE], returns=NOTHING),
-    Function("AHardwareBuffer_release", "Drops a reference. The last one frees the buffer.",
+    Export("AHardwareBuffer_acquire", "Adds a reference.", _acquire, [_HANDLE], returns=NOTHING),
+    Export("AHardwareBuffer_release", "Drops a reference. The last one frees the buffer.",
              _release, [_HANDLE], returns=NOTHING, winds_down=True),
-    Function("AHardwareBuffer_lock",
+    Export("AHardwareBuffer_lock",
              "Waits for the fence, unless it is -1, closes it, and gives the bytes. Returns 0 or -errno.",
              _lock, [_BUFFER, value("uint64_t", "usage"), value("int32_t", "fence"),
                      value("const ARect*", "rect")], _ADDRESS, _ERRNO),
-    Function("AHardwareBuffer_unlock", "Ends a lock. The fence, if asked for, is -1. Returns 0 or -errno.",
+    Export("AHardwareBuffer_unlock", "Ends a lock. The fence, if asked for, is -1. Returns 0 or -errno.",
              _unlock, [_BUFFER, value("int32_t*", "fence")], returns=_ERRNO, winds_down=True),
 ]
 # fmt: on

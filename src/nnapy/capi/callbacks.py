@@ -10,7 +10,7 @@ from typing import Any
 
 from nnapy.capi.android import HARDWARE_BUFFER_FUNCTIONS, SHARED_MEMORY_FUNCTIONS
 from nnapy.capi.functions import CORE_FUNCTIONS, EXTENSION_FUNCTIONS
-from nnapy.capi.parameters import Function, required
+from nnapy.capi.parameters import Export, required
 from nnapy.graph import Error, ResultCode
 from nnapy.hal.status import describe
 
@@ -21,7 +21,7 @@ INTERRUPTED = -1
 _CODES: dict[type, ResultCode] = {MemoryError: ResultCode.OUT_OF_MEMORY, OverflowError: ResultCode.BAD_DATA}
 
 
-def callback_name(function: Function) -> str:
+def callback_name(function: Export) -> str:
     return f"python_{function.name}"
 
 
@@ -40,7 +40,7 @@ def attach(module: Any, built_with: int) -> None:
         define(_callback(function))
 
 
-def _callback(function: Function) -> Callable[..., int]:
+def _callback(function: Export) -> Callable[..., int]:
     call, parameters, result = function.call, function.parameters, function.result
     if result is None and len(function.fields) == 1:
         read_only = parameters[0].read

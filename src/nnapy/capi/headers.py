@@ -7,7 +7,7 @@ from enum import IntEnum, IntFlag
 from nnapy.capi.android import HARDWARE_BUFFER_FUNCTIONS, SHARED_MEMORY_FUNCTIONS
 from nnapy.capi.functions import CORE_FUNCTIONS, EXTENSION_FUNCTIONS
 from nnapy.capi.handles import HARDWARE_BUFFERS, NNAPI_HANDLES, Handles
-from nnapy.capi.parameters import Function
+from nnapy.capi.parameters import Export
 from nnapy.graph import DeviceType, FeatureLevel, OperandType, Preference, Priority, ResultCode
 from nnapy.ops.registry import OperationCode
 from nnapy.runtime import Duration, Usage
@@ -79,7 +79,7 @@ extern "C" {{
 """
 
 
-def prototype(function: Function) -> str:
+def prototype(function: Export) -> str:
     fields = function.fields[:-1] if function.returns.is_result else function.fields
     listed = ", ".join(f"{field.ctype} {field.name}" for field in fields)
     return f"{function.returns.ctype} {function.name}({listed or 'void'})"
@@ -133,7 +133,7 @@ def _header(name: str, summary: str, includes: Sequence[str], parts: Sequence[st
     )
 
 
-def _declarations(functions: Sequence[Function]) -> list[str]:
+def _declarations(functions: Sequence[Export]) -> list[str]:
     return [
         f"/* {function.summary} */\n"
         + textwrap.fill(f"{prototype(function)};", 110, subsequent_indent="    ")

@@ -13,7 +13,7 @@ from nnapy.graph.errors import UnexpectedNull
 ffi = importlib.import_module("_cffi_backend").FFI()
 
 
-class Field(NamedTuple):
+class CField(NamedTuple):
     """One parameter of a C function. `seen_as` is the type that Python gets, if that is another."""
 
     ctype: str
@@ -24,14 +24,14 @@ class Field(NamedTuple):
 class Parameter(NamedTuple):
     """One Python argument, which `read` makes of one or two C parameters."""
 
-    fields: Sequence[Field]
+    fields: Sequence[CField]
     read: Callable[..., Any]
 
 
-class Result(NamedTuple):
+class CResult(NamedTuple):
     """The last C parameter, through which `convert` of the Python result is stored."""
 
-    field: Field
+    field: CField
     convert: Callable[[Any], Any]
     # What the caller finds there after a failure. None leaves it as it was.
     failed: int | None = None
@@ -49,18 +49,18 @@ STATUS = Returns("int", "status")
 NOTHING = Returns("void")
 
 
-class Function(NamedTuple):
+class Export(NamedTuple):
     name: str
     summary: str
     call: Callable[..., Any]
     parameters: Sequence[Parameter] = ()
-    result: Result | None = None
+    result: CResult | None = None
     returns: Returns = STATUS
     # It only waits or lets go, which a destructor may do while the process exits.
     winds_down: bool = False
 
     @property
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[CField]:
         taken = [field for parameter in self.parameters for field in parameter.fields]
         return [*taken, self.result.field] if self.result else taken
 
@@ -77,7 +77,7 @@ def elements(name: str, pointer: Any, count: int) -> Any:
 
 
 def value(ctype: str, name: str, read: Callable[[Any], Any] = lambda given: given) -> Parameter:
-    return Parameter([Field(ctype, name)], read)
+    return Parameter([CField(ctype, name)], read)
 
 
 def pointer(ctype: str, name: str, read: Callable[[Any], Any] = lambda given: given) -> Parameter:
@@ -91,7 +91,7 @@ def text(name: str) -> Parameter:
 
 def handle(handles: Handles, name: str, const: bool = False) -> Parameter:
     qualifier = "const " if const else ""
-    return Parameter([Field(f"{qualifier}{handles.ctype}*", name, "uintptr_t")], handles.__getitem__)
+    return Parameter([CField(f"{qualifier}{handles.ctype}*", name, "uintptr_t")], handles.__getitem__)
 
 
 def handle_array(handles: Handles, name: str, count: str, may_be_null: bool) -> Parameter:
@@ -100,13 +100,13 @@ def handle_array(handles: Handles, name: str, count: str, may_be_null: bool) -> 
             handles[each] for each in elements(name, given if may_be_null else required(name, given), length)
         ]
 
-    array = Field(f"const {handles.ctype}* const*", name, "const uintptr_t*")
-    return Parameter([array, Field("uint32_t", count)], read)
+    array = CField(f"const {handles.ctype}* const*", name, "const uintptr_t*")
+    return Parameter([array, CField("uint32_t", count)], read)
 
 
 def indexes(count: str, name: str) -> Parameter:
     """Android wants a pointer even for an empty list of operands."""
-    fields = [Field("uint32_t", count), Field("const uint32_t*", name)]
+    fields = [CField("uint32_t", count), CField("const uint32_t*", name)]
     return Parameter(fields, lambda length, given: ffi.unpack(required(name, given), length))
 
 
@@ -116,15 +116,15 @@ def buffer(ctype: str, name: str) -> Parameter:
     def read(given: Any, length: int) -> memoryview | None:
         return memoryview(ffi.buffer(required(name, given), length)) if given or length else None
 
-    return Parameter([Field(ctype, name), Field("size_t", "length")], read)
+    return Parameter([CField(ctype, name), CField("size_t", "length")], read)
 
 
-def stores(ctype: str, name: str = "result", failed: int | None = None) -> Result:
-    return Result(Field(f"{ctype}*", name), lambda result: result, failed)
+def stores(ctype: str, name: str = "result", failed: int | None = None) -> CResult:
+    return CResult(CField(f"{ctype}*", name), lambda result: result, failed)
 
 
-def stores_text(name: str) -> Result:
-    return Result(Field("const char**", name), _lasting_text)
+def stores_text(name: str) -> CResult:
+    return CResult(CField("const char**", name), _lasting_text)
 
 
 @functools.cache
@@ -132,13 +132,13 @@ def _lasting_text(string: str) -> Any:
     return ffi.new("char[]", string.encode(errors="backslashreplace"))
 
 
-def creates(handles: Handles, name: str) -> Result:
-    return Result(Field(f"{handles.ctype}**", name, "uintptr_t*"), handles.add, 0)
+def creates(handles: Handles, name: str) -> CResult:
+    return CResult(CField(f"{handles.ctype}**", name, "uintptr_t*"), handles.add, 0)
 
 
 def freeing(
     handles: Handles, name: str, summary: str, before: Callable[[Any], object] = lambda held: None
-) -> Function:
+) -> Export:
     """The function that frees a handle, once it has called `before` on the handle's object."""
     taken = handle(handles, name)._replace(read=handles.take)
-    return Function(f"{handles.ctype}_free", summary, before, [taken], returns=NOTHING, winds_down=True)
+    return Export(f"{handles.ctype}_free", summary, before, [taken], returns=NOTHING, winds_down=True)

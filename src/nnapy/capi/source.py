@@ -9,7 +9,7 @@ import cffi
 
 from nnapy.capi.callbacks import FUNCTIONS, INTERRUPTED, callback_name, fingerprint
 from nnapy.capi.headers import HARDWARE_BUFFER_STRUCTS, NNAPI_STRUCTS, prototype
-from nnapy.capi.parameters import NOTHING, Function
+from nnapy.capi.parameters import NOTHING, Export
 
 
 def write_sources(folder: Path, libpython: Path) -> None:
@@ -33,12 +33,12 @@ def _literal(path: str | Path) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
 
 
-def _callback_declaration(function: Function) -> str:
+def _callback_declaration(function: Export) -> str:
     types = ", ".join(field.seen_as or field.ctype for field in function.fields)
     return f'extern "Python" int {callback_name(function)}({types});'
 
 
-def _entry_point(function: Function) -> str:
+def _entry_point(function: Export) -> str:
     fields, returns, result = function.fields, function.returns, function.result
     arguments = [f"({field.seen_as or field.ctype}){field.name}" for field in fields]
     lines = []

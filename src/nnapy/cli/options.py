@@ -8,7 +8,7 @@ import typer
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Threads = Annotated[int, typer.Option(min=1, help="Threads for each run of the model.")]
-Devices = Annotated[
+DeviceNames = Annotated[
     list[str] | None, typer.Option("--device", metavar="NAME", help="Use this device; may be repeated.")
 ]
 SignatureKey = Annotated[str | None, typer.Option(metavar="KEY", help="Which of the model's signatures.")]
@@ -18,11 +18,11 @@ Shapes = Annotated[
         "--shape", metavar="1,224,224,3", help="An input's shape; repeat it for each input, in order."
     ),
 ]
-Mean = Annotated[
+PixelMean = Annotated[
     str | None,
     typer.Option(metavar="M[,M,M]", help="A pixel, from 0 to 255, becomes (pixel - mean) / std."),
 ]
-Std = Annotated[
+PixelStd = Annotated[
     str | None,
     typer.Option(
         metavar="S[,S,S]",

@@ -97,6 +97,10 @@ class Driver(ABC):
         is_relaxed = relaxed and operand.dtype == np.float32
         return self.performance_by_type.get("relaxed", exact) if is_relaxed else exact
 
+    def peak_multiply_adds(self, arithmetic: str, threads: int) -> float | None:
+        """How many it can do in a second, if it knows, in a `Kernel`'s arithmetic."""
+        return None
+
     def allocate(self, operand: Operand, roles: Sequence[Role]) -> Buffer | None:
         """A buffer on the device for these roles, or None to let the runtime use shared memory."""
         return None

@@ -13,7 +13,7 @@ from nnapy.hal.status import Status, describe
 # The value of each extension attribute, by the extension's name and the code within it.
 Attributes: TypeAlias = Mapping[tuple[str, int], bytes]
 # An array is the bytes of memory that is private to this process.
-Pool: TypeAlias = SharedMemory | Buffer | Array
+MemoryPool: TypeAlias = SharedMemory | Buffer | Array
 # What an argument is made from: its operand, with all that is known of its shape, and where it lies.
 Located: TypeAlias = tuple[Operand, Array | Buffer]
 
@@ -55,7 +55,7 @@ class Reply(NamedTuple):
 class Request(NamedTuple):
     """None marks an omitted input, or an output that is not wanted."""
 
-    pools: tuple[Pool, ...]
+    pools: tuple[MemoryPool, ...]
     inputs: tuple[Argument | None, ...]
     outputs: tuple[Argument | None, ...]
     limits: TimeLimits = TimeLimits()
@@ -65,10 +65,10 @@ class Request(NamedTuple):
     @staticmethod
     def of(inputs: Sequence[Located | None], outputs: Sequence[Located | None]) -> "Request":
         """The request for C-contiguous arrays and buffers. Views of one shared memory share a pool."""
-        pools: dict[int, tuple[int, Pool]] = {}
+        pools: dict[int, tuple[int, MemoryPool]] = {}
 
         def locate(operand: Operand, place: Array | Buffer) -> Argument:
-            pool: Pool = place
+            pool: MemoryPool = place
             offset = length = 0
             if not isinstance(place, Buffer):
                 pool, offset = SharedMemory.behind(place) or (bytes_of(place), 0)

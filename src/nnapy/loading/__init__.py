@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nnapy.graph import Array, BadData, Graph, Quantization, Shape
 
 
-class Port(NamedTuple):
+class Declared(NamedTuple):
     """An input or output, as the file declares it."""
 
-    # The front end's own number for it, unique in its routine.
+    # The front end's own number for it, unique in its procedure.
     tensor: int
     name: str
     type: str
@@ -22,7 +22,7 @@ class Port(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """State that outlives a run. Routines that name the same `key` share it."""
+    """State that outlives a run. Procedures that name the same `key` share it."""
 
     key: str
     initial: Array
@@ -30,22 +30,22 @@ class Variable(NamedTuple):
     tensor: int | None
 
 
-class Routine(NamedTuple):
+class Procedure(NamedTuple):
     """A graph whose inputs have no shapes yet. The variables follow its inputs, and also its outputs."""
 
     graph: Graph
     variables: Sequence[Variable]
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
+    inputs: Sequence[Declared]
+    outputs: Sequence[Declared]
 
 
 class EntryPoint(NamedTuple):
-    """A way to call a routine, with a name for each argument. The key is empty if the file gives none."""
+    """A way to call a procedure, with a name for each argument. The key is empty if the file gives none."""
 
     key: str
-    routine: int
-    inputs: Mapping[str, Port]
-    outputs: Mapping[str, Port]
+    procedure: int
+    inputs: Mapping[str, Declared]
+    outputs: Mapping[str, Declared]
 
 
 class FrontEnd(ABC):
@@ -58,7 +58,7 @@ class FrontEnd(ABC):
     description = ""
 
     @abstractmethod
-    def routine(self, number: int) -> Routine:
+    def procedure(self, number: int) -> Procedure:
         """Converts one, or names all of its operators that cannot run."""
 
     @abstractmethod

@@ -8,11 +8,11 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.hal import Driver
-from nnapy.loading import Port
+from nnapy.loading import Declared
 from nnapy.loading.opened import OpenModel
 from nnapy.loading.options import CompileOptions, ModelOptions
 from nnapy.loading.session import Session
-from nnapy.loading.shapes import Shapes
+from nnapy.loading.shapes import InputShapes
 from nnapy.loading.source import Origin, Source, front_end_for
 from nnapy.runtime.compilation import Compilation
 
@@ -37,10 +37,10 @@ class LoadedModel:
         self._model, self.front_end = model, model.front_end
         entry = self.entry_point = self.front_end.entry_point(key)
         self.signatures, self.signature = self.front_end.signatures, entry.key or None
-        self._cache = model.cache(entry.routine)
-        graph, self.variables, inputs, outputs = self._cache.routine
+        self._cache = model.cache(entry.procedure)
+        graph, self.variables, inputs, outputs = self._cache.procedure
         # Each call borrows a session, and makes one if none is idle.
-        self._idle = model.idle_sessions.setdefault(entry.routine, [])
+        self._idle = model.idle_sessions.setdefault(entry.procedure, [])
         self._inputs = {name: port.tensor for name, port in entry.inputs.items()}
         self._outputs = {name: port.tensor for name, port in entry.outputs.items()}
         self.inputs = self._described("inputs", entry.inputs, inputs, graph.parameters, ())
@@ -53,8 +53,8 @@ class LoadedModel:
     def _described(
         self,
         side: str,
-        named: Mapping[str, Port],
-        ports: Sequence[Port],
+        named: Mapping[str, Declared],
+        ports: Sequence[Declared],
         operands: Sequence[Operand],
         inferred: Sequence[Shape | None],
     ) -> dict[str, Operand]:
@@ -89,7 +89,7 @@ class LoadedModel:
         try:
             session = self._idle.pop()
         except IndexError:
-            session = self._model.new_session(self.entry_point.routine)
+            session = self._model.new_session(self.entry_point.procedure)
         try:
             if not (session.slots and all(map(session.fill, self._inputs.values(), values))):
                 self._adapt(session, values)
@@ -140,9 +140,9 @@ class LoadedModel:
         """The compilation for inputs of these shapes, or of the file's. Variables follow the inputs."""
         return self._cache.compilation_for(self._shapes(*shapes))
 
-    def _shapes(self, *shapes: Shape) -> Shapes:
+    def _shapes(self, *shapes: Shape) -> InputShapes:
         given = dict(zip(self._inputs.values(), shapes, strict=True)) if shapes else {}
-        inputs = (tuple(given.get(port.tensor, port.shape)) for port in self._cache.routine.inputs)
+        inputs = (tuple(given.get(port.tensor, port.shape)) for port in self._cache.procedure.inputs)
         return (*inputs, *(self._model.state.value(variable).shape for variable in self.variables))
 
     def reset(self) -> None:

@@ -15,13 +15,13 @@ class OpenModel:
         self.idle_sessions: dict[int, list[Session]] = {}
         self._caches: dict[int, ShapeCache] = {}
 
-    def cache(self, routine: int) -> ShapeCache:
-        """A routine is converted when it is first asked for."""
-        if routine not in self._caches:
+    def cache(self, procedure: int) -> ShapeCache:
+        """A procedure is converted when it is first asked for."""
+        if procedure not in self._caches:
             self.source.check_intact()
-            cache = ShapeCache(self.front_end.routine(routine), self.options, self.source)
-            self._caches.setdefault(routine, cache)
-        return self._caches[routine]
+            cache = ShapeCache(self.front_end.procedure(procedure), self.options, self.source)
+            self._caches.setdefault(procedure, cache)
+        return self._caches[procedure]
 
-    def new_session(self, routine: int) -> Session:
-        return Session(self.cache(routine), self.state)
+    def new_session(self, procedure: int) -> Session:
+        return Session(self.cache(procedure), self.state)

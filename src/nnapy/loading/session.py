@@ -1,4 +1,4 @@
-"""A routine's tensors, and the call that runs on them.
+"""A procedure's tensors, and the call that runs on them.
 
 Nothing here refers back to its owner, so dropping an interpreter frees its buffers at once.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from nnapy.graph import Array, BadState, DType, Operand, Shape
 from nnapy.hal.memory import aligned_bytes
-from nnapy.loading.shapes import ShapeCache, Shapes
+from nnapy.loading.shapes import InputShapes, ShapeCache
 from nnapy.loading.state import State
 
 if TYPE_CHECKING:
@@ -28,21 +28,21 @@ class Session:
     """One thread uses it at a time. Tensors are named by the front end's numbers."""
 
     def __init__(self, cache: ShapeCache, state: State) -> None:
-        self.cache, self.routine, self.state = cache, cache.routine, state
-        self.input_shapes = {port.tensor: port.shape for port in self.routine.inputs}
-        self.variable_tensors = {v.tensor: v for v in self.routine.variables if v.tensor is not None}
+        self.cache, self.procedure, self.state = cache, cache.procedure, state
+        self.input_shapes = {port.tensor: port.shape for port in self.procedure.inputs}
+        self.variable_tensors = {v.tensor: v for v in self.procedure.variables if v.tensor is not None}
         # The inputs and outputs that have memory.
         self.arrays: dict[int, Array] = {}
         # Each allocated input with its type and shape, which are slower to read from the array.
         self.slots: dict[int, tuple[Array, DType, Shape]] = {}
         self.run: Callable[[], object] = _not_ready
         self._types = [
-            operand.dtype for operand in (*self.routine.graph.parameters, *self.routine.graph.results)
+            operand.dtype for operand in (*self.procedure.graph.parameters, *self.procedure.graph.results)
         ]
         # The memory of each argument, by its place in `_types`. It only grows, and serves every shape.
         self._rooms: dict[int, Array] = {}
         # The present one comes last.
-        self._bindings: dict[Shapes, tuple[ShapeBinding, Callable[[], object]]] = {}
+        self._bindings: dict[InputShapes, tuple[ShapeBinding, Callable[[], object]]] = {}
         self._binding: ShapeBinding | None = None
 
     @property
@@ -72,7 +72,7 @@ class Session:
     def operands(self) -> Sequence[Operand]:
         """The graph's, with their shapes as of the last allocation."""
         if self._binding is None:
-            return self.routine.graph.operands
+            return self.procedure.graph.operands
         self._binding.operands = self._binding.operands or self.cache.operands(self._binding.shapes)
         return self._binding.operands
 
@@ -97,7 +97,7 @@ class Session:
         """Makes `run` ready for the present shapes. An input of unchanged shape keeps its value."""
         if self.run is not _not_ready:
             return
-        shapes = (*self.input_shapes.values(), *[self.state.value(v).shape for v in self.routine.variables])
+        shapes = (*self.input_shapes.values(), *[self.state.value(v).shape for v in self.procedure.variables])
         known = self._bindings.pop(shapes, None)
         binding, run = self._bindings[shapes] = known or self._bound(shapes)
         if len(self._bindings) > KEPT_BINDINGS:
@@ -105,8 +105,8 @@ class Session:
         self.arrays = binding.arrays = binding.fixed.copy()
         self._binding, self.slots, self.run = binding, binding.slots.copy(), run
 
-    def _bound(self, shapes: Shapes) -> tuple["ShapeBinding", Callable[[], object]]:
-        inputs, outputs = len(self.routine.inputs), len(self.routine.outputs)
+    def _bound(self, shapes: InputShapes) -> tuple["ShapeBinding", Callable[[], object]]:
+        inputs, outputs = len(self.procedure.inputs), len(self.procedure.outputs)
         results = self.cache.output_shapes(shapes)
         binding = ShapeBinding(
             self.cache,
@@ -137,17 +137,17 @@ class ShapeBinding:
         self,
         cache: ShapeCache,
         state: State,
-        shapes: Shapes,
+        shapes: InputShapes,
         inputs: list[Array],
         outputs: list[Array | None],
     ) -> None:
         self._cache, self._state, self.shapes, self._inputs = cache, state, shapes, inputs
         self._outputs = [array for array in outputs if array is not None]
-        routine = self._routine = cache.routine
-        pairs = zip((*routine.outputs, *routine.inputs), outputs + inputs, strict=True)
+        procedure = self._procedure = cache.procedure
+        pairs = zip((*procedure.outputs, *procedure.inputs), outputs + inputs, strict=True)
         self.arrays = self.fixed = {port.tensor: array for port, array in pairs if array is not None}
         self.slots = {
-            port.tensor: (a, a.dtype, a.shape) for port, a in zip(routine.inputs, inputs, strict=True)
+            port.tensor: (a, a.dtype, a.shape) for port, a in zip(procedure.inputs, inputs, strict=True)
         }
         self.operands: Sequence[Operand] = ()
         self._restriders: dict[int, Restrider] = {}
@@ -161,17 +161,17 @@ class ShapeBinding:
 
     def run_unbound(self) -> None:
         """A run whose results' shapes are only known afterwards."""
-        routine, state, arrays = self._routine, self._state, self.arrays
-        results = self._cache.run(self._inputs + [state.value(variable) for variable in routine.variables])
-        for port, result in zip(routine.outputs, results, strict=False):
+        procedure, state, arrays = self._procedure, self._state, self.arrays
+        results = self._cache.run(self._inputs + [state.value(variable) for variable in procedure.variables])
+        for port, result in zip(procedure.outputs, results, strict=False):
             if port.tensor in arrays and arrays[port.tensor].shape == result.shape:
                 arrays[port.tensor][...] = result
             else:
                 arrays[port.tensor] = result
-        state.replace(routine.variables, results[len(routine.outputs) :])
+        state.replace(procedure.variables, results[len(procedure.outputs) :])
 
     def bound(self) -> Callable[[], object]:
-        state, variables = self._state, self._routine.variables
+        state, variables = self._state, self._procedure.variables
         if not variables:
             return self._cache.bind(self._inputs, self._outputs)
         # All of the variables advance by one copy, so a failed run or a fork never sees half a step.

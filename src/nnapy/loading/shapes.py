@@ -1,4 +1,4 @@
-"""The one place where a routine is specialised for the shapes of its inputs, and its compilations kept."""
+"""The one place where a procedure is specialised for the shapes of its inputs, and its compilations kept."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from nnapy.graph import Array, Graph, Operand, Shape
 from nnapy.graph.limits import MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
-from nnapy.loading import Routine
+from nnapy.loading import Procedure
 from nnapy.loading.options import ModelOptions
 from nnapy.loading.source import Source
 from nnapy.ops.evaluate import check_constants, specialize
@@ -18,7 +18,7 @@ from nnapy.runtime.program.segments import RunOptions, store
 
 KEPT_COMPILATIONS = 16
 # A shape for each input, and then for each variable.
-Shapes = tuple[Shape, ...]
+InputShapes = tuple[Shape, ...]
 T = TypeVar("T")
 
 
@@ -34,19 +34,19 @@ class ProcessLock:
 
 
 class ShapeCache:
-    """A routine that runs at any shapes. Any number of threads may use it."""
+    """A procedure that runs at any shapes. Any number of threads may use it."""
 
-    def __init__(self, routine: Routine, options: ModelOptions, source: Source) -> None:
-        self.routine, self._options, self._source = routine, options, source
-        self._graph = routine.graph._replace(relaxed=options.allow_fp16)
+    def __init__(self, procedure: Procedure, options: ModelOptions, source: Source) -> None:
+        self.procedure, self._options, self._source = procedure, options, source
+        self._graph = procedure.graph._replace(relaxed=options.allow_fp16)
         # A file does not limit its loops, so they get the most that NNAPI allows.
         self._loop_timeout = options.loop_timeout or MAXIMUM_LOOP_TIMEOUT_NS / 1e9
         self._run_options = RunOptions(TimeLimits(None, checks.loop_nanoseconds(self._loop_timeout)))
         # The most recently used comes last.
-        self._compilations: dict[Shapes, Compilation] = {}
+        self._compilations: dict[InputShapes, Compilation] = {}
         self._lock = ProcessLock()
 
-    def compilation_for(self, shapes: Shapes) -> Compilation:
+    def compilation_for(self, shapes: InputShapes) -> Compilation:
         """Chooses the code for these shapes. Nothing else takes its graph to be specialised for them."""
         with self._lock():
             compilation = self._compilations.pop(shapes, None) or self._compiled(shapes)
@@ -55,11 +55,11 @@ class ShapeCache:
                 del self._compilations[next(iter(self._compilations))]
         return compilation
 
-    def output_shapes(self, shapes: Shapes) -> Sequence[Shape | None]:
+    def output_shapes(self, shapes: InputShapes) -> Sequence[Shape | None]:
         """Of the outputs and then the variables. None is a shape that only a run can tell."""
         return self.compilation_for(shapes).program.output_shapes(shapes)
 
-    def operands(self, shapes: Shapes) -> Sequence[Operand]:
+    def operands(self, shapes: InputShapes) -> Sequence[Operand]:
         """All of the graph's, with their shapes. This may take a pass over the graph."""
         return self.compilation_for(shapes).program.operands_for(shapes)
 
@@ -95,7 +95,7 @@ class ShapeCache:
 
         return checked_on_fallback if program.holds_constants else checked
 
-    def _compiled(self, shapes: Shapes) -> Compilation:
+    def _compiled(self, shapes: InputShapes) -> Compilation:
         self._source.check_intact()
         graph, place = _specialised(self._graph, shapes), self._options.place
         options = self._options.compiling | (place(graph) if place else {})
@@ -108,7 +108,7 @@ class ShapeCache:
         return partial(self._options.watch, call) if self._options.watch else call
 
 
-def _specialised(graph: Graph, shapes: Shapes) -> Graph:
+def _specialised(graph: Graph, shapes: InputShapes) -> Graph:
     graph = specialize(graph, shapes)
     if not any(any(operation.op.subgraphs()) for operation in graph.operations):
         return graph

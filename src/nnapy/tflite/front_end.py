@@ -1,9 +1,9 @@
-"""A .tflite file in the terms of `nnapy.loading`. A routine is a subgraph, and a tensor keeps its index."""
+"""A .tflite file in the terms of `nnapy.loading`. A procedure is a subgraph, and a tensor keeps its index."""
 
 from collections.abc import Iterable, Sequence
 
 from nnapy.graph import Quantization
-from nnapy.loading import EntryPoint, FrontEnd, Port, Routine
+from nnapy.loading import Declared, EntryPoint, FrontEnd, Procedure
 from nnapy.tflite.convert import convert
 from nnapy.tflite.file.description import ModelFile, SignatureDef, Subgraph
 from nnapy.tflite.file.reader import read
@@ -23,11 +23,11 @@ class TfliteFrontEnd(FrontEnd):
             _entry_point(file.subgraphs[each.subgraph], each) for each in signatures or [unnamed]
         ]
 
-    def routine(self, number: int) -> Routine:
+    def procedure(self, number: int) -> Procedure:
         subgraph = self.file.subgraphs[number]
         outputs = _all_results(subgraph) if self.preserve_all else subgraph.outputs
         inputs, results = ([_port(subgraph, index) for index in side] for side in (subgraph.inputs, outputs))
-        return Routine(*convert(self.file, number, outputs), inputs, results)
+        return Procedure(*convert(self.file, number, outputs), inputs, results)
 
     def census(self) -> tuple[Iterable[str], Iterable[str]]:
         subgraphs = self.file.subgraphs
@@ -45,16 +45,16 @@ class TfliteFrontEnd(FrontEnd):
         return metadata.normalization(self.file, input)
 
 
-def _port(subgraph: Subgraph, index: int) -> Port:
+def _port(subgraph: Subgraph, index: int) -> Declared:
     tensor = subgraph.tensors[index]
     pattern = tuple(None if length < 0 else length for length in tensor.shape_signature or tensor.shape)
     axis = tensor.quantized_dimension if len(tensor.scales) > 1 else None
     quantization = Quantization(tensor.scales, tensor.zero_points, axis) if tensor.scales else None
-    return Port(index, tensor.name, tensor.type.lower(), tensor.shape, pattern, quantization)
+    return Declared(index, tensor.name, tensor.type.lower(), tensor.shape, pattern, quantization)
 
 
 def _entry_point(subgraph: Subgraph, signature: SignatureDef) -> EntryPoint:
-    def in_order(named: dict[str, int], order: Sequence[int]) -> dict[str, Port]:
+    def in_order(named: dict[str, int], order: Sequence[int]) -> dict[str, Declared]:
         positions = {index: position for position, index in enumerate(order)}
         names = sorted(named, key=lambda name: positions.get(named[name], -1))
         return {name: _port(subgraph, named[name]) for name in names}

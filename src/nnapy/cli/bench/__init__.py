@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, Workload
-from nnapy.cli.options import Devices, Json, Shapes, SignatureKey, Threads
+from nnapy.cli.options import DeviceNames, Json, Shapes, SignatureKey, Threads
 from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
 from nnapy.graph import BadData, Error
@@ -25,7 +25,7 @@ _TIMES = {
 def bench(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help=".tflite files.")],
     threads: Threads = 1,
-    device: Devices = None,
+    device: DeviceNames = None,
     against: Annotated[str, typer.Option(metavar="litert,openvino", help="Time these side by side.")] = "",
     profile: Annotated[
         bool, typer.Option("--profile", help="Give each kernel's time and share of peak.")

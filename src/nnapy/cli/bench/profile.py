@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nnapy.cli.loaded import compilation_for, with_variables
 from nnapy.graph import Array
+from nnapy.hal import Driver
 from nnapy.loading.loaded import LoadedModel
 
 _LEAST_RUNS, _MOST_RUNS = 3, 200
@@ -22,7 +23,7 @@ class KernelTime(NamedTuple):
     multiply_adds: int
     arithmetic: str
     bytes_moved: int
-    # The time of its multiply-adds at this machine's peak rate. Known only on nnapy-cpu.
+    # The time of its multiply-adds at this machine's peak rate. None unless the device knows that.
     limit_seconds: float | None
     # Its time in each run.
     runs: list[float]
@@ -54,8 +55,8 @@ def profile_kernels(
     timed = []
     for (partition, kernel, _), *times in zip(kernels, *runs, strict=True):
         device = partition.device.name
-        has_limit = device == "nnapy-cpu" and kernel.multiply_adds
-        limit = kernel.multiply_adds / _peak(kernel.arithmetic, threads) if has_limit else None
+        peak = kernel.multiply_adds and _peak(partition.device, kernel.arithmetic, threads)
+        limit = kernel.multiply_adds / peak if peak else None
         output = compilation.graph.operands[kernel.operands[-1]].name if kernel.operands else ""
         work = kernel.multiply_adds, kernel.arithmetic, kernel.bytes_moved
         timed.append(KernelTime(kernel.name, device, output, *work, limit, times))
@@ -63,11 +64,8 @@ def profile_kernels(
 
 
 @functools.cache
-def _peak(arithmetic: str, threads: int) -> float:
-    from nnapy.drivers.cpu import peak_multiply_adds
-    from nnapy.drivers.cpu.processor import usable_cores
-
-    return peak_multiply_adds(arithmetic) * min(threads, usable_cores())
+def _peak(device: Driver, arithmetic: str, threads: int) -> float | None:
+    return device.peak_multiply_adds(arithmetic, threads)
 
 
 def trace_events(model: str, process: int, kernels: Sequence[KernelTime]) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, litert_runner
-from nnapy.cli.options import Json, Mean, ModelPath, Shapes, SignatureKey, Std, Threads
+from nnapy.cli.options import Json, ModelPath, PixelMean, PixelStd, Shapes, SignatureKey, Threads
 from nnapy.cli.terminal import print_json, say, table
 from nnapy.graph import Array, BadData, OpFailed
 
@@ -31,8 +31,8 @@ def compare(
     tolerance: Annotated[
         float, typer.Option(min=0, help="The error allowed in a float layer, relative to its largest value.")
     ] = 1e-4,
-    mean: Mean = None,
-    std: Std = None,
+    mean: PixelMean = None,
+    std: PixelStd = None,
     shape: Shapes = None,
     threads: Threads = 1,
     signature: SignatureKey = None,
@@ -48,7 +48,7 @@ def compare(
     compilation, values = compilation_for(net, given), with_variables(net, given)
     graph = compilation.graph
     if against == "litert":
-        if net.entry_point.routine:
+        if net.entry_point.procedure:
             raise BadData(
                 "LiteRT shows the tensors of a model's first subgraph only: choose another --signature"
             )

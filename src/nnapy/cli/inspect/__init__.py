@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nnapy.cli.options import Devices, Json, ModelPath, Shapes, SignatureKey, Threads
+from nnapy.cli.options import DeviceNames, Json, ModelPath, Shapes, SignatureKey, Threads
 from nnapy.cli.overwriting import check_not_source
 from nnapy.cli.terminal import byte_size, describe, print_json, say, table
 from nnapy.graph import Error
@@ -21,7 +21,7 @@ def inspect(
         str | None,
         typer.Option(metavar="FORM", help="Print the compiled model: steps, schedule, llvm or asm."),
     ] = None,
-    device: Devices = None,
+    device: DeviceNames = None,
     threads: Threads = 1,
     shape: Shapes = None,
     signature: SignatureKey = None,

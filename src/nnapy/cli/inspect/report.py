@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from nnapy.graph import Operand
-from nnapy.loading import Port
+from nnapy.loading import Declared
 from nnapy.loading.source import Source, front_end_for
 from nnapy.runtime import Compilation
 from nnapy.runtime.planning import Placement
@@ -35,7 +35,7 @@ def _counts(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
 
 
-def _port(port: Port) -> Report:
+def _port(port: Declared) -> Report:
     quantization = port.quantization and port.quantization._asdict()
     return {"name": port.name, "type": port.type, "shape": port.pattern, "quantization": quantization}
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nnapy.cli.options import Devices, Json, Mean, ModelPath, SignatureKey, Std, Threads
+from nnapy.cli.options import DeviceNames, Json, ModelPath, PixelMean, PixelStd, SignatureKey, Threads
 from nnapy.cli.run import results
 from nnapy.cli.run.labels import find_classifier
 from nnapy.cli.terminal import describe, progress_bar, warn
@@ -25,9 +25,9 @@ def run(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save to .jsonl, .npz or .npy.")
     ] = None,
-    mean: Mean = None,
-    std: Std = None,
-    device: Devices = None,
+    mean: PixelMean = None,
+    std: PixelStd = None,
+    device: DeviceNames = None,
     threads: Threads = 1,
     signature: SignatureKey = None,
     json: Json = False,
@@ -66,12 +66,14 @@ def run(
         for sample, outcome in overlapped(samples, reader.read, infer, interrupted):
             try:
                 outputs = outcome.result()
-                result = results.Result(
+                result = results.SampleResult(
                     sample.name, outputs, classifier.best(outputs, top) if classifier else []
                 )
                 finished += 1
             except Exception as error:
-                result = results.Result(sample.name, {}, [], describe(error).removeprefix(f"{sample.name}: "))
+                result = results.SampleResult(
+                    sample.name, {}, [], describe(error).removeprefix(f"{sample.name}: ")
+                )
                 if not many:
                     raise BadData(f"{sample.name}: {result.error}") from error
                 warn(f"nnapy: {sample.name}: {result.error}")

@@ -18,7 +18,7 @@ from nnapy.graph import Array, BadData
 _SHOWN_VALUES = 8
 
 
-class Result(NamedTuple):
+class SampleResult(NamedTuple):
     input: str
     outputs: dict[str, Array]
     # The best classes of each item in the batch, if the model is a classifier.
@@ -26,10 +26,10 @@ class Result(NamedTuple):
     error: str | None = None
 
 
-Writer = Callable[[Result], None]
+Writer = Callable[[SampleResult], None]
 
 
-def show(result: Result, many: bool) -> None:
+def show(result: SampleResult, many: bool) -> None:
     if result.error:
         return
     if many:
@@ -52,7 +52,7 @@ def _first_values(value: Array) -> str:
     return " ".join(words) + " ..." * (value.size > _SHOWN_VALUES)
 
 
-def json_line(result: Result) -> str:
+def json_line(result: SampleResult) -> str:
     if result.error:
         return json.dumps({"input": result.input, "error": result.error})
     record: dict[str, Any] = {"input": result.input}
@@ -102,7 +102,7 @@ def _npz(path: Path, many: bool) -> Iterator[Writer]:
     """Unlike `numpy.savez`, holds only one result in memory."""
     with zipfile.ZipFile(path, "w") as archive:
 
-        def write(result: Result) -> None:
+        def write(result: SampleResult) -> None:
             for name, value in result.outputs.items():
                 key = printable(f"{result.input}/{name}" if many else name)
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnapy.compiler.support import refusals
 from nnapy.drivers.cpu.model import CpuModel
-from nnapy.drivers.cpu.processor import host
+from nnapy.drivers.cpu.processor import host, usable_cores
 from nnapy.graph import DeviceType, Graph
 from nnapy.hal import Driver, Overhead, Performance, PreparedModel, PrepareOptions
 
@@ -25,9 +25,7 @@ class CpuDriver(Driver):
     def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
         return CpuModel(graph, options)
 
+    def peak_multiply_adds(self, arithmetic: str, threads: int) -> float:
+        from nnapy.drivers.cpu.codegen.peak import measure
 
-def peak_multiply_adds(arithmetic: str) -> float:
-    """How many one core can do in a second, measured now, in "float32", "int16" or "int8"."""
-    from nnapy.drivers.cpu.codegen.peak import measure
-
-    return measure(host().target, arithmetic)
+        return measure(host().target, arithmetic) * min(threads, usable_cores())

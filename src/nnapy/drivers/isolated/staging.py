@@ -7,7 +7,7 @@ import numpy as np
 from nnapy.drivers.isolated.wire import aligned
 from nnapy.graph import Array
 from nnapy.hal import Argument, Reply, Request, SharedMemory, Status
-from nnapy.hal.request import Pool
+from nnapy.hal.request import MemoryPool
 
 Arguments = tuple[Argument | None, ...]
 
@@ -52,7 +52,7 @@ class Staging:
         if self._pool is None or len(self._pool) < size:
             self._pool = SharedMemory.allocate(1 << (size - 1).bit_length())
         # Each private pool's place in the new one, which takes the number 0.
-        pools: list[Pool] = [self._pool]
+        pools: list[MemoryPool] = [self._pool]
         places, used = [], 0
         for pool in request.pools:
             if isinstance(pool, np.ndarray):

@@ -16,7 +16,7 @@ from nnapy.runtime.event import Event, Work
 from nnapy.runtime.execution.arguments import BoundArgument, ShapeOverride, binding_of, overridden
 from nnapy.runtime.execution.burst import Burst
 from nnapy.runtime.execution.computation import Computation, Gate, all_bound
-from nnapy.runtime.memory import Use
+from nnapy.runtime.memory import ArgumentUse
 from nnapy.runtime.program.segments import Bound, RunOptions
 
 
@@ -81,7 +81,7 @@ class Execution:
         length: int | None = None,
     ) -> None:
         """Binds an array, any other buffer, part of a Memory, or None to omit it. Nothing is copied."""
-        self._bind(Use(self.compilation, "input", index), data, shape, offset, length)
+        self._bind(ArgumentUse(self.compilation, "input", index), data, shape, offset, length)
 
     def set_output(
         self,
@@ -93,7 +93,7 @@ class Execution:
         length: int | None = None,
     ) -> None:
         """Like `set_input`. Where the shape is not fully known, the buffer is only room for the result."""
-        self._bind(Use(self.compilation, "output", index), data, shape, offset, length)
+        self._bind(ArgumentUse(self.compilation, "output", index), data, shape, offset, length)
 
     def set_reusable(self, reusable: bool) -> None:
         self._check_preparing()
@@ -214,7 +214,9 @@ class Execution:
         if self._started:
             raise BadState("the execution cannot be changed once it has started")
 
-    def _bind(self, use: Use, data: Any, shape: ShapeOverride, offset: int, length: int | None) -> None:
+    def _bind(
+        self, use: ArgumentUse, data: Any, shape: ShapeOverride, offset: int, length: int | None
+    ) -> None:
         self._check_preparing()
         bindings, operands = self._inputs, self.compilation.inputs
         if use.noun == "output":

@@ -10,7 +10,7 @@ from nnapy.hal import Buffer
 from nnapy.hal.memory import bytes_of
 from nnapy.hal.request import Located
 from nnapy.runtime.checks import partial_shape
-from nnapy.runtime.memory import Memory, Use
+from nnapy.runtime.memory import ArgumentUse, Memory
 
 # A shape with None for what is unknown, or an operand whose shape is taken, unknown rank included.
 ShapeOverride: TypeAlias = Sequence[int | None] | Operand | None
@@ -45,7 +45,7 @@ def overridden(operand: Operand, shape: ShapeOverride) -> Operand:
 
 
 def binding_of(
-    use: Use, operand: Operand, data: Any, offset: int, length: int | None, padding: bool
+    use: ArgumentUse, operand: Operand, data: Any, offset: int, length: int | None, padding: bool
 ) -> BoundArgument:
     if data is None:
         return BoundArgument(operand)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nnapy.runtime.memory.hardware_buffer import HardwareBuffer
 
 
-class Use(NamedTuple):
+class ArgumentUse(NamedTuple):
     """One argument of one compilation."""
 
     compilation: "Compilation"
@@ -77,7 +77,9 @@ class Memory:
                 destination.written(None)
                 raise
 
-    def storage_for(self, use: Use, operand: Operand, offset: int, length: int | None) -> Array | Buffer:
+    def storage_for(
+        self, use: ArgumentUse, operand: Operand, offset: int, length: int | None
+    ) -> Array | Buffer:
         """Where the argument lies. With no length, it takes what its shape needs, or else all the rest."""
         return self.view(offset, operand.nbytes if length is None and operand.is_static else length)
 
@@ -104,7 +106,9 @@ class ImageMemory(Memory):
     def view(self, offset: int = 0, length: int | None = None) -> Array:
         raise BadData("only a BLOB hardware buffer can be used by offset and length")
 
-    def storage_for(self, use: Use, operand: Operand, offset: int, length: int | None) -> Array | Buffer:
+    def storage_for(
+        self, use: ArgumentUse, operand: Operand, offset: int, length: int | None
+    ) -> Array | Buffer:
         return self.view(offset, length) if offset or length else self._bytes
 
     def check_usable(self, operand: Operand, is_input: bool) -> None:

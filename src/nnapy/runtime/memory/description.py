@@ -8,7 +8,7 @@ from nnapy.hal.status import describe
 from nnapy.ops.base.agreement import check_same_type, combined
 from nnapy.runtime import checks
 from nnapy.runtime.compilation import Compilation
-from nnapy.runtime.memory import Use
+from nnapy.runtime.memory import ArgumentUse
 from nnapy.runtime.memory.opaque import OpaqueMemory
 from nnapy.runtime.planning import FallbackLog
 from nnapy.runtime.program.replies import translated
@@ -16,16 +16,16 @@ from nnapy.runtime.program.replies import translated
 
 class MemoryDescription:
     def __init__(self) -> None:
-        self._frequencies: dict[Use, float] = {}
+        self._frequencies: dict[ArgumentUse, float] = {}
         self._operand: Operand | None = None
         self._shape: PartialShape = None
         self._finished = False
 
     def add_input_role(self, compilation: Compilation, index: int, frequency: float = 1.0) -> None:
-        self._add_role(Use(compilation, "input", index), compilation.inputs, frequency)
+        self._add_role(ArgumentUse(compilation, "input", index), compilation.inputs, frequency)
 
     def add_output_role(self, compilation: Compilation, index: int, frequency: float = 1.0) -> None:
-        self._add_role(Use(compilation, "output", index), compilation.outputs, frequency)
+        self._add_role(ArgumentUse(compilation, "output", index), compilation.outputs, frequency)
 
     def set_shape(self, shape: Sequence[int | None] | None) -> None:
         """Adds to what the roles say of the shape. None is an unknown rank or dimension."""
@@ -55,7 +55,7 @@ class MemoryDescription:
         if self._finished:
             raise BadState("the memory description is already finished")
 
-    def _add_role(self, use: Use, operands: Sequence[Operand], frequency: float) -> None:
+    def _add_role(self, use: ArgumentUse, operands: Sequence[Operand], frequency: float) -> None:
         self._check_open()
         if use in self._frequencies:
             raise BadData(f"{use.noun} {use.position} of this compilation is already a role")

@@ -8,13 +8,13 @@ from nnapy.hal.memory import bytes_of, tensor_in
 from nnapy.hal.prepared import checked_outputs
 from nnapy.hal.status import describe
 from nnapy.ops.base.agreement import check_same_type, combined
-from nnapy.runtime.memory import Memory, Use
+from nnapy.runtime.memory import ArgumentUse, Memory
 
 
 class OpaqueMemory(Memory):
     """Holds one tensor, or nothing until an execution or a copy has succeeded in writing one."""
 
-    def __init__(self, storage: Array | Buffer, operand: Operand, uses: Collection[Use]) -> None:
+    def __init__(self, storage: Array | Buffer, operand: Operand, uses: Collection[ArgumentUse]) -> None:
         self._storage, self._declared, self._uses = storage, operand, frozenset(uses)
         self._held: Operand | None = None
 
@@ -25,7 +25,9 @@ class OpaqueMemory(Memory):
     def view(self, offset: int = 0, length: int | None = None) -> Array:
         raise BadData("memory from a description is opaque: it can only be bound whole, or copied")
 
-    def storage_for(self, use: Use, operand: Operand, offset: int, length: int | None) -> Array | Buffer:
+    def storage_for(
+        self, use: ArgumentUse, operand: Operand, offset: int, length: int | None
+    ) -> Array | Buffer:
         if use not in self._uses:
             raise BadData("the memory's description has no such role")
         if offset or length:

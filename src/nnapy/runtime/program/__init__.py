@@ -11,7 +11,7 @@ from nnapy.graph.errors import MissedDeadlinePersistent
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
 from nnapy.hal.driver import prepared_by
 from nnapy.ops.control import Control
-from nnapy.runtime.discovery import CPU, REFERENCE, cpu_devices, device, is_cpu
+from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
 from nnapy.runtime.planning import FallbackLog, Partition, Plan
 from nnapy.runtime.planning.placement import Assignment, Pins, Placer, simplified
 from nnapy.runtime.planning.support import extensions_in
@@ -113,8 +113,8 @@ class _Builder:
 
     def _body(self, graph: Graph) -> Body:
         program, parameters = self._subprogram(graph), graph.parameters
-        used = {part.device.name for part in program.plan.partitions}
-        may_recompile = used - {REFERENCE} == {CPU} and not all(operand.is_static for operand in parameters)
+        used = [part.device for part in program.plan.partitions if part.device.name != REFERENCE]
+        may_recompile = used and all(map(is_cpu, used)) and not all(each.is_static for each in parameters)
         if not may_recompile or REFERENCE not in self.placer.names or extensions_in(graph.operations):
             return Body(program, parameters, None)
         options = self._options._replace(deadline=None)

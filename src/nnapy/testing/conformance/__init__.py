@@ -27,7 +27,7 @@ __all__ = [
     "MODES",
     "Case",
     "Declined",
-    "Mode",
+    "Manner",
     "Outcome",
     "Result",
     "Violation",
@@ -60,7 +60,7 @@ def _is_coupled(case: Case) -> bool:
     return single and quantized and not case.expect_failure and not case.operation_names & _UNCOUPLED
 
 
-class Mode(NamedTuple):
+class Manner(NamedTuple):
     applies: Callable[[Case], bool] = lambda case: True
     compute: Callable[[Execution, Compilation], object] = lambda execution, _: execution.compute()
     # The case to run, and then how its model is declared.
@@ -71,17 +71,19 @@ class Mode(NamedTuple):
 
 
 MODES = {
-    "synchronous": Mode(),
-    "asynchronous": Mode(compute=lambda execution, _: execution.start().wait()),
-    "burst": Mode(compute=lambda execution, compilation: execution.compute(Burst(compilation))),
-    "fenced": Mode(_has_no_empty_output, lambda execution, _: execution.start_fenced().wait()),
-    "device-memory": Mode(_has_no_empty_output, device_memory=True),
-    "dynamic-output-shape": Mode(_has_dynamic_outputs, declaration=with_unknown_output_dimensions),
-    "quantization-coupling": Mode(_is_coupled, variant=with_signed_quantization, reusable=False),
+    "synchronous": Manner(),
+    "asynchronous": Manner(compute=lambda execution, _: execution.start().wait()),
+    "burst": Manner(compute=lambda execution, compilation: execution.compute(Burst(compilation))),
+    "fenced": Manner(_has_no_empty_output, lambda execution, _: execution.start_fenced().wait()),
+    "device-memory": Manner(_has_no_empty_output, device_memory=True),
+    "dynamic-output-shape": Manner(_has_dynamic_outputs, declaration=with_unknown_output_dimensions),
+    "quantization-coupling": Manner(_is_coupled, variant=with_signed_quantization, reusable=False),
 }
 
 
-def run_case(case: Case, device: Driver, mode: Mode = MODES["synchronous"], caching: bool = True) -> Outcome:
+def run_case(
+    case: Case, device: Driver, mode: Manner = MODES["synchronous"], caching: bool = True
+) -> Outcome:
     """Runs `case` on `device` alone. `caching` adds a second round, on a compilation from the cache."""
     variant = mode.variant(case)
     with tempfile.TemporaryDirectory(prefix="nnapy-conformance-") as folder:
@@ -139,7 +141,7 @@ def build_model(
 
 
 def _computations(
-    case: Case, device: Driver, mode: Mode, caching: bool, folder: Path
+    case: Case, device: Driver, mode: Manner, caching: bool, folder: Path
 ) -> Iterator[Sequence[Result]]:
     model = build_model(mode.declaration(case))
     if reason := next(filter(None, refusals(model, [device])), None):
@@ -154,7 +156,7 @@ def _computations(
         yield from _executions(case, compilations[1], mode)
 
 
-def _executions(case: Case, compilation: Compilation, mode: Mode) -> Iterator[Sequence[Result]]:
+def _executions(case: Case, compilation: Compilation, mode: Manner) -> Iterator[Sequence[Result]]:
     _check_preferences(case, compilation)
     loop_timeout = _ENDLESS_LOOP_TIMEOUT if case.expect_failure else None
     for reusable in (False, True) if mode.reusable else (False,):

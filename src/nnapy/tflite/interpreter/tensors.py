@@ -128,7 +128,7 @@ class Tensors:
             return np.array(storage.operand(tensor, self.file.subgraphs[subgraph].tensors).data)
         if not session or not session.is_ready:
             raise BadData("Tensor data is null. Run allocate_tensors() first")
-        if any(port.tensor == index for port in session.routine.outputs):
+        if any(port.tensor == index for port in session.procedure.outputs):
             raise BadData(f"Tensor data is null: the shape of {tensor.name!r} is only known after invoke()")
         raise BadData(
             f"Tensor data is null: tensor {index} ({tensor.name!r}) is "

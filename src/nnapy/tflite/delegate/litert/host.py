@@ -35,6 +35,7 @@ class Host:
 
 def _apply(address: int, delegate: int) -> None:
     host, context = _hosts[delegate], Context(address)
+
     def apply() -> None:
         context.check_layout()
         host.surveys[address] = survey = Survey(context)

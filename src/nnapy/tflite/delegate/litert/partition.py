@@ -17,11 +17,11 @@ class DelegatedPartition:
 
     def __init__(self, context: Context, excerpt: Excerpt, options: ModelOptions) -> None:
         self.context = context
-        routine = TfliteFrontEnd(excerpt.file).routine(0)
-        self.cache = ShapeCache(routine, options, Source(b""))
-        self.inputs = [excerpt.tensors[port.tensor] for port in routine.inputs]
-        self.outputs = [excerpt.tensors[port.tensor] for port in routine.outputs]
-        self.variables = [excerpt.tensors[v.tensor] for v in routine.variables if v.tensor is not None]
+        procedure = TfliteFrontEnd(excerpt.file).procedure(0)
+        self.cache = ShapeCache(procedure, options, Source(b""))
+        self.inputs = [excerpt.tensors[port.tensor] for port in procedure.inputs]
+        self.outputs = [excerpt.tensors[port.tensor] for port in procedure.outputs]
+        self.variables = [excerpt.tensors[v.tensor] for v in procedure.variables if v.tensor is not None]
         self._boundary = self.inputs + self.outputs + self.variables
         self._is_static = True
         # A call, and the addresses of the tensors that it is bound to.
