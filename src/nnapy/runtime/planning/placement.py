@@ -5,7 +5,6 @@ sequence of devices along that order is then found exactly, so the result is nev
 cost more than any one device that could run it all.
 """
 
-import heapq
 import itertools
 import math
 from collections import defaultdict
@@ -158,6 +157,8 @@ def _grouped(candidacies: list[Candidacy]) -> list[Candidacy]:
     kinds = [tuple([cost < math.inf for cost in candidacy.costs]) for candidacy in candidacies]
     if len(set(kinds)) < 2:
         return candidacies
+    import heapq  # Most models start without it.
+
     writers = {index: n for n, candidacy in enumerate(candidacies) for index in candidacy.operation.outputs}
     readers, waiting = defaultdict(list), []
     ready: dict[tuple[bool, ...], list[int]] = {kind: [] for kind in kinds}
