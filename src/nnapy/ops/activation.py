@@ -11,19 +11,11 @@ from nnapy.ops.base.checks import Kind
 from nnapy.ops.base.function import Elementwise
 from nnapy.ops.nnapi.parts import output_spans
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
-from nnapy.ops.nnapi.signature import (
-    FLOAT_OF_T,
-    FLOATS,
-    QUANTIZED,
-    REAL,
-    Attribute,
-    Nnapi,
-    Signature,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import FLOAT_OF_T, FLOATS, QUANTIZED, REAL, Attribute, Signature, X, since
 
-_CLAMP = Signature([X], since(1, *REAL), rules=[max_rank(4)], scope=[keeps_quantization])
+
+def _clamp(code: int) -> Signature:
+    return Signature(code, [X], since(1, *REAL), rules=[max_rank(4)], scope=[keeps_quantization])
 
 
 class Clamp(Elementwise):
@@ -38,19 +30,19 @@ class Relu(Clamp):
     name = "RELU"
     exact = True
     bounds = (0, None)
-    nnapi = Nnapi(19, _CLAMP)
+    nnapi = _clamp(19)
 
 
 class Relu1(Clamp):
     name = "RELU1"
     bounds = (-1, 1)
-    nnapi = Nnapi(20, _CLAMP)
+    nnapi = _clamp(20)
 
 
 class Relu6(Clamp):
     name = "RELU6"
     bounds = (0, 6)
-    nnapi = Nnapi(21, _CLAMP)
+    nnapi = _clamp(21)
 
 
 class Relu0To1(Clamp):
@@ -60,7 +52,7 @@ class Relu0To1(Clamp):
 
 class Logistic(Elementwise):
     name = "LOGISTIC"
-    nnapi = Nnapi(14, Signature([X], since(1, *REAL), rules=[max_rank(4)], scope=[output_spans(0, 1)]))
+    nnapi = Signature(14, [X], since(1, *REAL), rules=[max_rank(4)], scope=[output_spans(0, 1)])
 
     def compute(self, x: Array) -> Array:
         return sigmoid(x)
@@ -69,17 +61,14 @@ class Logistic(Elementwise):
 class Tanh(Elementwise):
     name = "TANH"
     formula = np.tanh
-    nnapi = Nnapi(
-        28,
-        Signature(
-            [X], since(1, *FLOATS) | since(3, *QUANTIZED), rules=[max_rank(4)], scope=[output_spans(-1, 1)]
-        ),
+    nnapi = Signature(
+        28, [X], since(1, *FLOATS) | since(3, *QUANTIZED), rules=[max_rank(4)], scope=[output_spans(-1, 1)]
     )
 
 
 class HardSwish(Elementwise):
     name = "HARD_SWISH"
-    nnapi = Nnapi(99, Signature([X], since(4, *REAL)))
+    nnapi = Signature(99, [X], since(4, *REAL))
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
@@ -88,7 +77,7 @@ class HardSwish(Elementwise):
 class Elu(Elementwise):
     name = "ELU"
     alpha: float = 1.0
-    nnapi = Nnapi(98, Signature([X, Attribute("alpha", FLOAT_OF_T)], since(4, *FLOATS)))
+    nnapi = Signature(98, [X, Attribute("alpha", FLOAT_OF_T)], since(4, *FLOATS))
 
     def compute(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(x), x)

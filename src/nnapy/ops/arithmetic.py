@@ -9,22 +9,9 @@ from nnapy.graph import Array, BadData, Inputs, Operand, OperandType, Shape
 from nnapy.ops.attributes import Activation, activate, check_activation
 from nnapy.ops.base.checks import Kind, check_choice
 from nnapy.ops.base.function import Elementwise
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
-from nnapy.ops.nnapi.signature import (
-    ACTIVATION,
-    FLOATS,
-    I32,
-    Q8_SIGNED,
-    QUANTIZED,
-    REAL,
-    Data,
-    Nnapi,
-    Rule,
-    Signature,
-    X,
-    Y,
-    since,
-)
+from nnapy.ops.nnapi.signature import Data, Rule, Signature, X, Y, since
 
 
 def _at_most_4_axes(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -38,8 +25,8 @@ def _coarser_than_product(inputs: Inputs, outputs: Sequence[Operand]) -> None:
         raise BadData(f"the output's scale, {scale_of(outputs[0])}, must exceed the inputs', {scales}")
 
 
-def _activated(types: dict[OperandType, int], *rules: Rule) -> Signature:
-    return Signature([X, Y, ACTIVATION], types, rules=[_at_most_4_axes, *rules])
+def _activated(code: int, types: dict[OperandType, int], *rules: Rule) -> Signature:
+    return Signature(code, [X, Y, sig.ACTIVATION], types, rules=[_at_most_4_axes, *rules])
 
 
 class Binary(Elementwise):
@@ -60,19 +47,19 @@ class Activated(Binary):
 class Add(Activated):
     name = "ADD"
     formula = np.add
-    nnapi = Nnapi(0, _activated(since(1, *REAL) | since(4, I32)))
+    nnapi = _activated(0, since(1, *sig.REAL) | since(4, sig.I32))
 
 
 class Sub(Activated):
     name = "SUB"
     formula = np.subtract
-    nnapi = Nnapi(36, _activated(since(2, *FLOATS) | since(3, *QUANTIZED) | since(4, I32)))
+    nnapi = _activated(36, since(2, *sig.FLOATS) | since(3, *sig.QUANTIZED) | since(4, sig.I32))
 
 
 class Mul(Activated):
     name = "MUL"
     formula = np.multiply
-    nnapi = Nnapi(18, _activated(since(1, *REAL) | since(4, I32), _coarser_than_product))
+    nnapi = _activated(18, since(1, *sig.REAL) | since(4, sig.I32), _coarser_than_product)
 
 
 class Div(Activated):
@@ -80,9 +67,10 @@ class Div(Activated):
 
     name = "DIV"
     rounding: Literal["floor", "trunc"] = "floor"
-    nnapi = Nnapi(
-        30, _activated(since(2, *FLOATS, Q8_SIGNED))._replace(free=["rounding"]), _activated(since(4, I32))
-    )
+    nnapi = [
+        _activated(30, since(2, *sig.FLOATS, sig.Q8_SIGNED))._replace(free=["rounding"]),
+        _activated(30, since(4, sig.I32)),
+    ]
 
     def output_dims(self, *operands: Operand) -> Shape:
         check_choice("rounding", self.rounding, ("floor", "trunc"))
@@ -96,7 +84,7 @@ class Div(Activated):
 
 class Pow(Binary):
     name = "POW"
-    nnapi = Nnapi(70, Signature([X, Y], since(3, *FLOATS)))
+    nnapi = Signature(70, [X, Y], since(3, *sig.FLOATS))
 
     def compute(self, x: Array, y: Array) -> Array:
         if x.dtype.kind == y.dtype.kind == "i" and y.min() < 0:
@@ -108,14 +96,14 @@ class Maximum(Binary):
     name = "MAXIMUM"
     exact = True
     formula = np.maximum
-    nnapi = Nnapi(65, Signature([X, Y], since(3, *REAL, I32)))
+    nnapi = Signature(65, [X, Y], since(3, *sig.REAL, sig.I32))
 
 
 class Minimum(Binary):
     name = "MINIMUM"
     exact = True
     formula = np.minimum
-    nnapi = Nnapi(66, Signature([X, Y], since(3, *REAL, I32)))
+    nnapi = Signature(66, [X, Y], since(3, *sig.REAL, sig.I32))
 
 
 class FloorMod(Binary):
@@ -147,7 +135,7 @@ class Atan2(Binary):
 class Prelu(Binary):
     name = "PRELU"
     takes = {"input": Kind.REAL, "alpha": Kind.REAL}
-    nnapi = Nnapi(71, Signature([X, Data("alpha")], since(3, *REAL)))
+    nnapi = Signature(71, [X, Data("alpha")], since(3, *sig.REAL))
 
     def compute(self, x: Array, alpha: Array) -> Array:
         return np.where(x >= 0, x, x * alpha)
@@ -174,7 +162,7 @@ class Abs(Elementwise):
     exact = True
     takes = {"input": Kind.NUMBER}
     formula = np.abs
-    nnapi = Nnapi(38, Signature([X], since(3, *FLOATS) | since(4, I32)))
+    nnapi = Signature(38, [X], since(3, *sig.FLOATS) | since(4, sig.I32))
 
 
 class Neg(Elementwise):
@@ -182,30 +170,30 @@ class Neg(Elementwise):
     exact = True
     takes = {"input": Kind.NUMBER}
     formula = np.negative
-    nnapi = Nnapi(67, Signature([X], since(3, *FLOATS, I32)))
+    nnapi = Signature(67, [X], since(3, *sig.FLOATS, sig.I32))
 
 
 class Exp(Elementwise):
     name = "EXP"
     formula = np.exp
-    nnapi = Nnapi(49, Signature([X], since(3, *FLOATS)))
+    nnapi = Signature(49, [X], since(3, *sig.FLOATS))
 
 
 class Log(Elementwise):
     name = "LOG"
     formula = np.log
-    nnapi = Nnapi(60, Signature([X], since(3, *FLOATS)))
+    nnapi = Signature(60, [X], since(3, *sig.FLOATS))
 
 
 class Sqrt(Elementwise):
     name = "SQRT"
     formula = np.sqrt
-    nnapi = Nnapi(88, Signature([X], since(3, *FLOATS)))
+    nnapi = Signature(88, [X], since(3, *sig.FLOATS))
 
 
 class Rsqrt(Elementwise):
     name = "RSQRT"
-    nnapi = Nnapi(83, Signature([X], since(3, *FLOATS) | since(7, *QUANTIZED)))
+    nnapi = Signature(83, [X], since(3, *sig.FLOATS) | since(7, *sig.QUANTIZED))
 
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
@@ -220,7 +208,7 @@ class Square(Elementwise):
 class Sin(Elementwise):
     name = "SIN"
     formula = np.sin
-    nnapi = Nnapi(85, Signature([X], since(3, *FLOATS)))
+    nnapi = Signature(85, [X], since(3, *sig.FLOATS))
 
 
 class Cos(Elementwise):
@@ -232,7 +220,7 @@ class Floor(Elementwise):
     name = "FLOOR"
     exact = True
     formula = np.floor
-    nnapi = Nnapi(8, Signature([X], since(1, *FLOATS), rules=[max_rank(4)]))
+    nnapi = Signature(8, [X], since(1, *sig.FLOATS), rules=[max_rank(4)])
 
 
 class Ceil(Elementwise):

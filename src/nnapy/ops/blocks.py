@@ -10,20 +10,20 @@ from nnapy.ops.attributes import Layout, Margins, from_nhwc, image_dims, layout_
 from nnapy.ops.base.checks import check_at_least, check_divisible, check_margins, check_rank
 from nnapy.ops.base.function import Movement, converted, stored_zero
 from nnapy.ops.nnapi.parts import MARGINS, moving, zero_point_needs_level_3
-from nnapy.ops.nnapi.signature import I32, LAYOUT, REAL, Attribute, Nnapi, Rule, Signature, Slot, X, since
+from nnapy.ops.nnapi.signature import I32, LAYOUT, REAL, Attribute, Rule, Signature, Slot, X, since
 
 _BLOCK = Attribute("block", I32, accepts=lambda block: len(block) == 2)
 
 
-def _with_layout(level: int, slots: Sequence[Slot], *rules: Rule) -> Signature:
-    return moving([X, *slots], since(level, *REAL), *rules)._replace(tails=[(3, LAYOUT)])
+def _with_layout(code: int, level: int, slots: Sequence[Slot], *rules: Rule) -> Signature:
+    return moving(code, [X, *slots], since(level, *REAL), *rules)._replace(tails=[(3, LAYOUT)])
 
 
 class DepthToSpace(Movement):
     name = "DEPTH_TO_SPACE"
     block: int
     layout: Layout = "NHWC"
-    nnapi = Nnapi(5, _with_layout(1, [Attribute("block")]))
+    nnapi = _with_layout(5, 1, [Attribute("block")])
 
     def output_dims(self, x: Operand) -> Shape:
         batch, height, width, depth = image_dims(x, self.layout)
@@ -42,7 +42,7 @@ class SpaceToDepth(Movement):
     name = "SPACE_TO_DEPTH"
     block: int
     layout: Layout = "NHWC"
-    nnapi = Nnapi(26, _with_layout(1, [Attribute("block")]))
+    nnapi = _with_layout(26, 1, [Attribute("block")])
 
     def output_dims(self, x: Operand) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
@@ -76,7 +76,7 @@ class BatchBlocks(Movement):
 class SpaceToBatch(BatchBlocks):
     name = "SPACE_TO_BATCH_ND"
     paddings: Margins
-    nnapi = Nnapi(33, _with_layout(2, [_BLOCK, MARGINS], zero_point_needs_level_3))
+    nnapi = _with_layout(33, 2, [_BLOCK, MARGINS], zero_point_needs_level_3)
 
     def output_dims(self, x: Operand) -> Shape:
         batch, *size, channels = self.channels_last(x)
@@ -99,7 +99,7 @@ class SpaceToBatch(BatchBlocks):
 class BatchToSpace(BatchBlocks):
     name = "BATCH_TO_SPACE_ND"
     crops: Margins = ((0, 0), (0, 0))
-    nnapi = Nnapi(29, _with_layout(2, [_BLOCK]))
+    nnapi = _with_layout(29, 2, [_BLOCK])
 
     def output_dims(self, x: Operand) -> Shape:
         batch, *size, channels = self.channels_last(x)

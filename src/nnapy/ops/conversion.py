@@ -7,26 +7,9 @@ import numpy as np
 from nnapy.graph import Array, BadData, DType, Inputs, Operand, OperandType, Shape
 from nnapy.ops.base.checks import Kind, check_channel_axis
 from nnapy.ops.base.function import Elementwise
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank
-from nnapy.ops.nnapi.signature import (
-    BOOL8,
-    FLOATS,
-    I32,
-    Q8,
-    Q8_CHANNEL,
-    Q8_SIGNED,
-    Q8_SYMM,
-    Q16,
-    Q16_SYMM,
-    QUANTIZED,
-    Data,
-    Nnapi,
-    Signature,
-    SlotType,
-    T,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import Data, Signature, SlotType, T, X, since
 
 
 def _same_shape(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -37,7 +20,7 @@ def _same_shape(inputs: Inputs, outputs: Sequence[Operand]) -> None:
 
 def _cast(types: dict[OperandType, int], output: SlotType, free: Sequence[str]) -> Signature:
     outputs = [Data("output", output)]
-    return Signature([X], types, outputs, rules=[_same_shape], fixed={"saturate": True}, free=free)
+    return Signature(45, [X], types, outputs, rules=[_same_shape], fixed={"saturate": True}, free=free)
 
 
 class Conversion(Elementwise):
@@ -57,19 +40,17 @@ class Conversion(Elementwise):
 
 class Quantize(Conversion):
     name = "QUANTIZE"
-    nnapi = Nnapi(72, Signature([X], since(3, *FLOATS), outputs=[Data("output", QUANTIZED)]))
+    nnapi = Signature(72, [X], since(3, *sig.FLOATS), outputs=[Data("output", sig.QUANTIZED)])
 
 
 class Dequantize(Conversion):
     name = "DEQUANTIZE"
-    nnapi = Nnapi(
+    nnapi = Signature(
         6,
-        Signature(
-            [X],
-            since(1, *QUANTIZED, Q8_SYMM, Q8_CHANNEL),
-            outputs=[Data("output", FLOATS)],
-            rules=[max_rank(4)],
-        ),
+        [X],
+        since(1, *sig.QUANTIZED, sig.Q8_SYMM, sig.Q8_CHANNEL),
+        outputs=[Data("output", sig.FLOATS)],
+        rules=[max_rank(4)],
     )
 
 
@@ -83,12 +64,11 @@ class Cast(Elementwise):
     name = "CAST"
     takes = {"input": Kind.ANY & ~Kind.OPAQUE}
     saturate: bool = False
-    nnapi = Nnapi(
-        45,
-        _cast(since(3, *FLOATS, I32, Q8), (*FLOATS, I32), free=["saturate"]),
-        _cast(since(3, *FLOATS, I32, Q8), Q8, free=[]),
-        _cast(since(4, BOOL8, Q8_SIGNED, Q8_SYMM, Q16, Q16_SYMM), T, free=["saturate"]),
-    )
+    nnapi = [
+        _cast(since(3, *sig.FLOATS, sig.I32, sig.Q8), (*sig.FLOATS, sig.I32), free=["saturate"]),
+        _cast(since(3, *sig.FLOATS, sig.I32, sig.Q8), sig.Q8, free=[]),
+        _cast(since(4, sig.BOOL8, sig.Q8_SIGNED, sig.Q8_SYMM, sig.Q16, sig.Q16_SYMM), T, free=["saturate"]),
+    ]
 
     def result(self, output: Operand, x: Operand) -> Array:
         values, target = x.data, output.dtype

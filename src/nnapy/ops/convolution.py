@@ -19,29 +19,12 @@ from nnapy.ops.attributes import (
 from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
 from nnapy.ops.base.taps import convolve, sliding, window_taps
 from nnapy.ops.base.weighted import Weighted, is_dynamic_range
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import channel_axis, exact_rank, small_output_scale_needs_level_3
-from nnapy.ops.nnapi.signature import (
-    ACTIVATION,
-    BIAS_OF_T,
-    DILATION,
-    EXPLICIT_PADDING,
-    FILTER_OF_T,
-    I32,
-    IMPLICIT_PADDING,
-    LAYOUT,
-    PADDINGS,
-    REAL,
-    STRIDE,
-    Attribute,
-    Data,
-    Nnapi,
-    Signature,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, since
 
-_TENSORS = (X, Data("weights", FILTER_OF_T), Data("bias", BIAS_OF_T, optional=True))
-_LAYOUT_AND_DILATION = ((3, LAYOUT), (3, DILATION))
+_TENSORS = (X, Data("weights", sig.FILTER_OF_T), Data("bias", sig.BIAS_OF_T, optional=True))
+_LAYOUT_AND_DILATION = ((3, sig.LAYOUT), (3, sig.DILATION))
 
 
 def _one_group(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -70,21 +53,19 @@ class Conv2D(ImageConvolution):
     dilation: Pair = (1, 1)
     # The group count follows from the shapes. If it is also given, it is checked.
     groups: int | None = None
-    nnapi = Nnapi(
-        3,
-        *(
-            Signature(
-                [*_TENSORS, padding, STRIDE, ACTIVATION],
-                since(1, *REAL),
-                tails=_LAYOUT_AND_DILATION,
-                rules=[exact_rank(4, 0, 1), channel_axis(1, 0), small_output_scale_needs_level_3],
-                scope=[_one_group],
-                fixed={"groups": 1},
-                free=["groups"],
-            )
-            for padding in PADDINGS
-        ),
-    )
+    nnapi = [
+        Signature(
+            3,
+            [*_TENSORS, padding, sig.STRIDE, sig.ACTIVATION],
+            since(1, *sig.REAL),
+            tails=_LAYOUT_AND_DILATION,
+            rules=[exact_rank(4, 0, 1), channel_axis(1, 0), small_output_scale_needs_level_3],
+            scope=[_one_group],
+            fixed={"groups": 1},
+            free=["groups"],
+        )
+        for padding in sig.PADDINGS
+    ]
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
@@ -108,17 +89,15 @@ class Conv2D(ImageConvolution):
 class GroupedConv2D(Conv2D):
     name = "GROUPED_CONV_2D"
     groups: int
-    nnapi = Nnapi(
-        55,
-        *(
-            Signature(
-                [*_TENSORS, padding, STRIDE, Attribute("groups"), ACTIVATION, LAYOUT],
-                since(3, *REAL),
-                rules=[channel_axis(1, 0)],
-            )
-            for padding in PADDINGS
-        ),
-    )
+    nnapi = [
+        Signature(
+            55,
+            [*_TENSORS, padding, sig.STRIDE, Attribute("groups"), sig.ACTIVATION, sig.LAYOUT],
+            since(3, *sig.REAL),
+            rules=[channel_axis(1, 0)],
+        )
+        for padding in sig.PADDINGS
+    ]
 
 
 class DepthwiseConv2D(ImageConvolution):
@@ -129,18 +108,16 @@ class DepthwiseConv2D(ImageConvolution):
     dilation: Pair = (1, 1)
     # The outputs of each input channel follow from the shapes. If they are also given, they are checked.
     multiplier: int | None = None
-    nnapi = Nnapi(
-        4,
-        *(
-            Signature(
-                [*_TENSORS, padding, STRIDE, Attribute("multiplier", optional=True), ACTIVATION],
-                since(1, *REAL),
-                tails=_LAYOUT_AND_DILATION,
-                rules=[channel_axis(1, 3), small_output_scale_needs_level_3],
-            )
-            for padding in PADDINGS
-        ),
-    )
+    nnapi = [
+        Signature(
+            4,
+            [*_TENSORS, padding, sig.STRIDE, Attribute("multiplier", optional=True), sig.ACTIVATION],
+            since(1, *sig.REAL),
+            tails=_LAYOUT_AND_DILATION,
+            rules=[channel_axis(1, 3), small_output_scale_needs_level_3],
+        )
+        for padding in sig.PADDINGS
+    ]
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = image_dims(x, self.layout)
@@ -171,18 +148,18 @@ class TransposeConv2D(ImageConvolution):
 
     name = "TRANSPOSE_CONV_2D"
     output_shape: tuple[int, ...] | None = None
-    nnapi = Nnapi(
-        91,
-        *(
-            Signature(
-                [*_TENSORS, *padding, STRIDE, ACTIVATION, LAYOUT], since(3, *REAL), rules=[channel_axis(1, 0)]
-            )
-            for padding in (
-                [Attribute("output_shape", I32, optional=True), IMPLICIT_PADDING],
-                [EXPLICIT_PADDING],
-            )
-        ),
-    )
+    nnapi = [
+        Signature(
+            91,
+            [*_TENSORS, *padding, sig.STRIDE, sig.ACTIVATION, sig.LAYOUT],
+            since(3, *sig.REAL),
+            rules=[channel_axis(1, 0)],
+        )
+        for padding in (
+            [Attribute("output_shape", sig.I32, optional=True), sig.IMPLICIT_PADDING],
+            [sig.EXPLICIT_PADDING],
+        )
+    ]
 
     def geometry(self, x_shape: Shape, weights_shape: Shape) -> tuple[Shape, Shape]:
         """The output's size, and how much of the full result is cut from the top and the left."""

@@ -16,20 +16,7 @@ from nnapy.ops.base.checks import (
 )
 from nnapy.ops.base.function import Function, converted
 from nnapy.ops.nnapi.parts import moving
-from nnapy.ops.nnapi.signature import (
-    AXIS,
-    F16,
-    F32,
-    I32,
-    Q8,
-    Q8_SIGNED,
-    REAL,
-    Data,
-    Nnapi,
-    Signature,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Signature, X, since
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL
 
@@ -59,7 +46,7 @@ class Gather(Function):
     takes = {"input": TABLE, "indexes": Kind.INTEGER}
     axis: int = 0
     batch_dims: int = 0
-    nnapi = Nnapi(51, moving([X, AXIS, Data("indexes", I32)], since(3, *REAL, I32)))
+    nnapi = moving(51, [X, AXIS, Data("indexes", I32)], since(3, *REAL, I32))
 
     def axes(self, x: Operand, indexes: Operand) -> tuple[int, int]:
         """`axis` and `batch_dims`, counted from the front."""
@@ -87,12 +74,8 @@ class EmbeddingLookup(Function):
     name = "EMBEDDING_LOOKUP"
     compiled = True
     takes = {"indexes": Kind.INTEGER, "table": TABLE}
-    nnapi = Nnapi(
-        7,
-        Signature(
-            [Data("indexes", I32), Data("table")],
-            since(1, F32) | since(3, I32, Q8) | since(4, F16, Q8_SIGNED),
-        ),
+    nnapi = Signature(
+        7, [Data("indexes", I32), Data("table")], since(1, F32) | since(3, I32, Q8) | since(4, F16, Q8_SIGNED)
     )
 
     def output_dims(self, indexes: Operand, table: Operand) -> Shape:

@@ -18,7 +18,7 @@ from nnapy.ops.base.checks import (
 )
 from nnapy.ops.base.function import Function, converted
 from nnapy.ops.nnapi.rules import check_same_quantization, keeps_quantization, max_rank, rank_of
-from nnapy.ops.nnapi.signature import AXIS, I32, REAL, Attribute, Data, Nnapi, Signature, X, since
+from nnapy.ops.nnapi.signature import AXIS, I32, REAL, Attribute, Data, Signature, X, since
 
 
 def _concatenable(inputs: Inputs, outputs: Sequence[Operand]) -> int | None:
@@ -55,7 +55,7 @@ class Join(Function):
 class Concatenation(Join):
     name = "CONCATENATION"
     exact = True
-    nnapi = Nnapi(2, Signature([Data("xs", many=True), AXIS], since(1, *REAL), rules=[_concatenable]))
+    nnapi = Signature(2, [Data("xs", many=True), AXIS], since(1, *REAL), rules=[_concatenable])
 
     def output_dims(self, *parts: Operand) -> Shape:
         first = parts[0]
@@ -73,7 +73,7 @@ class Concatenation(Join):
 class Pack(Join):
     name = "PACK"
     exact = True
-    nnapi = Nnapi(103, Signature([AXIS, Data("xs", many=True)], since(6, *REAL, I32), rules=[_packable]))
+    nnapi = Signature(103, [AXIS, Data("xs", many=True)], since(6, *REAL, I32), rules=[_packable])
 
     def output_dims(self, *parts: Operand) -> Shape:
         dims = parts[0].dims
@@ -132,14 +132,12 @@ class Split(Parting):
     exact = True
     count: int
     sizes: tuple[int, ...] | None = None
-    nnapi = Nnapi(
+    nnapi = Signature(
         87,
-        Signature(
-            [X, AXIS, Attribute("count")],
-            since(3, *REAL, I32),
-            outputs=[Data("parts", many=True)],
-            scope=[keeps_quantization],
-        ),
+        [X, AXIS, Attribute("count")],
+        since(3, *REAL, I32),
+        outputs=[Data("parts", many=True)],
+        scope=[keeps_quantization],
     )
 
     def lengths(self, total: int) -> Sequence[int]:

@@ -17,23 +17,9 @@ from nnapy.ops.base.checks import (
 )
 from nnapy.ops.base.function import Function
 from nnapy.ops.base.weighted import Weighted, is_dynamic_range, rounded_by_row
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import exact_rank, rank_between, small_output_scale_needs_level_3
-from nnapy.ops.nnapi.signature import (
-    ACTIVATION,
-    BIAS_OF_T,
-    BOOL,
-    FLOATS,
-    I32,
-    Q8_SIGNED,
-    REAL,
-    Attribute,
-    Data,
-    Nnapi,
-    Signature,
-    X,
-    Y,
-    since,
-)
+from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, Y, since
 
 
 def _shapes_agree(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -61,13 +47,11 @@ class FullyConnected(Weighted):
 
     name = "FULLY_CONNECTED"
     keep_dims: bool = False
-    nnapi = Nnapi(
+    nnapi = Signature(
         9,
-        Signature(
-            [X, Data("weights"), Data("bias", BIAS_OF_T, optional=True), ACTIVATION],
-            since(1, *REAL),
-            rules=[_shapes_agree, small_output_scale_needs_level_3],
-        ),
+        [X, Data("weights"), Data("bias", sig.BIAS_OF_T, optional=True), sig.ACTIVATION],
+        since(1, *sig.REAL),
+        rules=[_shapes_agree, small_output_scale_needs_level_3],
     )
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
@@ -95,13 +79,11 @@ class BatchMatMul(Function):
     takes = {"first input": Kind.NUMBER, "second input": Kind.NUMBER | Kind.PER_CHANNEL}
     adj_x: bool = False
     adj_y: bool = False
-    nnapi = Nnapi(
+    nnapi = Signature(
         102,
-        Signature(
-            [X, Y, Attribute("adj_x", BOOL), Attribute("adj_y", BOOL)],
-            since(6, *FLOATS, I32, Q8_SIGNED),
-            scope=[_same_batch],
-        ),
+        [X, Y, Attribute("adj_x", sig.BOOL), Attribute("adj_y", sig.BOOL)],
+        since(6, *sig.FLOATS, sig.I32, sig.Q8_SIGNED),
+        scope=[_same_batch],
     )
 
     @classmethod

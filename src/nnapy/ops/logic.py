@@ -7,9 +7,11 @@ import numpy as np
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.base.checks import Kind, broadcast_shape
 from nnapy.ops.base.function import Elementwise, converted
-from nnapy.ops.nnapi.signature import BOOL8, I32, REAL, Data, Nnapi, Signature, X, Y, since
+from nnapy.ops.nnapi.signature import BOOL8, I32, REAL, Data, Signature, X, Y, since
 
-_COMPARISON = Signature([X, Y], since(3, *REAL, I32, BOOL8), outputs=[Data("output", BOOL8)])
+
+def _comparison(code: int) -> Signature:
+    return Signature(code, [X, Y], since(3, *REAL, I32, BOOL8), outputs=[Data("output", BOOL8)])
 
 
 def _no_broadcasting(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -31,68 +33,66 @@ class Equal(Comparison):
     name = "EQUAL"
     takes = dict.fromkeys(Comparison.takes, Kind.ANY)
     formula = np.equal
-    nnapi = Nnapi(48, _COMPARISON)
+    nnapi = _comparison(48)
 
 
 class NotEqual(Comparison):
     name = "NOT_EQUAL"
     takes = Equal.takes
     formula = np.not_equal
-    nnapi = Nnapi(68, _COMPARISON)
+    nnapi = _comparison(68)
 
 
 class Less(Comparison):
     name = "LESS"
     formula = np.less
-    nnapi = Nnapi(58, _COMPARISON)
+    nnapi = _comparison(58)
 
 
 class LessEqual(Comparison):
     name = "LESS_EQUAL"
     formula = np.less_equal
-    nnapi = Nnapi(59, _COMPARISON)
+    nnapi = _comparison(59)
 
 
 class Greater(Comparison):
     name = "GREATER"
     formula = np.greater
-    nnapi = Nnapi(53, _COMPARISON)
+    nnapi = _comparison(53)
 
 
 class GreaterEqual(Comparison):
     name = "GREATER_EQUAL"
     formula = np.greater_equal
-    nnapi = Nnapi(54, _COMPARISON)
+    nnapi = _comparison(54)
 
 
 class LogicalAnd(Elementwise):
     name = "LOGICAL_AND"
     takes = dict.fromkeys(Comparison.takes, Kind.BOOL)
     formula = np.logical_and
-    nnapi = Nnapi(61, Signature([X, Y], since(3, BOOL8)))
+    nnapi = Signature(61, [X, Y], since(3, BOOL8))
 
 
 class LogicalOr(Elementwise):
     name = "LOGICAL_OR"
     takes = LogicalAnd.takes
     formula = np.logical_or
-    nnapi = Nnapi(63, Signature([X, Y], since(3, BOOL8)))
+    nnapi = Signature(63, [X, Y], since(3, BOOL8))
 
 
 class LogicalNot(Elementwise):
     name = "LOGICAL_NOT"
     takes = {"input": Kind.BOOL}
     formula = np.logical_not
-    nnapi = Nnapi(62, Signature([X], since(3, BOOL8)))
+    nnapi = Signature(62, [X], since(3, BOOL8))
 
 
 class Select(Elementwise):
     name = "SELECT"
     exact = True
     takes = {"condition": Kind.BOOL, "value if true": Kind.ANY, "value if false": Kind.ANY}
-    nnapi = Nnapi(
-        84, Signature([Data("condition", BOOL8), X, Y], since(3, *REAL, I32), scope=[_no_broadcasting])
-    )
+    nnapi = Signature(84, [Data("condition", BOOL8), X, Y], since(3, *REAL, I32), scope=[_no_broadcasting])
 
     def output_dims(self, *operands: Operand) -> Shape:
         condition, *choices = operands

@@ -10,19 +10,7 @@ from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.fingerprint import fingerprint64
 from nnapy.ops.base.sizes import FLOATING, INT32, Sizes
-from nnapy.ops.nnapi.signature import (
-    F16,
-    F32,
-    FLOATS,
-    I32,
-    Q8,
-    Attribute,
-    Data,
-    Nnapi,
-    Signature,
-    coded,
-    since,
-)
+from nnapy.ops.nnapi.signature import F16, F32, FLOATS, I32, Q8, Attribute, Data, Signature, coded, since
 from nnapy.ops.sampling import drawn_classes
 
 
@@ -36,13 +24,11 @@ class HashtableLookup(Op):
     """lookups, keys, values -> the row of each lookup's key (stored zeros if it has none), hits."""
 
     name = "HASHTABLE_LOOKUP"
-    nnapi = Nnapi(
+    nnapi = Signature(
         10,
-        Signature(
-            [Data("lookups", I32), Data("keys", I32), Data("values")],
-            since(1, F32, I32, Q8),
-            outputs=[Data("output"), Data("hits", Q8)],
-        ),
+        [Data("lookups", I32), Data("keys", I32), Data("values")],
+        since(1, F32, I32, Q8),
+        outputs=[Data("output"), Data("hits", Q8)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
@@ -73,18 +59,16 @@ class LshProjection(Op):
     name = "LSH_PROJECTION"
     kind: Literal["sparse_deprecated", "dense", "sparse"]
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         15,
-        Signature(
-            [
-                Data("seeds"),
-                Data("x", (F16, F32, I32, Q8)),
-                Data("weights", optional=True),
-                coded("kind", {1: "sparse_deprecated", 2: "dense", 3: "sparse"}),
-            ],
-            since(1, *FLOATS),
-            outputs=[Data("output", I32)],
-        ),
+        [
+            Data("seeds"),
+            Data("x", (F16, F32, I32, Q8)),
+            Data("weights", optional=True),
+            coded("kind", {1: "sparse_deprecated", 2: "dense", 3: "sparse"}),
+        ],
+        since(1, *FLOATS),
+        outputs=[Data("output", I32)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
@@ -118,13 +102,11 @@ class RandomMultinomial(Op):
     name = "RANDOM_MULTINOMIAL"
     samples: int
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         74,
-        Signature(
-            [Data("logits"), Attribute("samples"), Data("seeds", I32)],
-            since(3, *FLOATS),
-            outputs=[Data("output", I32)],
-        ),
+        [Data("logits"), Attribute("samples"), Data("seeds", I32)],
+        since(3, *FLOATS),
+        outputs=[Data("output", I32)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

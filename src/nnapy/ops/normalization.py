@@ -6,29 +6,13 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, image_dims
 from nnapy.ops.base.checks import axis_index, check_at_least
 from nnapy.ops.base.function import Function
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.parts import output_spans
 from nnapy.ops.nnapi.rules import max_rank, rank_of
-from nnapy.ops.nnapi.signature import (
-    AXIS,
-    FLOAT_OF_T,
-    FLOATS,
-    LAYOUT,
-    QUANTIZED,
-    REAL,
-    Attribute,
-    Nnapi,
-    Rule,
-    Signature,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import Attribute, Rule, Signature, X, float_attributes, since
 
 # The smallest norm that L2_NORMALIZATION divides by.
 L2_EPSILON = 1e-6
-
-
-def _floats(*names: str) -> list[Attribute]:
-    return [Attribute(name, FLOAT_OF_T) for name in names]
 
 
 def _positive_beta(beta: float) -> float:
@@ -62,15 +46,13 @@ class Exponential(AlongAxis):
 
 class Softmax(Exponential):
     name = "SOFTMAX"
-    nnapi = Nnapi(
+    nnapi = Signature(
         25,
-        Signature(
-            [X, Attribute("beta", FLOAT_OF_T, decode=_positive_beta, accepts=lambda beta: beta > 0)],
-            since(1, *REAL),
-            tails=[(3, AXIS)],
-            rules=[max_rank(4), _early_ranks(2, 4, None)],
-            scope=[output_spans(0, 1)],
-        ),
+        [X, Attribute("beta", sig.FLOAT_OF_T, decode=_positive_beta, accepts=lambda beta: beta > 0)],
+        since(1, *sig.REAL),
+        tails=[(3, sig.AXIS)],
+        rules=[max_rank(4), _early_ranks(2, 4, None)],
+        scope=[output_spans(0, 1)],
     )
 
     def compute(self, x: Array) -> Array:
@@ -80,7 +62,7 @@ class Softmax(Exponential):
 
 class LogSoftmax(Exponential):
     name = "LOG_SOFTMAX"
-    nnapi = Nnapi(64, Signature([X, *_floats("beta"), AXIS], since(3, *FLOATS)))
+    nnapi = Signature(64, [X, *float_attributes("beta"), sig.AXIS], since(3, *sig.FLOATS))
 
     def compute(self, x: Array) -> Array:
         exponents = self.exponents(x)
@@ -89,15 +71,13 @@ class LogSoftmax(Exponential):
 
 class L2Normalization(AlongAxis):
     name = "L2_NORMALIZATION"
-    nnapi = Nnapi(
+    nnapi = Signature(
         11,
-        Signature(
-            [X],
-            since(1, *FLOATS) | since(3, *QUANTIZED),
-            tails=[(3, AXIS)],
-            rules=[max_rank(4), _early_ranks(4)],
-            scope=[output_spans(-1, 1)],
-        ),
+        [X],
+        since(1, *sig.FLOATS) | since(3, *sig.QUANTIZED),
+        tails=[(3, sig.AXIS)],
+        rules=[max_rank(4), _early_ranks(4)],
+        scope=[output_spans(-1, 1)],
     )
 
     def compute(self, x: Array) -> Array:
@@ -113,14 +93,12 @@ class LocalResponseNormalization(AlongAxis):
     bias: float
     alpha: float
     beta: float
-    nnapi = Nnapi(
+    nnapi = Signature(
         13,
-        Signature(
-            [X, Attribute("radius"), *_floats("bias", "alpha", "beta")],
-            since(1, *FLOATS),
-            tails=[(3, AXIS)],
-            rules=[max_rank(4), _early_ranks(4)],
-        ),
+        [X, Attribute("radius"), *float_attributes("bias", "alpha", "beta")],
+        since(1, *sig.FLOATS),
+        tails=[(3, sig.AXIS)],
+        rules=[max_rank(4), _early_ranks(4)],
     )
 
     def output_dims(self, x: Operand) -> Shape:
@@ -145,7 +123,9 @@ class InstanceNormalization(Function):
     beta: float = 0.0
     epsilon: float
     layout: Layout = "NHWC"
-    nnapi = Nnapi(57, Signature([X, *_floats("gamma", "beta", "epsilon"), LAYOUT], since(3, *FLOATS)))
+    nnapi = Signature(
+        57, [X, *float_attributes("gamma", "beta", "epsilon"), sig.LAYOUT], since(3, *sig.FLOATS)
+    )
 
     def output_dims(self, x: Operand) -> Shape:
         image_dims(x, self.layout)

@@ -17,7 +17,7 @@ from nnapy.ops.nnapi.parts import (
     zero_point_needs_level_3,
 )
 from nnapy.ops.nnapi.rules import max_rank, rank_of
-from nnapy.ops.nnapi.signature import I32, REAL, SCALAR_OF_T, Data, Nnapi, X, coded, since
+from nnapy.ops.nnapi.signature import I32, REAL, SCALAR_OF_T, Data, X, coded, since
 
 
 def _pair_for_each_axis(inputs: Inputs, outputs: Sequence[Operand]) -> None:
@@ -45,7 +45,7 @@ class Pad(Padded):
 
     name = "PAD"
     exact = True
-    nnapi = Nnapi(32, moving([X, MARGINS], since(2, *REAL), max_rank(4), zero_point_needs_level_3))
+    nnapi = moving(32, [X, MARGINS], since(2, *REAL), max_rank(4), zero_point_needs_level_3)
 
     def output_dims(self, x: Operand) -> Shape:
         return self.padded_shape(x)
@@ -57,8 +57,8 @@ class Pad(Padded):
 class PadV2(Padded):
     name = "PAD_V2"
     takes = dict.fromkeys(("input", "value"), Padded.takes["input"])
-    nnapi = Nnapi(
-        69, moving([X, MARGINS, Data("value", SCALAR_OF_T, like_first=True)], since(3, *REAL), max_rank(4))
+    nnapi = moving(
+        69, [X, MARGINS, Data("value", SCALAR_OF_T, like_first=True)], since(3, *REAL), max_rank(4)
     )
 
     def output_dims(self, x: Operand, value: Operand) -> Shape:
@@ -76,14 +76,12 @@ class MirrorPad(Padded):
     name = "MIRROR_PAD"
     exact = True
     mode: Literal["reflect", "symmetric"]
-    nnapi = Nnapi(
+    nnapi = moving(
         104,
-        moving(
-            [X, MARGINS, coded("mode", {0: "reflect", 1: "symmetric"})],
-            since(7, *REAL, I32),
-            _pair_for_each_axis,
-            output_like_input,
-        ),
+        [X, MARGINS, coded("mode", {0: "reflect", 1: "symmetric"})],
+        since(7, *REAL, I32),
+        _pair_for_each_axis,
+        output_like_input,
     )
 
     def output_dims(self, x: Operand) -> Shape:

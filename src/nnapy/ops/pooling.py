@@ -17,31 +17,21 @@ from nnapy.ops.attributes import (
     window_geometry,
 )
 from nnapy.ops.base.function import Function
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import keeps_quantization
-from nnapy.ops.nnapi.signature import (
-    ACTIVATION,
-    FLOATS,
-    LAYOUT,
-    PADDINGS,
-    REAL,
-    STRIDE,
-    Nnapi,
-    Signature,
-    X,
-    since,
-    width_then_height,
-)
+from nnapy.ops.nnapi.signature import Signature, X, since, width_then_height
 
 
-def _signatures(*types: OperandType) -> list[Signature]:
+def _signatures(code: int, *types: OperandType) -> list[Signature]:
     return [
         Signature(
-            [X, padding, STRIDE, width_then_height("window"), ACTIVATION],
+            code,
+            [X, padding, sig.STRIDE, width_then_height("window"), sig.ACTIVATION],
             since(1, *types),
-            tails=[(3, LAYOUT)],
+            tails=[(3, sig.LAYOUT)],
             scope=[keeps_quantization],
         )
-        for padding in PADDINGS
+        for padding in sig.PADDINGS
     ]
 
 
@@ -87,7 +77,7 @@ class Pool2D(Function):
 
 class AveragePool2D(Pool2D):
     name = "AVERAGE_POOL_2D"
-    nnapi = Nnapi(1, *_signatures(*REAL))
+    nnapi = _signatures(1, *sig.REAL)
 
     def compute(self, x: Array) -> Array:
         return self.averaged(x)
@@ -95,7 +85,7 @@ class AveragePool2D(Pool2D):
 
 class MaxPool2D(Pool2D):
     name = "MAX_POOL_2D"
-    nnapi = Nnapi(17, *_signatures(*REAL))
+    nnapi = _signatures(17, *sig.REAL)
 
     def compute(self, x: Array) -> Array:
         return self.reduced(x, np.maximum, -np.inf)
@@ -103,7 +93,7 @@ class MaxPool2D(Pool2D):
 
 class L2Pool2D(Pool2D):
     name = "L2_POOL_2D"
-    nnapi = Nnapi(12, *_signatures(*FLOATS))
+    nnapi = _signatures(12, *sig.FLOATS)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(np.sqrt(self.averaged(x * x)))

@@ -9,36 +9,28 @@ import numpy as np
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Shape
 from nnapy.ops.base.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
 from nnapy.ops.base.function import Function, MayGiveScalar, converted
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.parts import never_scalar
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
-from nnapy.ops.nnapi.signature import (
-    AXIS,
-    BOOL,
-    BOOL8,
-    FLOATS,
-    I32,
-    REAL,
-    Attribute,
-    Data,
-    Nnapi,
-    Signature,
-    Slot,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import Attribute, Data, Signature, Slot, X, since
 
 
 def _widened(x: Array) -> Array:
     return x.astype(np.float64) if x.dtype.kind == "f" else x
 
 
-_KEEP_DIMS = Attribute("keep_dims", BOOL)
-_ARG_EXTREME = never_scalar(Signature([X, AXIS], since(3, *REAL, I32), outputs=[Data("output", I32)]))
+_KEEP_DIMS = Attribute("keep_dims", sig.BOOL)
 
 
-def _reduction(types: dict[OperandType, int], keep_dims: Attribute = _KEEP_DIMS) -> Signature:
-    slots: list[Slot] = [X, Attribute("axes", I32), keep_dims]
-    return never_scalar(Signature(slots, types, rules=[max_rank(4)], scope=[keeps_quantization]))
+def _arg_extreme(code: int) -> Signature:
+    return never_scalar(
+        Signature(code, [X, sig.AXIS], since(3, *sig.REAL, sig.I32), outputs=[Data("output", sig.I32)])
+    )
+
+
+def _reduction(code: int, types: dict[OperandType, int], keep_dims: Attribute = _KEEP_DIMS) -> Signature:
+    slots: list[Slot] = [X, Attribute("axes", sig.I32), keep_dims]
+    return never_scalar(Signature(code, slots, types, rules=[max_rank(4)], scope=[keeps_quantization]))
 
 
 class Reducing(MayGiveScalar):
@@ -67,7 +59,7 @@ class Reducing(MayGiveScalar):
 class ReduceSum(Reducing):
     name = "REDUCE_SUM"
     combine = np.add
-    nnapi = Nnapi(80, _reduction(since(3, *FLOATS)))
+    nnapi = _reduction(80, since(3, *sig.FLOATS))
 
 
 class Mean(Reducing):
@@ -75,7 +67,7 @@ class Mean(Reducing):
 
     name = "MEAN"
     combine = np.add
-    nnapi = Nnapi(31, _reduction(since(2, *REAL), Attribute("keep_dims", decode=lambda keep: keep > 0)))
+    nnapi = _reduction(31, since(2, *sig.REAL), Attribute("keep_dims", decode=lambda keep: keep > 0))
 
     def compute(self, x: Array) -> Array:
         total = super().compute(x)
@@ -86,13 +78,13 @@ class Mean(Reducing):
 class ReduceProd(Reducing):
     name = "REDUCE_PROD"
     combine = np.multiply
-    nnapi = Nnapi(79, _reduction(since(3, *FLOATS)))
+    nnapi = _reduction(79, since(3, *sig.FLOATS))
 
 
 class ReduceMax(Reducing):
     name = "REDUCE_MAX"
     exact = True
-    nnapi = Nnapi(77, _reduction(since(3, *REAL)))
+    nnapi = _reduction(77, since(3, *sig.REAL))
 
     def compute(self, x: Array) -> Array:
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -102,7 +94,7 @@ class ReduceMax(Reducing):
 class ReduceMin(Reducing):
     name = "REDUCE_MIN"
     exact = True
-    nnapi = Nnapi(78, _reduction(since(3, *REAL)))
+    nnapi = _reduction(78, since(3, *sig.REAL))
 
     def compute(self, x: Array) -> Array:
         highest = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
@@ -113,14 +105,14 @@ class ReduceAny(Reducing):
     name = "REDUCE_ANY"
     takes = {"input": Kind.BOOL}
     combine = np.logical_or
-    nnapi = Nnapi(76, _reduction(since(3, BOOL8)))
+    nnapi = _reduction(76, since(3, sig.BOOL8))
 
 
 class ReduceAll(Reducing):
     name = "REDUCE_ALL"
     takes = {"input": Kind.BOOL}
     combine = np.logical_and
-    nnapi = Nnapi(75, _reduction(since(3, BOOL8)))
+    nnapi = _reduction(75, since(3, sig.BOOL8))
 
 
 class ArgExtreme(MayGiveScalar):
@@ -138,7 +130,7 @@ class ArgExtreme(MayGiveScalar):
 
 class ArgMax(ArgExtreme):
     name = "ARGMAX"
-    nnapi = Nnapi(39, _ARG_EXTREME)
+    nnapi = _arg_extreme(39)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x.argmax(self.axis))
@@ -146,7 +138,7 @@ class ArgMax(ArgExtreme):
 
 class ArgMin(ArgExtreme):
     name = "ARGMIN"
-    nnapi = Nnapi(40, _ARG_EXTREME)
+    nnapi = _arg_extreme(40)
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x.argmin(self.axis))
@@ -176,11 +168,11 @@ class TopK(Op):
 
     name = "TOPK_V2"
     k: int
-    nnapi = Nnapi(
+    nnapi = Signature(
         90,
-        Signature(
-            [X, Attribute("k")], since(3, *REAL, I32), outputs=[Data("values"), Data("positions", I32)]
-        ),
+        [X, Attribute("k")],
+        since(3, *sig.REAL, sig.I32),
+        outputs=[Data("values"), Data("positions", sig.I32)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

@@ -9,7 +9,7 @@ from typing import Any
 import nnapy.ops
 from nnapy.graph import Op
 from nnapy.ops.extension import OEM_OPERATION, ExtensionOp
-from nnapy.ops.nnapi.forms import nnapi_of
+from nnapy.ops.nnapi.forms import forms
 
 
 def _discover() -> dict[str, type[Op]]:
@@ -27,7 +27,7 @@ def _discover() -> dict[str, type[Op]]:
 
 
 RECORDS = _discover()
-NNAPI_RECORDS = {nnapi.code: record for record in RECORDS.values() if (nnapi := nnapi_of(record))}
+NNAPI_RECORDS = {form.signature.code: record for record in RECORDS.values() for form in forms(record)}
 
 # Type checkers cannot follow an enumeration whose members are computed.
 _enumeration: Callable[..., Any] = IntEnum

@@ -6,24 +6,13 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
 from nnapy.ops.base.checks import Kind, check_at_least
 from nnapy.ops.base.function import Function, converted
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.parts import moving
-from nnapy.ops.nnapi.signature import (
-    BOOL,
-    FLOAT_OF_T,
-    FLOATS,
-    LAYOUT,
-    QUANTIZED,
-    REAL,
-    Attribute,
-    Nnapi,
-    X,
-    since,
-    width_then_height,
-)
+from nnapy.ops.nnapi.signature import Attribute, X, since, width_then_height
 
 _SIZE = width_then_height("size")
-_SCALE = width_then_height("scale", FLOAT_OF_T)
-_FLAGS = [(4, Attribute("align_corners", BOOL)), (4, Attribute("half_pixel_centers", BOOL))]
+_SCALE = width_then_height("scale", sig.FLOAT_OF_T)
+_FLAGS = [(4, Attribute("align_corners", sig.BOOL)), (4, Attribute("half_pixel_centers", sig.BOOL))]
 
 
 class Resize(Function):
@@ -72,15 +61,12 @@ class Resize(Function):
 
 class ResizeBilinear(Resize):
     name = "RESIZE_BILINEAR"
-    nnapi = Nnapi(
-        23,
-        *(
-            moving([X, target], since(level, *FLOATS) | since(3, *QUANTIZED))._replace(
-                tails=[(3, LAYOUT), *_FLAGS]
-            )
-            for level, target in ((1, _SIZE), (3, _SCALE))
-        ),
-    )
+    nnapi = [
+        moving(23, [X, target], since(level, *sig.FLOATS) | since(3, *sig.QUANTIZED))._replace(
+            tails=[(3, sig.LAYOUT), *_FLAGS]
+        )
+        for level, target in ((1, _SIZE), (3, _SCALE))
+    ]
 
     def output_dims(self, x: Operand) -> Shape:
         if self.align_corners and self.half_pixel_centers:
@@ -107,10 +93,10 @@ class ResizeBilinear(Resize):
 class ResizeNearestNeighbor(Resize):
     name = "RESIZE_NEAREST_NEIGHBOR"
     exact = True
-    nnapi = Nnapi(
-        94,
-        *(moving([X, target, LAYOUT], since(3, *REAL))._replace(tails=_FLAGS) for target in (_SIZE, _SCALE)),
-    )
+    nnapi = [
+        moving(94, [X, target, sig.LAYOUT], since(3, *sig.REAL))._replace(tails=_FLAGS)
+        for target in (_SIZE, _SCALE)
+    ]
 
     def sources(self, input_length: int, output_length: int) -> Array:
         """The input position that each output position copies."""

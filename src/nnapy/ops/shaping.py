@@ -17,34 +17,20 @@ from nnapy.ops.base.checks import (
     known_lengths,
 )
 from nnapy.ops.base.function import Function, MayGiveScalar, Movement, converted
+from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.parts import moving, never_scalar, output_like_input, parameter_shape
 from nnapy.ops.nnapi.rules import max_rank
-from nnapy.ops.nnapi.signature import (
-    AXIS,
-    BOOL8,
-    FLOATS,
-    I32,
-    INT,
-    Q8_CHANNEL,
-    Q8_SYMM,
-    Q16,
-    Q16_SYMM,
-    REAL,
-    SCALAR_OF_T,
-    Attribute,
-    Data,
-    Nnapi,
-    Signature,
-    X,
-    since,
-)
+from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, since
 
 
 class Reshape(Movement):
     name = "RESHAPE"
     shape: tuple[int, ...]
-    nnapi = Nnapi(
-        22, moving([X, Attribute("shape", I32, accepts=bool)], since(1, *REAL) | since(6, I32), max_rank(4))
+    nnapi = moving(
+        22,
+        [X, Attribute("shape", sig.I32, accepts=bool)],
+        since(1, *sig.REAL) | since(6, sig.I32),
+        max_rank(4),
     )
 
     def output_dims(self, x: Operand) -> Shape:
@@ -68,8 +54,8 @@ class Squeeze(MayGiveScalar, Movement):
 
     name = "SQUEEZE"
     axes: tuple[int, ...] | None = None
-    nnapi = Nnapi(
-        34, never_scalar(moving([X, Attribute("axes", I32, optional=True)], since(2, *REAL), max_rank(4)))
+    nnapi = never_scalar(
+        moving(34, [X, Attribute("axes", sig.I32, optional=True)], since(2, *sig.REAL), max_rank(4))
     )
 
     def output_dims(self, x: Operand) -> Shape:
@@ -84,7 +70,7 @@ class Squeeze(MayGiveScalar, Movement):
 class ExpandDims(Movement):
     name = "EXPAND_DIMS"
     axis: int
-    nnapi = Nnapi(50, moving([X, AXIS], since(3, *REAL, I32)))
+    nnapi = moving(50, [X, sig.AXIS], since(3, *sig.REAL, sig.I32))
 
     def output_dims(self, x: Operand) -> Shape:
         axis = axis_index(self.axis, x.rank + 1)
@@ -96,7 +82,9 @@ class Transpose(Movement):
 
     name = "TRANSPOSE"
     permutation: tuple[int, ...] | None = None
-    nnapi = Nnapi(37, moving([X, Attribute("permutation", I32, optional=True)], since(2, *REAL), max_rank(4)))
+    nnapi = moving(
+        37, [X, Attribute("permutation", sig.I32, optional=True)], since(2, *sig.REAL), max_rank(4)
+    )
 
     def order(self, rank: int) -> tuple[int, ...]:
         """The axis of the input that each axis of the output comes from."""
@@ -117,14 +105,12 @@ class Transpose(Movement):
 class Reverse(Movement):
     name = "REVERSE"
     axes: tuple[int, ...]
-    nnapi = Nnapi(
+    nnapi = moving(
         105,
-        moving(
-            [X, Attribute("axes", I32, accepts=lambda axes: len(axes) == 1)],
-            since(7, *REAL, I32),
-            parameter_shape(1, (1,)),
-            output_like_input,
-        ),
+        [X, Attribute("axes", sig.I32, accepts=lambda axes: len(axes) == 1)],
+        since(7, *sig.REAL, sig.I32),
+        parameter_shape(1, (1,)),
+        output_like_input,
     )
 
     def output_dims(self, x: Operand) -> Shape:
@@ -139,7 +125,7 @@ class Reverse(Movement):
 class Tile(Movement):
     name = "TILE"
     multiples: tuple[int, ...]
-    nnapi = Nnapi(89, moving([X, Attribute("multiples", I32)], since(3, *REAL, I32)))
+    nnapi = moving(89, [X, Attribute("multiples", sig.I32)], since(3, *sig.REAL, sig.I32))
 
     def output_dims(self, x: Operand) -> Shape:
         check_at_least("the multiples", self.multiples, 0, count=x.rank)
@@ -169,7 +155,7 @@ class ChannelShuffle(Movement):
     name = "CHANNEL_SHUFFLE"
     groups: int
     axis: int = -1
-    nnapi = Nnapi(46, moving([X, Attribute("groups"), AXIS], since(3, *REAL), max_rank(4)))
+    nnapi = moving(46, [X, Attribute("groups"), sig.AXIS], since(3, *sig.REAL), max_rank(4))
 
     def output_dims(self, x: Operand) -> Shape:
         check_divisible("the channels", x.dims[axis_index(self.axis, x.rank)], "group count", self.groups)
@@ -185,11 +171,10 @@ class Fill(Function):
     compiled = True
     takes = {"value": Kind.ANY}
     shape: tuple[int, ...]
-    nnapi = Nnapi(
+    nnapi = Signature(
         100,
-        Signature(
-            [Attribute("shape", I32, accepts=bool), Data("value", SCALAR_OF_T)], since(4, *FLOATS, I32)
-        ),
+        [Attribute("shape", sig.I32, accepts=bool), Data("value", sig.SCALAR_OF_T)],
+        since(4, *sig.FLOATS, sig.I32),
     )
 
     def output_dims(self, value: Operand) -> Shape:
@@ -219,13 +204,11 @@ class Rank(Function):
     compiled = True
     takes = ShapeOf.takes
     reads_values = False
-    nnapi = Nnapi(
+    nnapi = Signature(
         101,
-        Signature(
-            [X],
-            since(4, *REAL, I32, BOOL8, Q8_SYMM, Q8_CHANNEL, Q16, Q16_SYMM),
-            outputs=[Data("output", INT)],
-        ),
+        [X],
+        since(4, *sig.REAL, sig.I32, sig.BOOL8, sig.Q8_SYMM, sig.Q8_CHANNEL, sig.Q16, sig.Q16_SYMM),
+        outputs=[Data("output", sig.INT)],
     )
 
     def output_dims(self, x: Operand) -> Shape:

@@ -9,7 +9,7 @@ from nnapy.ops.base.checks import check_at_least, check_equal
 from nnapy.ops.base.function import MayGiveScalar, Movement
 from nnapy.ops.nnapi.parts import moving
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
-from nnapy.ops.nnapi.signature import I32, REAL, Attribute, Nnapi, Signature, X, since
+from nnapy.ops.nnapi.signature import I32, REAL, Attribute, Signature, X, since
 
 # An integer or a slice for each axis, and None for each new axis.
 BasicIndex: TypeAlias = tuple[int | slice | None, ...]
@@ -38,7 +38,7 @@ class Slice(Cut):
     name = "SLICE"
     begin: tuple[int, ...]
     size: tuple[int, ...]
-    nnapi = Nnapi(86, moving([X, Attribute("begin", I32), Attribute("size", I32)], since(3, *REAL, I32)))
+    nnapi = moving(86, [X, Attribute("begin", I32), Attribute("size", I32)], since(3, *REAL, I32))
 
     def index(self, shape: Shape) -> BasicIndex:
         check_at_least("begin", self.begin, 0, count=len(shape))
@@ -66,20 +66,18 @@ class StridedSlice(Cut):
     offset: bool = False
     # NNAPI asks that a shrunk axis be sliced forwards to one element. TFLite reads only its begin.
     strict_shrink: bool = False
-    nnapi = Nnapi(
+    nnapi = Signature(
         35,
-        Signature(
-            [
-                X,
-                *(Attribute(name, I32) for name in ("begin", "end", "strides")),
-                *map(Attribute, ("begin_mask", "end_mask", "shrink_axis_mask")),
-            ],
-            since(2, *REAL),
-            rules=[max_rank(4)],
-            scope=[keeps_quantization],
-            fixed={"at_least_1d": True, "strict_shrink": True},
-            free=["at_least_1d", "strict_shrink"],
-        ),
+        [
+            X,
+            *(Attribute(name, I32) for name in ("begin", "end", "strides")),
+            *map(Attribute, ("begin_mask", "end_mask", "shrink_axis_mask")),
+        ],
+        since(2, *REAL),
+        rules=[max_rank(4)],
+        scope=[keeps_quantization],
+        fixed={"at_least_1d": True, "strict_shrink": True},
+        free=["at_least_1d", "strict_shrink"],
     )
 
     def index(self, shape: Shape) -> BasicIndex:

@@ -15,7 +15,7 @@ from nnapy.ops.base.boxes import descending, floats, just_below, suppress
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import Elements, Sizes
-from nnapy.ops.nnapi.signature import BOOL, FLOAT_OF_T, FLOATS, I32, Attribute, Data, Nnapi, Signature, since
+from nnapy.ops.nnapi.signature import BOOL, FLOAT_OF_T, FLOATS, I32, Attribute, Data, Signature, since
 
 # The anchors are dealt into this many piles to estimate the highest scores.
 PILES = 128
@@ -162,25 +162,23 @@ class DetectionPostprocessing(Postprocess):
     name = "DETECTION_POSTPROCESSING"
     background_in_label: bool
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         47,
-        Signature(
-            [
-                Data("scores"),
-                Data("encodings"),
-                Data("anchors"),
-                Attribute("scales", FLOAT_OF_T, 4),
-                Attribute("regular_nms", BOOL),
-                Attribute("max_detections"),
-                Attribute("max_classes_per_detection"),
-                Attribute("detections_per_class"),
-                Attribute("score_threshold", FLOAT_OF_T),
-                Attribute("iou_threshold", FLOAT_OF_T),
-                Attribute("background_in_label", BOOL),
-            ],
-            since(3, *FLOATS),
-            outputs=[Data("scores"), Data("boxes"), Data("classes", I32), Data("counts", I32)],
-        ),
+        [
+            Data("scores"),
+            Data("encodings"),
+            Data("anchors"),
+            Attribute("scales", FLOAT_OF_T, 4),
+            Attribute("regular_nms", BOOL),
+            Attribute("max_detections"),
+            Attribute("max_classes_per_detection"),
+            Attribute("detections_per_class"),
+            Attribute("score_threshold", FLOAT_OF_T),
+            Attribute("iou_threshold", FLOAT_OF_T),
+            Attribute("background_in_label", BOOL),
+        ],
+        since(3, *FLOATS),
+        outputs=[Data("scores"), Data("boxes"), Data("classes", I32), Data("counts", I32)],
     )
 
     @property

@@ -26,7 +26,7 @@ from nnapy.ops.base.checks import fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.signature import FLOAT_OF_T, Attribute, Data, Nnapi, Signature, since
+from nnapy.ops.nnapi.signature import FLOAT_OF_T, Attribute, Data, Signature, since
 
 SCORES = Data("scores")
 IMAGE_SIZES = Data("image_sizes", COORDINATES_OF_T)
@@ -46,17 +46,15 @@ class AxisAlignedBboxTransform(Op):
     """boxes, deltas for each class, batch indexes, image sizes -> a box for each class."""
 
     name = "AXIS_ALIGNED_BBOX_TRANSFORM"
-    nnapi = Nnapi(
+    nnapi = Signature(
         41,
-        Signature(
-            [
-                Data("boxes"),
-                Data("deltas", {sig.F32: sig.F32, sig.F16: sig.F16, sig.Q16: sig.QUANTIZED}),
-                BATCHES,
-                Data("image_sizes"),
-            ],
-            since(3, *sig.FLOATS, sig.Q16),
-        ),
+        [
+            Data("boxes"),
+            Data("deltas", {sig.F32: sig.F32, sig.F16: sig.F16, sig.Q16: sig.QUANTIZED}),
+            BATCHES,
+            Data("image_sizes"),
+        ],
+        since(3, *sig.FLOATS, sig.Q16),
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
@@ -95,23 +93,19 @@ class BoxWithNmsLimit(Op):
     # A box is dropped once the kernel has lowered its score below this.
     nms_score_threshold: float
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         44,
-        Signature(
-            [
-                SCORES,
-                BOXES,
-                BATCHES,
-                Attribute("score_threshold", FLOAT_OF_T),
-                Attribute("max_detections"),
-                sig.coded("kernel", {0: "hard", 1: "linear", 2: "gaussian"}),
-                Attribute("iou_threshold", FLOAT_OF_T),
-                Attribute("sigma", FLOAT_OF_T),
-                Attribute("nms_score_threshold", FLOAT_OF_T),
-            ],
-            since(3, *sig.REAL),
-            outputs=[SCORES, BOXES, Data("classes", sig.I32), BATCHES],
-        ),
+        [
+            SCORES,
+            BOXES,
+            BATCHES,
+            Attribute("score_threshold", FLOAT_OF_T),
+            Attribute("max_detections"),
+            sig.coded("kernel", {0: "hard", 1: "linear", 2: "gaussian"}),
+            *sig.float_attributes("iou_threshold", "sigma", "nms_score_threshold"),
+        ],
+        since(3, *sig.REAL),
+        outputs=[SCORES, BOXES, Data("classes", sig.I32), BATCHES],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
@@ -176,27 +170,23 @@ class GenerateProposals(Op):
     min_size: float
     layout: Layout = "NHWC"
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         52,
-        Signature(
-            [
-                SCORES,
-                Data("deltas"),
-                Data(
-                    "anchors",
-                    {sig.F32: sig.F32, sig.F16: sig.F16} | dict.fromkeys(sig.QUANTIZED, sig.Q16_SYMM),
-                ),
-                IMAGE_SIZES,
-                Attribute("stride", FLOAT_OF_T, 2),
-                Attribute("pre_nms_limit"),
-                Attribute("post_nms_limit"),
-                Attribute("iou_threshold", FLOAT_OF_T),
-                Attribute("min_size", FLOAT_OF_T),
-                sig.LAYOUT,
-            ],
-            since(3, *sig.REAL),
-            outputs=[SCORES, BOXES, BATCHES],
-        ),
+        [
+            SCORES,
+            Data("deltas"),
+            Data(
+                "anchors", {sig.F32: sig.F32, sig.F16: sig.F16} | dict.fromkeys(sig.QUANTIZED, sig.Q16_SYMM)
+            ),
+            IMAGE_SIZES,
+            Attribute("stride", FLOAT_OF_T, 2),
+            Attribute("pre_nms_limit"),
+            Attribute("post_nms_limit"),
+            *sig.float_attributes("iou_threshold", "min_size"),
+            sig.LAYOUT,
+        ],
+        since(3, *sig.REAL),
+        outputs=[SCORES, BOXES, BATCHES],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:

@@ -20,7 +20,7 @@ from nnapy.ops.base.boxes import (
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
-from nnapy.ops.nnapi.signature import FLOAT_OF_T, LAYOUT, REAL, Attribute, Data, Nnapi, Signature, X, since
+from nnapy.ops.nnapi.signature import FLOAT_OF_T, LAYOUT, REAL, Attribute, Data, Signature, X, since
 
 REGION_SLOTS = (X, BOXES, BATCHES, Attribute("size", width=2), Attribute("stride", FLOAT_OF_T, 2))
 # How far a refined keypoint may lie from the heatmap's highest cell.
@@ -76,7 +76,7 @@ class RoiAlign(RegionPool):
     # Samples per cell, as (height, width). 0 takes one for each step of the feature map.
     sampling: tuple[int, int] = (0, 0)
 
-    nnapi = Nnapi(81, Signature([*REGION_SLOTS, Attribute("sampling", width=2), LAYOUT], since(3, *REAL)))
+    nnapi = Signature(81, [*REGION_SLOTS, Attribute("sampling", width=2), LAYOUT], since(3, *REAL))
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         check_positive("sampling ratio", *self.sampling, or_zero=True)
@@ -101,7 +101,7 @@ class RoiPooling(RegionPool):
     """The maximum in each cell of the grid, or 0 if it is empty."""
 
     name = "ROI_POOLING"
-    nnapi = Nnapi(82, Signature([*REGION_SLOTS, LAYOUT], since(3, *REAL)))
+    nnapi = Signature(82, [*REGION_SLOTS, LAYOUT], since(3, *REAL))
 
     def pool(self, lines: Array, start: np.float32, stop: np.float32, axis: int) -> Array:
         cells = self.size[axis]
@@ -121,13 +121,11 @@ class HeatmapMaxKeypoint(Op):
     name = "HEATMAP_MAX_KEYPOINT"
     layout: Layout = "NHWC"
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         56,
-        Signature(
-            [Data("heatmaps"), BOXES, LAYOUT],
-            since(3, *REAL),
-            outputs=[Data("scores"), Data("keypoints", COORDINATES_OF_T)],
-        ),
+        [Data("heatmaps"), BOXES, LAYOUT],
+        since(3, *REAL),
+        outputs=[Data("scores"), Data("keypoints", COORDINATES_OF_T)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

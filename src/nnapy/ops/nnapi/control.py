@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnapy.graph import BadData, Inputs, Operand
 from nnapy.ops.base.agreement import check_same_type, combined
 from nnapy.ops.nnapi.rules import graph_of
-from nnapy.ops.nnapi.signature import BOOL8, MODEL, Attribute, Data, Nnapi, Signature, since
+from nnapy.ops.nnapi.signature import BOOL8, MODEL, Attribute, Data, Signature, since
 
 
 def _check_condition(operand: Operand | None) -> None:
@@ -56,12 +56,9 @@ _VALUES, _OUTPUTS = Data("values", None, optional=True, many=True), Data("output
 _BRANCHES = Attribute("then_graph", MODEL), Attribute("else_graph", MODEL)
 _LOOP = Attribute("condition", MODEL), Attribute("body", MODEL)
 
-IF = Nnapi(
-    96,
-    Signature(
-        [Data("condition", BOOL8), *_BRANCHES, _VALUES], since(4, BOOL8), [_OUTPUTS], rules=[_branches_fit]
-    ),
+IF = Signature(
+    96, [Data("condition", BOOL8), *_BRANCHES, _VALUES], since(4, BOOL8), [_OUTPUTS], rules=[_branches_fit]
 )
-WHILE = Nnapi(
-    97, Signature([*_LOOP, _VALUES], since(4, BOOL8), [_OUTPUTS], rules=[_loop_fits], counts_outputs="count")
+WHILE = Signature(
+    97, [*_LOOP, _VALUES], since(4, BOOL8), [_OUTPUTS], rules=[_loop_fits], counts_outputs="count"
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from nnapy.graph import BadData, Inputs, Op, Operand, OperandType
 from nnapy.ops.nnapi.operand_types import type_name
-from nnapy.ops.nnapi.signature import Attribute, Data, Nnapi, Signature, Slot, SlotType, T
+from nnapy.ops.nnapi.signature import Attribute, Data, Signature, Slot, SlotType, T
 
 Codes: TypeAlias = tuple[int, ...]
 # The types that an operand can pass as. None passes as any.
@@ -62,14 +62,10 @@ def closest(mismatches: Iterable[Mismatch]) -> BadData:
     return BadData(str(max(mismatches, key=lambda mismatch: mismatch.progress)))
 
 
-def nnapi_of(record: type[Op]) -> Nnapi | None:
-    return vars(record).get("nnapi")
-
-
 def _forms(record: type[Op]) -> tuple[Form, ...]:
-    nnapi = nnapi_of(record)
+    stated = vars(record).get("nnapi", [])
     found: list[Form] = []
-    for signature in nnapi.signatures if nnapi else ():
+    for signature in [stated] if isinstance(stated, Signature) else stated:
         inputs, level = tuple(signature.inputs), 1
         absent = sum(isinstance(slot, Data) for tail in signature.tails for slot in tail)
         found.append(Form(record, len(found), signature, inputs, level, absent))

@@ -11,9 +11,9 @@ from nnapy.ops.nnapi.signature import I32, Attribute, Rule, Scope, Signature, Sl
 MARGINS = Attribute("paddings", I32, rank=2)
 
 
-def moving(slots: Sequence[Slot], types: dict[OperandType, int], *rules: Rule) -> Signature:
+def moving(code: int, slots: Sequence[Slot], types: dict[OperandType, int], *rules: Rule) -> Signature:
     """The signature of an operation that only moves elements."""
-    return Signature(slots, types, rules=rules, scope=[keeps_quantization])
+    return Signature(code, slots, types, rules=rules, scope=[keeps_quantization])
 
 
 def never_scalar(signature: Signature) -> Signature:

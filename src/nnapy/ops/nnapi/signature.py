@@ -2,9 +2,10 @@
 
     class Add(Op):
         name = "ADD"
-        nnapi = Nnapi(0, Signature([X, Y, ACTIVATION], since(1, *REAL) | since(4, I32)))
+        nnapi = Signature(0, [X, Y, ACTIVATION], since(1, *REAL) | since(4, I32))
 
-These are only declarations, so that a record is cheap to import. `signature_forms` applies them.
+`nnapi` may also be a list of signatures with one code. A subclass of the record does not inherit it.
+These are only declarations, so that a record is cheap to import. `forms` applies them.
 Levels are the numbers 1 to 8. An operand type's own level (3 for float16, BOOL and per-channel, 4
 for signed asymmetric) always counts, so a signature need not repeat it.
 """
@@ -92,6 +93,7 @@ OUTPUT = Data("output")
 
 
 class Signature(NamedTuple):
+    code: int
     inputs: Sequence[Slot]
     # The level of each value of T. With no slot of type T, the first entry gives the level.
     types: Mapping[OperandType, int]
@@ -109,14 +111,6 @@ class Signature(NamedTuple):
     counts_outputs: str = ""
 
 
-class Nnapi:
-    """The value of a record's `nnapi`. A subclass of the record does not inherit it."""
-
-    def __init__(self, code: int, *signatures: Signature) -> None:
-        self.code = code
-        self.signatures = signatures
-
-
 def since(level: int, *types: OperandType) -> dict[OperandType, int]:
     return dict.fromkeys(types, level)
 
@@ -131,6 +125,10 @@ def coded(name: str, meanings: Mapping[Any, Any], type: SlotType = INT) -> Attri
 
     choices = tuple(meanings.values())
     return Attribute(name, type, decode=decode, accepts=choices.__contains__, choices=choices)
+
+
+def float_attributes(*names: str) -> list[Attribute]:
+    return [Attribute(name, FLOAT_OF_T) for name in names]
 
 
 def width_then_height(name: str, type: SlotType = INT) -> Attribute:

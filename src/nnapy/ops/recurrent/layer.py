@@ -32,19 +32,19 @@ def for_each_direction(*slots: Data) -> list[Data]:
 
 
 def one_way_signatures(
-    inputs: Sequence[Slot], states: Sequence[Data], sequences: Sequence[Data] = (OUTPUT,)
+    code: int, inputs: Sequence[Slot], states: Sequence[Data], sequences: Sequence[Data] = (OUTPUT,)
 ) -> list[Signature]:
     """A sequence operation gives its last states too from level 4."""
     return [
-        Signature(inputs, since(3, *FLOATS), outputs=sequences, fixed={"with_state": False}),
-        Signature(inputs, since(4, *FLOATS), outputs=[*sequences, *states]),
+        Signature(code, inputs, since(3, *FLOATS), outputs=sequences, fixed={"with_state": False}),
+        Signature(code, inputs, since(4, *FLOATS), outputs=[*sequences, *states]),
     ]
 
 
-def two_way_signatures(inputs: Sequence[Slot], states: Sequence[Data]) -> list[Signature]:
+def two_way_signatures(code: int, inputs: Sequence[Slot], states: Sequence[Data]) -> list[Signature]:
     return [
-        *one_way_signatures(inputs, for_each_direction(*states), for_each_direction(OUTPUT)),
-        *one_way_signatures(inputs, for_each_direction(*states)),
+        *one_way_signatures(code, inputs, for_each_direction(*states), for_each_direction(OUTPUT)),
+        *one_way_signatures(code, inputs, for_each_direction(*states)),
     ]
 
 

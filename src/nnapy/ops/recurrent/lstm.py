@@ -11,7 +11,7 @@ from nnapy.ops.base.sizes import Sizes
 from nnapy.ops.composite import Composite, Symbols, symbols_of
 from nnapy.ops.composite.tracing import Symbol, constant
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.signature import OUTPUT, Attribute, Data, Nnapi, Signature, SlotType, T, X, since
+from nnapy.ops.nnapi.signature import OUTPUT, Attribute, Data, Signature, SlotType, T, X, since
 from nnapy.ops.recurrent.layer import (
     ACTIVATION,
     MERGE_OUTPUTS,
@@ -80,15 +80,13 @@ class Lstm(OneWayCell, Composite):
     name = "LSTM"
     with_scratch: bool = False
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         16,
-        Signature(
-            LAYER_SLOTS,
-            since(1, *sig.FLOATS),
-            outputs=[Data("scratch"), *STATES, OUTPUT],
-            tails=[(3, *NORM_SLOTS)],
-            fixed={"with_scratch": True},
-        ),
+        LAYER_SLOTS,
+        since(1, *sig.FLOATS),
+        outputs=[Data("scratch"), *STATES, OUTPUT],
+        tails=[(3, *NORM_SLOTS)],
+        fixed={"with_scratch": True},
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
@@ -104,22 +102,20 @@ class Lstm(OneWayCell, Composite):
 
 class QuantizedLstm(Lstm):
     name = "QUANTIZED_LSTM"
-    nnapi = Nnapi(
+    nnapi = Signature(
         95,
-        Signature(
-            [
-                X,
-                *_weight_slots(sig.Q8_SYMM, sig.Q16_SYMM, sig.I32),
-                *INTEGER_STATES,
-                *_gate_slots("norm_weights", sig.Q16_SYMM),
-                *CLIPS,
-                Attribute("gate_scales", sig.FLOAT, 4),
-                Attribute("hidden_zero_point"),
-                Attribute("hidden_scale", sig.FLOAT),
-            ],
-            since(4, sig.Q8_SIGNED),
-            outputs=[*INTEGER_STATES, OUTPUT],
-        ),
+        [
+            X,
+            *_weight_slots(sig.Q8_SYMM, sig.Q16_SYMM, sig.I32),
+            *INTEGER_STATES,
+            *_gate_slots("norm_weights", sig.Q16_SYMM),
+            *CLIPS,
+            Attribute("gate_scales", sig.FLOAT, 4),
+            Attribute("hidden_zero_point"),
+            Attribute("hidden_scale", sig.FLOAT),
+        ],
+        since(4, sig.Q8_SIGNED),
+        outputs=[*INTEGER_STATES, OUTPUT],
     )
 
 
@@ -127,19 +123,17 @@ class Quantized16BitLstm(Composite):
     """x, four weights, four recurrent weights, four biases, cell state, output -> cell state, output."""
 
     name = "QUANTIZED_16BIT_LSTM"
-    nnapi = Nnapi(
+    nnapi = Signature(
         73,
-        Signature(
-            [
-                X,
-                *_gate_slots("weights", optional=()),
-                *_gate_slots("recurrent_weights", optional=()),
-                *_gate_slots("bias", sig.I32, optional=()),
-                *INTEGER_STATES[::-1],
-            ],
-            since(3, sig.Q8),
-            outputs=[INTEGER_STATES[1], OUTPUT],
-        ),
+        [
+            X,
+            *_gate_slots("weights", optional=()),
+            *_gate_slots("recurrent_weights", optional=()),
+            *_gate_slots("bias", sig.I32, optional=()),
+            *INTEGER_STATES[::-1],
+        ],
+        since(3, sig.Q8),
+        outputs=[INTEGER_STATES[1], OUTPUT],
     )
 
     def _direction(self, inputs: Symbols) -> Direction:
@@ -159,7 +153,7 @@ class SequenceLstm(Sequential, OneWayCell):
 
     name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
-    nnapi = Nnapi(92, *one_way_signatures([*LAYER_SLOTS, TIME_MAJOR, *NORM_SLOTS], STATES))
+    nnapi = one_way_signatures(92, [*LAYER_SLOTS, TIME_MAJOR, *NORM_SLOTS], STATES)
 
     def directions(self, inputs: Symbols) -> list[Direction]:
         return [_forward(self, inputs)]
@@ -173,23 +167,21 @@ class BidirectionalSequenceLstm(Bidirectional, Cell):
 
     name = "BIDIRECTIONAL_SEQUENCE_LSTM"
 
-    nnapi = Nnapi(
+    nnapi = two_way_signatures(
         42,
-        *two_way_signatures(
-            [
-                X,
-                *for_each_direction(*_weight_slots()),
-                *for_each_direction(*STATES),
-                Data("aux", optional=True),
-                *for_each_direction(*_gate_slots("aux_weights")),
-                ACTIVATION,
-                *CLIPS,
-                MERGE_OUTPUTS,
-                TIME_MAJOR,
-                *for_each_direction(*NORM_SLOTS),
-            ],
-            STATES,
-        ),
+        [
+            X,
+            *for_each_direction(*_weight_slots()),
+            *for_each_direction(*STATES),
+            Data("aux", optional=True),
+            *for_each_direction(*_gate_slots("aux_weights")),
+            ACTIVATION,
+            *CLIPS,
+            MERGE_OUTPUTS,
+            TIME_MAJOR,
+            *for_each_direction(*NORM_SLOTS),
+        ],
+        STATES,
     )
 
     def directions(self, inputs: Symbols) -> list[Direction]:

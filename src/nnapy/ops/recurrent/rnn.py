@@ -8,7 +8,7 @@ from nnapy.ops.base.checks import fixed_count
 from nnapy.ops.base.sizes import FLOATING, Sizes
 from nnapy.ops.composite import Composite, Symbols, operand_of, required, symbols_of
 from nnapy.ops.composite.tracing import Symbol
-from nnapy.ops.nnapi.signature import F16, F32, OUTPUT, Data, Nnapi, Signature, X, coded
+from nnapy.ops.nnapi.signature import F16, F32, OUTPUT, Data, Signature, X, coded
 from nnapy.ops.recurrent.layer import (
     ACTIVATION,
     MERGE_OUTPUTS,
@@ -67,7 +67,7 @@ class Rnn(Composite):
     name = "RNN"
     activation: Activation
 
-    nnapi = Nnapi(24, Signature([X, *LAYER_SLOTS, ACTIVATION], {F32: 1, F16: 3}, outputs=[STATE, OUTPUT]))
+    nnapi = Signature(24, [X, *LAYER_SLOTS, ACTIVATION], {F32: 1, F16: 3}, outputs=[STATE, OUTPUT])
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         return _forward(self.activation, symbols_of(inputs)).check(Sizes(), "batch") * 2
@@ -82,9 +82,8 @@ class SequenceRnn(Sequential):
     name = "UNIDIRECTIONAL_SEQUENCE_RNN"
     activation: Activation
 
-    nnapi = Nnapi(
-        93,
-        *one_way_signatures([X, *LAYER_SLOTS, ACTIVATION, coded("time_major", {0: False, 1: True})], [STATE]),
+    nnapi = one_way_signatures(
+        93, [X, *LAYER_SLOTS, ACTIVATION, coded("time_major", {0: False, 1: True})], [STATE]
     )
 
     def directions(self, inputs: Symbols) -> list[Direction]:
@@ -97,20 +96,18 @@ class BidirectionalSequenceRnn(Bidirectional):
     name = "BIDIRECTIONAL_SEQUENCE_RNN"
     activation: Activation
 
-    nnapi = Nnapi(
+    nnapi = two_way_signatures(
         43,
-        *two_way_signatures(
-            [
-                X,
-                *for_each_direction(*LAYER_SLOTS),
-                Data("aux", optional=True),
-                *for_each_direction(Data("aux_weights", optional=True)),
-                ACTIVATION,
-                TIME_MAJOR,
-                MERGE_OUTPUTS,
-            ],
-            [STATE],
-        ),
+        [
+            X,
+            *for_each_direction(*LAYER_SLOTS),
+            Data("aux", optional=True),
+            *for_each_direction(Data("aux_weights", optional=True)),
+            ACTIVATION,
+            TIME_MAJOR,
+            MERGE_OUTPUTS,
+        ],
+        [STATE],
     )
 
     def directions(self, inputs: Symbols) -> list[Direction]:

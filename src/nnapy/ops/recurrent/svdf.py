@@ -10,7 +10,7 @@ from nnapy.ops.base.checks import check_positive, fixed_count
 from nnapy.ops.base.sizes import FLOATING, INT32, NUMBERS, Sizes, quantized
 from nnapy.ops.composite import Composite, Symbols, required
 from nnapy.ops.composite.tracing import Symbol, concatenate, constant
-from nnapy.ops.nnapi.signature import FLOATS, OUTPUT, Attribute, Data, Nnapi, Signature, X, since
+from nnapy.ops.nnapi.signature import FLOATS, OUTPUT, Attribute, Data, Signature, X, since
 from nnapy.ops.recurrent.fixed_point import accumulate, integers, rescale, saturate, scale_of, zero_point_of
 from nnapy.ops.recurrent.layer import ACTIVATION, activate, dense
 from nnapy.ops.reduction import ReduceSum
@@ -34,21 +34,19 @@ class Svdf(Composite):
     # leaves a zero for the next result. TFLite drops it before a step.
     shift_first: bool = False
 
-    nnapi = Nnapi(
+    nnapi = Signature(
         27,
-        Signature(
-            [
-                X,
-                Data("feature_weights"),
-                Data("time_weights"),
-                Data("bias", optional=True),
-                Data("state"),
-                Attribute("rank"),
-                ACTIVATION,
-            ],
-            since(1, *FLOATS),
-            outputs=[Data("state"), OUTPUT],
-        ),
+        [
+            X,
+            Data("feature_weights"),
+            Data("time_weights"),
+            Data("bias", optional=True),
+            Data("state"),
+            Attribute("rank"),
+            ACTIVATION,
+        ],
+        since(1, *FLOATS),
+        outputs=[Data("state"), OUTPUT],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
