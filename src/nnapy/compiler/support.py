@@ -36,7 +36,12 @@ def _known_when_specialised(graph: Graph) -> set[int]:
     """Constants, shapes, the parameters given directly as inputs, and what follows from them."""
     known = {index for index, operand in enumerate(graph.operands) if operand.value is not None}
     for operation in graph.operations:
-        if operation.op.pure and (not operation.op.reads_values or known.issuperset(operation.reads)):
+        # Work on more than a parameter's worth of elements may be past the budget of folding.
+        follows = known.issuperset(operation.reads) and not any(
+            graph.operands[index].is_static and graph.operands[index].size > LARGEST_PARAMETER
+            for index in operation.reads
+        )
+        if operation.op.pure and (not operation.op.reads_values or follows):
             known.update(operation.outputs)
     inputs = ((index, graph.operands[index]) for index in graph.inputs)
     return known | {

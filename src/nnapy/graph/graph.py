@@ -55,6 +55,10 @@ class Op:
         """For estimates, given guesses at the shapes."""
         return 0
 
+    def passes(self, inputs: Sequence[Shape]) -> int:
+        """For estimates: about how often the reference goes over its data."""
+        return 1
+
     @property
     def attributes(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in self.fields}

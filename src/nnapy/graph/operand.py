@@ -52,6 +52,8 @@ class Operand(NamedTuple):
     # The NNAPI or extension type that a Model declared, and an extension type's own parameters.
     code: int | None = None
     extension_data: bytes = b""
+    # Whether the value was computed or given later, and so is not one of the model's own constants.
+    is_folded: bool = False
 
     @staticmethod
     def constant(value: Array, quantization: Quantization | None = None, name: str = "") -> "Operand":

@@ -8,26 +8,27 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, Operation, Shape, limits
 from nnapy.ops.base.deferred import Deferred, resolved
+from nnapy.ops.folding import FoldingBudget
 
-# Folding an operation may not make a constant larger than both this and 16 times its inputs.
-FOLDED_BYTES = 1 << 20
 # Called before a graph's constants are read. Set by a front end whose constants are views of a file.
 check_constants: ContextVar[Callable[[], None]] = ContextVar("check_constants", default=lambda: None)
 
 
-def specialize(graph: Graph, inputs: Sequence[Shape | Array | None] | None = None) -> Graph:
-    """`graph` with shapes inferred, attributes decoded and constants folded, as far as is possible.
+def specialize(
+    graph: Graph, inputs: Sequence[Shape | Array | None] | None = None, budget: FoldingBudget | None = None
+) -> Graph:
+    """`graph` with shapes inferred, attributes decoded and constants folded, as far as `budget` allows.
 
     `inputs` gives each graph input a shape, a value, or None if it is omitted; by default they
     stay as declared. Operands keep their indexes, and a folded one, even an output, holds its value.
     """
     check_constants.get()()
     operands, omitted = _bound(graph, inputs)
-    kept = []
+    budget, kept = budget or FoldingBudget(), []
     for position, declared in enumerate(graph.operations):
         try:
             operation = _inferred(declared, operands, omitted)
-            if _is_foldable(operation, operands):
+            if budget.grants(operation, operands):
                 _compute(operation, operands)
             else:
                 kept.append(operation)
@@ -65,7 +66,7 @@ def _bound(graph: Graph, inputs: Sequence[Shape | Array | None] | None) -> tuple
         elif isinstance(given, tuple):
             operands[index] = _shaped(operands[index], given)
         else:
-            operands[index] = _shaped(operands[index], given.shape).holding(given)
+            operands[index] = _shaped(operands[index], given.shape)._replace(value=given, is_folded=True)
     return operands, omitted
 
 
@@ -95,19 +96,9 @@ def _inferred(operation: Operation, operands: list[Operand], omitted: set[int]) 
     return operation
 
 
-def _is_foldable(operation: Operation, operands: list[Operand]) -> bool:
-    op, sources = operation.op, [operands[index] for index in operation.reads]
-    if not op.pure or isinstance(op, Deferred) or any(op.subgraphs()):
-        return False
-    if not all(source.value is not None if op.reads_values else source.is_static for source in sources):
-        return False
-    made = sum(operands[index].nbytes for index in operation.outputs if operands[index].is_static)
-    return made <= max(FOLDED_BYTES, 16 * sum(source.nbytes for source in sources))
-
-
 def _compute(operation: Operation, operands: list[Operand]) -> None:
     inputs = [None if index is None else operands[index] for index in operation.inputs]
     with np.errstate(all="ignore"):
         values = operation.op.reference(inputs, [operands[index] for index in operation.outputs])
     for index, value in zip(operation.outputs, values, strict=True):
-        operands[index] = _shaped(operands[index], value.shape).holding(value)
+        operands[index] = _shaped(operands[index], value.shape)._replace(value=value, is_folded=True)

@@ -1,5 +1,7 @@
 """Operations that rescale each element by a statistic of its neighbours."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
@@ -104,6 +106,9 @@ class LocalResponseNormalization(AlongAxis):
     def output_dims(self, x: Operand) -> Shape:
         check_at_least("the radius", [self.radius], 0)
         return super().output_dims(x)
+
+    def passes(self, inputs: Sequence[Shape]) -> int:
+        return 2 * self.radius + 1
 
     def compute(self, x: Array) -> Array:
         squares = np.square(np.moveaxis(x, self.axis, 0), dtype=np.float64)

@@ -1,5 +1,7 @@
 """Reductions over a sliding window. Padding takes no part in them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnapy.graph import Array, Operand, OperandType, Shape
@@ -50,6 +52,9 @@ class Pool2D(Function):
         batch, *size, channels = image_dims(x, self.layout)
         output, _ = window_geometry(size, self.window, self.stride, (1, 1), self.padding)
         return layout_shape((batch, *output, channels), self.layout)
+
+    def passes(self, inputs: Sequence[Shape]) -> int:
+        return sum(self.window)
 
     def result(self, output: Operand, x: Operand) -> Array:
         pooled = self.compute(to_nhwc(x.real(), self.layout))

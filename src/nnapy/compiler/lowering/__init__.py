@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnapy.compiler.ir.expr import const
+from nnapy.compiler.ir.expr import const, load
 from nnapy.compiler.ir.steps import Loop, Port, Program, Step, live
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
@@ -70,12 +70,22 @@ def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outerm
             emit.operands = operation.outputs
         outs = graph.outputs_of(operation)
         sources = [None if index is None else tensor_of(index) for index in operation.inputs]
+        if is_outermost and all(tensors[index].view.is_constant for index in operation.reads):
+            sources = _at_run_time(emit, sources)
         results = _lowered(emit, operation.op, outs, sources)
         for index, result, out in zip(operation.outputs, results, outs, strict=True):
             if result.shape != out.dims:
                 result = result.seen_as(emit.reshape(result.view, out.dims))
             tensors[index] = result._replace(declared=out)
     return [tensor_of(index) for index in graph.outputs]
+
+
+def _at_run_time(emit: Lowering, constants: list[Held | None]) -> list[Held | None]:
+    """With the first as a temporary. Folding left their operation as too costly, so lowering must as well."""
+    if not constants or (first := constants[0]) is None:
+        return constants
+    copy = emit.write(View.new(first.view.dtype, first.shape), load(first.view))
+    return [Held(copy, first.quantization, first.declared._replace(value=None)), *constants[1:]]
 
 
 def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Held | None]) -> list[Held]:

@@ -29,6 +29,9 @@ class Weighted(Function):
         channels = math.prod(inputs[1][cls.channel_axis :][:1])
         return output_size * math.prod(inputs[1]) / max(channels, 1)
 
+    def passes(self, inputs: Sequence[Shape]) -> int:
+        return math.prod(inputs[1][1:-1])
+
     def check_channels(self, x: Operand, weights: Operand, bias: Operand | None) -> int:
         """The number of output channels."""
         check_activation(self.activation)

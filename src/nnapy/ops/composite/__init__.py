@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from nnapy.graph import Array, GraphBuilder, Inputs, Op, Operand
+from nnapy.graph import Array, GraphBuilder, Inputs, Op, Operand, Shape
 from nnapy.ops.composite.tracing import Symbol, Trace
 from nnapy.ops.conversion import Cast
 
@@ -18,6 +18,10 @@ class Composite(Op):
     def compose(self, inputs: Symbols, outputs: Sequence[Operand]) -> Sequence[Symbol]:
         """The stored numbers of each output, in any type that holds them. The shape rule has passed."""
         raise NotImplementedError
+
+    def passes(self, inputs: Sequence[Shape]) -> int:
+        """Some dozens of operations, for each step of a sequence that may lie along any axis."""
+        return 32 * max(inputs[0], default=1)
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         results = self.compose(symbols_of(inputs), outputs)

@@ -10,6 +10,7 @@ from nnapy.graph import Error, Graph, GraphBuilder, Operand, Operation
 from nnapy.ops.control import If, While
 from nnapy.ops.conversion import Cast
 from nnapy.ops.evaluate import specialize
+from nnapy.ops.folding import FoldingBudget
 
 # Past this many operations, compiling them would cost more than stepping through the loop.
 BUDGET = 8192
@@ -26,7 +27,7 @@ def unrolled(graph: Graph) -> Graph:
 
 class _Unroller:
     def __init__(self) -> None:
-        self.budget = BUDGET
+        self.budget, self.folding = BUDGET, FoldingBudget()
 
     def graph(self, graph: Graph) -> Graph:
         position = 0
@@ -35,7 +36,8 @@ class _Unroller:
             if isinstance(operation.op, If | While) and (written := self.written_out(graph, operation)):
                 steps = (*graph.operations[:position], *written.operations, *graph.operations[position + 1 :])
                 self.budget -= len(steps) // 16
-                graph = specialize(graph._replace(operands=tuple(written.operands), operations=steps))
+                graph = graph._replace(operands=tuple(written.operands), operations=steps)
+                graph = specialize(graph, budget=self.folding)
             else:
                 position += 1
         return graph if self.budget == BUDGET else graph.pruned()
@@ -50,9 +52,12 @@ class _Unroller:
             if isinstance(op, If):
                 branch = op.then_graph if _truth(builder.operands[values[0]]) else op.else_graph
                 values = _spliced(builder, self.call(builder, branch, values[1:]), values[1:], constants)
-            while isinstance(op, While) and self.holds(builder, op.condition, values):
-                carried = _spliced(builder, self.call(builder, op.body, values), values, constants)
-                values[: len(carried)] = carried
+            elif isinstance(op, While):
+                # What follows from the body's own constants is folded once, and not in each round.
+                body = specialize(op.body, budget=self.folding)
+                while self.holds(builder, op.condition, values):
+                    carried = _spliced(builder, self.call(builder, body, values), values, constants)
+                    values[: len(carried)] = carried
         except (_Undecided, Error):  # An error is raised again when a run reaches it.
             return None
         for value, output in zip(values, operation.outputs, strict=False):
@@ -68,7 +73,8 @@ class _Unroller:
         self.budget -= len(callee.operations) + 1
         if self.budget < 0 or not all(argument.is_static for argument in arguments):
             raise _Undecided
-        return self.graph(specialize(callee, [x.dims if x.value is None else x.value for x in arguments]))
+        given = [x.dims if x.value is None else x.value for x in arguments]
+        return self.graph(specialize(callee, given, self.folding))
 
 
 def _truth(condition: Operand) -> bool:
