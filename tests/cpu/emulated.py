@@ -88,9 +88,9 @@ def run_emulated(target, image, inputs, output_types, at_end):
     block[Block.CODE] = program.place(image.code or SYSTEM_CALL, READ | EXECUTE)
     block[Block.POOL] = program.place(_words([0] * Pool.WORKERS))
     first = Slot.ARGUMENTS + len(inputs)
-    outputs, (runner, run, _), (entry, starts) = arrays[first:], image.runner, _entry()
+    outputs, (runner, functions), (entry, starts) = arrays[first:], image.runner, _entry()
     parameters = [
-        program.place(runner, READ | EXECUTE) + run,
+        program.place(runner, READ | EXECUTE) + functions["run"],
         program.place(_words(block), READ | WRITE),
         program.place(SYSTEM_CALL, READ | EXECUTE),
         program.place(

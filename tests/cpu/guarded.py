@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from nnapy.drivers.cpu.abi import Block, Slot
+from nnapy.drivers.cpu.abi import Block, Slot, StageWords
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
 
@@ -54,8 +54,9 @@ def with_tasks_reversed(image):
     """On one thread, last task first: a task that leans on another of its stage then goes wrong."""
     table, place = np.frombuffer(image.table, np.int64).copy(), 0
     while count := table[place]:
-        table[place + 1 : place + 1 + count] = table[place + count : place : -1]
-        place += count + 1
+        starts = table[place + StageWords.STARTS :][:count]
+        starts[:] = starts[::-1].copy()
+        place += count + StageWords.STARTS
     return image._replace(table=table.tobytes(), helpers=0)
 
 
@@ -68,4 +69,4 @@ def run_natively(image, inputs, output_types, at_end):
         for slot, array in enumerate(slots(image, inputs, output_types, is_nan=at_end))
     ]
     workspace.block[Block.BASES :] = [address(array) for array in arrays]
-    return loaded.pool.run(workspace.argument), arrays[Slot.ARGUMENTS + len(inputs) :]
+    return workspace.finish(loaded.pool.run(workspace.argument)), arrays[Slot.ARGUMENTS + len(inputs) :]

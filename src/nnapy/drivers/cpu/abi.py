@@ -4,14 +4,17 @@
 class Block:
     """What one run needs. A kernel is `void kernel(Block *, CallWords *)`."""
 
-    STAGES = 0  # each is a count of tasks and then where each task starts, as words from here; 0 ends
+    STAGES = 0  # the first of the records that `StageWords` describes
     CODE = 1
     POOL = 2
     HELPERS = 3  # how many workers would be of use
     DEADLINE = 4  # nanoseconds on the monotonic clock, or 0
     TIMINGS = 5  # null, or nanoseconds for each job, to which the calling thread's calls are added
     STATUS = 6
-    BASES = 8  # the address of each slot
+    CURSOR = 7  # the stage that `resume` starts from
+    SLICE = 8  # nanoseconds after which to pause, or 0
+    PAUSE_AT = 9  # when that is; 0 until the run has done enough work to look at the clock
+    BASES = 10  # the address of each slot
 
 
 class Slot:
@@ -23,6 +26,13 @@ class Slot:
 class RunStatus:
     VOID = 1  # a formula's requirement failed
     LATE = 2
+    PAUSED = 3
+
+
+class StageWords:
+    TASKS = 0  # 0 ends the run
+    CYCLES = 1  # an estimate, which decides only how often the clock is read
+    STARTS = 2  # for each task, as words from the first stage
 
 
 class CallWords:

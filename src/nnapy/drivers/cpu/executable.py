@@ -1,14 +1,19 @@
 """An image loaded into memory, and the scratch memory of its runs."""
 
 import ctypes
+import threading
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.drivers.cpu.abi import Block, Slot
+from nnapy.drivers.cpu.abi import Block, RunStatus, Slot
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.native import ThreadPool, address, allocate, executable
 from nnapy.graph import Array
+
+# How long a run keeps Python's signal handlers waiting. Each pause may wait 5 ms for another thread's GIL.
+SLICE_NANOSECONDS = 40_000_000
+_NEVER = 2**63 - 1
 
 
 class Executable:
@@ -32,12 +37,14 @@ class Workspace:
 
     def __init__(self, loaded: Executable, arguments: int) -> None:
         self._memory = loaded.code, loaded.table, loaded.constants
+        self._resume = loaded.pool.resume
         self.arena = allocate(loaded.image.arena_bytes)
         self.block = (ctypes.c_int64 * (Block.BASES + Slot.ARGUMENTS + arguments))()
         for word, value in {
             Block.STAGES: address(loaded.table),
             Block.CODE: address(loaded.code),
             Block.POOL: loaded.pool.address,
+            Block.SLICE: SLICE_NANOSECONDS,
             Block.HELPERS: loaded.image.helpers,
             Block.BASES + Slot.ARENA: address(self.arena),
             Block.BASES + Slot.CONSTANTS: address(loaded.constants),
@@ -45,6 +52,14 @@ class Workspace:
             self.block[word] = value
         # The form of argument that ctypes passes most quickly.
         self.argument = ctypes.byref(self.block)
+
+    def finish(self, status: int) -> int:
+        """Resumes a run for as long as it pauses. Merely being here lets Python handle its signals."""
+        while status == RunStatus.PAUSED:
+            takes_signals = threading.current_thread() is threading.main_thread()
+            self.block[Block.PAUSE_AT] = 0 if takes_signals else _NEVER
+            status = self._resume(self.argument)
+        return status
 
     def point_at(self, arrays: Sequence[Array | None]) -> None:
         self.block[Block.BASES + Slot.ARGUMENTS :] = [

@@ -8,8 +8,8 @@ from nnapy.graph import Array, Shape
 
 class Image(NamedTuple):
     code: bytes
-    # The code of the thread pool, and where its two functions start.
-    runner: tuple[bytes, int, int]
+    # The code of the thread pool, and where its functions start.
+    runner: tuple[bytes, dict[str, int]]
     table: bytes
     # Bytes, to be laid end to end.
     constants: list[Array]

@@ -33,6 +33,7 @@ class CpuModel(SpecialisingModel[Executable]):
         workspace.point_at([*inputs, *outputs])
         workspace.block[Block.DEADLINE], workspace.block[Block.TIMINGS] = deadline or 0, timings
         status = loaded.pool.run(workspace.argument)
+        status = status and workspace.finish(status)
         loaded.idle.append(workspace)
         if status == RunStatus.LATE:
             raise MissedDeadlineTransient("the deadline passed between two operations")
@@ -50,7 +51,7 @@ class CpuModel(SpecialisingModel[Executable]):
         native = loaded.pool.run
 
         def run() -> None:
-            if native(workspace.argument):
+            if (status := native(workspace.argument)) and workspace.finish(status):
                 for output, value in zip(outputs, self._by_reference(inputs), strict=True):
                     output[...] = value
 

@@ -56,21 +56,23 @@ class ThreadPool:
     _lock = threading.Lock()
     _shared: "ThreadPool | None" = None
 
-    def __init__(self, code: bytes, run: int, work: int) -> None:
+    def __init__(self, code: bytes, starts: dict[str, int]) -> None:
         self._code = executable(code)
         self._words = allocate(8 * (Pool.WORKERS + Worker.WORDS * (os.cpu_count() or 1))).view(np.int64)
         self._words[Pool.FUTEX_NUMBER] = _FUTEX_NUMBERS[os.uname().machine]
-        self._words[Pool.WORK] = address(self._code) + work
+        self._words[Pool.WORK] = address(self._code) + starts["work"]
         for word, name in enumerate(Pool.FUNCTIONS, Pool.FIRST_FUNCTION):
             self._words[word] = ctypes.cast(getattr(_libc, name), ctypes.c_void_p).value or 0
         self.address = address(self._words)
         # Without argument types, a call converts nothing. It releases the GIL.
-        self.run: Callable[[object], int] = ctypes.CFUNCTYPE(ctypes.c_int)(address(self._code) + run)
+        function = ctypes.CFUNCTYPE(ctypes.c_int)
+        self.run: Callable[[object], int] = function(address(self._code) + starts["run"])
+        self.resume: Callable[[object], int] = function(address(self._code) + starts["resume"])
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         os.register_at_fork(after_in_child=self._forget_workers)
 
     @classmethod
-    def shared(cls, runner: tuple[bytes, int, int], helpers: int) -> "ThreadPool":
+    def shared(cls, runner: tuple[bytes, dict[str, int]], helpers: int) -> "ThreadPool":
         if cls._shared is None:
             with cls._lock:
                 cls._shared = cls._shared or cls(*runner)

@@ -43,6 +43,7 @@ class TableEntry(NamedTuple):
     job: int
     ranges: tuple[int, ...]
     pointers: list[Place]
+    cycles: float = 0
 
 
 Stages = list[list[list[TableEntry]]]
@@ -143,6 +144,7 @@ def _entries(
             number,
             (*call.rows, *call.columns),
             [(home, shift + offset) for (home, shift), offset in homes],
+            call.cycles,
         )
 
 
@@ -170,12 +172,12 @@ def _planned(stages: Stages) -> tuple[dict[RawBuffer, int], int]:
 def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[RawBuffer, tuple[int, int]]) -> Array:
     heads: list[int] = []
     calls: list[int] = []
-    start = sum(len(stage) + 1 for stage in stages) + 1
+    start = sum(len(stage) + abi.StageWords.STARTS for stage in stages) + 1
     for stage in stages:
-        heads.append(len(stage))
+        heads += [len(stage), int(max(sum(entry.cycles for entry in task) for task in stage))]
         for task in stage:
             heads.append(start + len(calls))
-            for kernel, job, ranges, pointers in task:
+            for kernel, job, ranges, pointers, _ in task:
                 calls += [abi.CallWords.POINTERS + 2 * len(pointers), entries[kernel], job, *ranges]
                 for buffer, offset in pointers:
                     calls += [places[buffer][0], places[buffer][1] + offset]

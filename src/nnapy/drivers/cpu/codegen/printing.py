@@ -31,7 +31,7 @@ def _schedule(printer: Printer, jobs: list[Job], stages: Stages) -> Iterator[str
     for number, stage in enumerate(stages):
         for thread, task in enumerate(stage):
             yield f"stage {number}, task {thread}:"
-            for kernel, job_number, (first, stop, left, right), _ in task:
+            for kernel, job_number, (first, stop, left, right), *_ in task:
                 if left == right:
                     yield f"    {kernel}: slide {stop} bytes"
                 else:

@@ -3,13 +3,16 @@
 A run hires whichever workers are free, and posts each a task for every stage. It takes back any task that
 has not been started when its own is done, so it never waits for a worker that is asleep, has no core, or
 was left behind by a fork. A worker touches a run's memory only between claiming a task and finishing it.
+
+Python handles signals only between native calls. So a long run pauses between two stages now and then, and
+`resume` goes on from there.
 """
 
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nnapy.drivers.cpu.abi import Block, CallWords, Pool, RunStatus, Worker
+from nnapy.drivers.cpu.abi import Block, CallWords, Pool, RunStatus, StageWords, Worker
 from nnapy.drivers.cpu.codegen.ir import I1, I32, I64, PTR, VOID, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.targets.base import Target
@@ -19,6 +22,8 @@ MOST_HELPERS = 255
 # Waiting starts as a spin, goes on to offer the core to others, and for a worker ends in sleep.
 SPINS = 200
 PATIENCE_NANOSECONDS = 500_000
+# The clock is read after this much work, so that a short run never reads it and a long one hardly notices.
+CYCLES_BETWEEN_LOOKS = 1_000_000
 FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE, CLOCK_MONOTONIC = 128, 129, 1
 
 
@@ -158,23 +163,43 @@ def _hire(b: SharingBuilder, pool: Value, wanted: Value, crew: Value, hired: Val
                 )
 
 
+def _pause_if_due(b: SharingBuilder, block: Value, pool: Value, stage: Value, spent: Value) -> None:
+    """The first look at the clock starts the slice, so that each call gets at least one stage done."""
+    b.set(spent, 0, b.get(spent) + b.get(stage, StageWords.CYCLES))
+    with b.when(b.get(spent) >= CYCLES_BETWEEN_LOOKS), b.when(b.get(block, Block.SLICE).differs(0)):
+        now, due = b.now(pool), b.get(block, Block.PAUSE_AT)
+        b.set(spent, 0, 0)
+        with b.when(due.equals(0)):
+            b.set(block, Block.PAUSE_AT, now + b.get(block, Block.SLICE))
+        with b.when(due.differs(0) & (due < now)):
+            b.change(block, Block.STATUS, 0, RunStatus.PAUSED)
+
+
 def _run(b: SharingBuilder) -> None:
-    block, crew, hired, cursor = b.parameter("block"), b.variable(MOST_HELPERS), b.variable(), b.variable()
+    block = b.parameter("block")
+    b.set(block, Block.CURSOR, b.get(block, Block.STAGES))
+    b.set(block, Block.PAUSE_AT, 0)
+    b.lines.append(f"ret {b.effect(I32, f'tail call i32 @resume({block})')}")
+
+
+def _resume(b: SharingBuilder) -> None:
+    block, crew, hired, spent = b.parameter("block"), b.variable(MOST_HELPERS), b.variable(), b.variable()
     pool, stages = b.get(block, Block.POOL, PTR), b.get(block, Block.STAGES, PTR)
     deadline, timings = b.get(block, Block.DEADLINE), b.get(block, Block.TIMINGS, PTR)
     b.set(block, Block.STATUS, 0)
-    b.set(cursor, 0, stages)
+    b.set(spent, 0, 0)
     _hire(b, pool, b.intrinsic("smin", b.get(block, Block.HELPERS), MOST_HELPERS), crew, hired)
     with b.repeat() as leave_if:
-        stage = b.get(cursor, 0, PTR)
-        tasks = b.get(stage)
+        stage = b.get(block, Block.CURSOR, PTR)
+        tasks = b.get(stage, StageWords.TASKS)
         leave_if(tasks.equals(0))
         with b.when(deadline.differs(0)), b.when(deadline < b.now(pool)):
-            b.set(block, Block.STATUS, RunStatus.LATE)
+            b.change(block, Block.STATUS, 0, RunStatus.LATE)
+        _pause_if_due(b, block, pool, stage, spent)
         leave_if(b.get(block, Block.STATUS).differs(0))
 
         def task(number: Index) -> Value:
-            return b.address(stages, b.get(stage, number + 1), I64)
+            return b.address(stages, b.get(stage, number + StageWords.STARTS), I64)
 
         helpers = b.intrinsic("smin", tasks - 1, b.get(hired))
         with b.each(0, helpers) as helper:
@@ -198,7 +223,7 @@ def _run(b: SharingBuilder) -> None:
             b.wait(pool, b.get(crew, helper, PTR), lambda state: state.differs(RUNNING)),
         ):
             pass
-        b.set(cursor, 0, b.address(stage, tasks + 1, I64))
+        b.set(block, Block.CURSOR, b.address(stage, tasks + StageWords.STARTS, I64))
     with b.each(0, b.get(hired)) as helper:
         b.set(b.get(crew, helper, PTR), Worker.HIRED, 0)
     b.lines.append(f"ret {b.convert('trunc', b.get(block, Block.STATUS), I32)}")
@@ -209,6 +234,7 @@ def runner_text(target: Target) -> str:
     for heading, emit in (
         ("void @perform(ptr %block, ptr %task, ptr %timings)", _perform),
         ("ptr @work(ptr %worker)", _work),
+        ("i32 @resume(ptr %block)", _resume),
         ("i32 @run(ptr %block)", _run),
     ):
         emit(b := SharingBuilder(target))
@@ -218,7 +244,6 @@ def runner_text(target: Target) -> str:
 
 
 @functools.cache
-def runner(target: Target) -> tuple[bytes, int, int]:
-    """The code, and where `run` and `work` start in it."""
-    code, starts = machine_code(target, runner_text(target))
-    return code, starts["run"], starts["work"]
+def runner(target: Target) -> tuple[bytes, dict[str, int]]:
+    """The code, and where each function starts in it."""
+    return machine_code(target, runner_text(target))

@@ -1,7 +1,7 @@
 """Spells stages out as lists of calls. Kernels know nothing of bands or threads: their pointers move."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.ir.expr import UINT8
@@ -12,6 +12,8 @@ from nnapy.drivers.cpu.codegen.schedule.stages import Flow, Rows, Stage, hull, s
 from nnapy.drivers.cpu.processor import Processor
 
 ALIGNMENT = 64
+# A run can pause only between stages, so one of more cycles than this is cut into several.
+LONGEST_WAIT = 100_000_000
 # A buffer and an offset in bytes.
 Place = tuple[RawBuffer, int]
 
@@ -32,6 +34,11 @@ class Call(NamedTuple):
     columns: Rows
     # Where byte 0 of a buffer would be, if not in the buffer itself.
     moved: Mapping[RawBuffer, Place]
+
+    @property
+    def cycles(self) -> float:
+        (first, stop), (left, right), job = self.rows, self.columns, self.job
+        return job.call_cycles + job.cycles * (stop - first) / job.rows * (right - left) / job.columns
 
 
 class Slide(NamedTuple):
@@ -67,13 +74,26 @@ def _staged(
         else:
             elsewhere = set().union(*touched[:place], *touched[place + 1 :])
             flow = Flow(list(each_once(run)), elsewhere)
-            stages += [_tasks(flow, stage) for stage in stages_of(flow, processor, is_cold)]
+            stages += [
+                part for stage in stages_of(flow, processor, is_cold) for part in _cut(_tasks(flow, stage))
+            ]
     return stages
 
 
 def _buffers(item: Job | Repeated[Job]) -> list[RawBuffer]:
     step = item.step if isinstance(item, Job) else item.loop
     return [*step.writes(), *(view.buffer for view in step.reads())]
+
+
+def _cut(tasks: list[Task]) -> Iterable[list[Task]]:
+    """As stages that follow one another. A task's windows keep their contents from one to the next."""
+    parts: dict[float, dict[int, Task]] = {}
+    for number, task in enumerate(tasks):
+        spent = 0.0
+        for call in task:
+            parts.setdefault(spent // LONGEST_WAIT, {}).setdefault(number, []).append(call)
+            spent += call.cycles if isinstance(call, Call) else 0
+    return (list(parts[time].values()) for time in sorted(parts))
 
 
 def _rehomed(call: Call | Slide, homes: Homes) -> Call | Slide:
