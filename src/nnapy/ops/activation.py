@@ -9,8 +9,7 @@ from nnapy.graph import Array
 from nnapy.ops.attributes import sigmoid
 from nnapy.ops.base.checks import Kind
 from nnapy.ops.base.function import Elementwise
-from nnapy.ops.nnapi.parts import output_spans
-from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, output_spans
 from nnapy.ops.nnapi.signature import FLOAT_OF_T, FLOATS, QUANTIZED, REAL, Attribute, Signature, X, since
 
 

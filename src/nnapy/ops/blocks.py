@@ -9,8 +9,8 @@ from nnapy.graph import Array, Operand, Shape
 from nnapy.ops.attributes import Layout, Margins, from_nhwc, image_dims, layout_shape, to_nhwc
 from nnapy.ops.base.checks import check_at_least, check_divisible, check_margins, check_rank
 from nnapy.ops.base.function import Movement, converted, stored_zero
-from nnapy.ops.nnapi.parts import MARGINS, moving, zero_point_needs_level_3
-from nnapy.ops.nnapi.signature import I32, LAYOUT, REAL, Attribute, Rule, Signature, Slot, X, since
+from nnapy.ops.nnapi.rules import moving, zero_point_needs_level_3
+from nnapy.ops.nnapi.signature import I32, LAYOUT, MARGINS, REAL, Attribute, Rule, Signature, Slot, X, since
 
 _BLOCK = Attribute("block", I32, accepts=lambda block: len(block) == 2)
 

@@ -5,17 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.attributes import (
-    Layout,
-    Padding,
-    Pair,
-    from_nhwc,
-    image_dims,
-    layout_shape,
-    nhwc_shape,
-    to_nhwc,
-    window_geometry,
-)
+from nnapy.ops import attributes
+from nnapy.ops.attributes import from_nhwc, image_dims, layout_shape, nhwc_shape, to_nhwc, window_geometry
 from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
 from nnapy.ops.base.taps import convolve, sliding, window_taps
 from nnapy.ops.base.weighted import Weighted, is_dynamic_range
@@ -37,9 +28,9 @@ def _one_group(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
 class ImageConvolution(Weighted):
     """`compute` sees the input as NHWC, whatever the layout."""
 
-    stride: Pair = (1, 1)
-    padding: Padding = "valid"
-    layout: Layout = "NHWC"
+    stride: attributes.Pair = (1, 1)
+    padding: attributes.Padding = "valid"
+    layout: attributes.Layout = "NHWC"
 
     def result(self, output: Operand, x: Operand, weights: Operand, bias: Operand | None) -> Array:
         image = x.holding(to_nhwc(x.data, self.layout))
@@ -50,7 +41,7 @@ class Conv2D(ImageConvolution):
     """Weights are [output channels, height, width, input channels of a group]."""
 
     name = "CONV_2D"
-    dilation: Pair = (1, 1)
+    dilation: attributes.Pair = (1, 1)
     # The group count follows from the shapes. If it is also given, it is checked.
     groups: int | None = None
     nnapi = [
@@ -105,7 +96,7 @@ class DepthwiseConv2D(ImageConvolution):
 
     name = "DEPTHWISE_CONV_2D"
     channel_axis = 3
-    dilation: Pair = (1, 1)
+    dilation: attributes.Pair = (1, 1)
     # The outputs of each input channel follow from the shapes. If they are also given, they are checked.
     multiplier: int | None = None
     nnapi = [
@@ -211,7 +202,7 @@ class Conv3D(Weighted):
     channel_axis = 4
     stride: tuple[int, int, int] = (1, 1, 1)
     dilation: tuple[int, int, int] = (1, 1, 1)
-    padding: Padding = "valid"
+    padding: attributes.Padding = "valid"
 
     def output_dims(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         batch, *size, depth = check_rank("input", x, 5)

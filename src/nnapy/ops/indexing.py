@@ -15,7 +15,7 @@ from nnapy.ops.base.checks import (
     check_rank,
 )
 from nnapy.ops.base.function import Function, converted
-from nnapy.ops.nnapi.parts import moving
+from nnapy.ops.nnapi.rules import moving
 from nnapy.ops.nnapi.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Signature, X, since
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL

@@ -9,8 +9,7 @@ from nnapy.ops.attributes import Layout, image_dims
 from nnapy.ops.base.checks import axis_index, check_at_least
 from nnapy.ops.base.function import Function
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.parts import output_spans
-from nnapy.ops.nnapi.rules import max_rank, rank_of
+from nnapy.ops.nnapi.rules import max_rank, output_spans, rank_of
 from nnapy.ops.nnapi.signature import Attribute, Rule, Signature, X, float_attributes, since
 
 # The smallest norm that L2_NORMALIZATION divides by.

@@ -9,19 +9,13 @@ from nnapy.graph import Array, BadData, Inputs, Operand, Shape
 from nnapy.ops.attributes import Margins
 from nnapy.ops.base.checks import Kind, check_alike, check_choice, check_equal, check_margins
 from nnapy.ops.base.function import Function, converted, stored_zero
-from nnapy.ops.nnapi.parts import (
-    MARGINS,
-    moving,
-    output_like_input,
-    parameter_shape,
-    zero_point_needs_level_3,
-)
-from nnapy.ops.nnapi.rules import max_rank, rank_of
-from nnapy.ops.nnapi.signature import I32, REAL, SCALAR_OF_T, Data, X, coded, since
+from nnapy.ops.nnapi import rules
+from nnapy.ops.nnapi.rules import moving, rank_of
+from nnapy.ops.nnapi.signature import I32, MARGINS, REAL, SCALAR_OF_T, Data, X, coded, since
 
 
 def _pair_for_each_axis(inputs: Inputs, outputs: Sequence[Operand]) -> None:
-    parameter_shape(1, (rank_of(inputs[0]), 2))(inputs, outputs)
+    rules.parameter_shape(1, (rank_of(inputs[0]), 2))(inputs, outputs)
 
 
 class Padded(Function):
@@ -45,7 +39,7 @@ class Pad(Padded):
 
     name = "PAD"
     exact = True
-    nnapi = moving(32, [X, MARGINS], since(2, *REAL), max_rank(4), zero_point_needs_level_3)
+    nnapi = moving(32, [X, MARGINS], since(2, *REAL), rules.max_rank(4), rules.zero_point_needs_level_3)
 
     def output_dims(self, x: Operand) -> Shape:
         return self.padded_shape(x)
@@ -58,7 +52,7 @@ class PadV2(Padded):
     name = "PAD_V2"
     takes = dict.fromkeys(("input", "value"), Padded.takes["input"])
     nnapi = moving(
-        69, [X, MARGINS, Data("value", SCALAR_OF_T, like_first=True)], since(3, *REAL), max_rank(4)
+        69, [X, MARGINS, Data("value", SCALAR_OF_T, like_first=True)], since(3, *REAL), rules.max_rank(4)
     )
 
     def output_dims(self, x: Operand, value: Operand) -> Shape:
@@ -81,7 +75,7 @@ class MirrorPad(Padded):
         [X, MARGINS, coded("mode", {0: "reflect", 1: "symmetric"})],
         since(7, *REAL, I32),
         _pair_for_each_axis,
-        output_like_input,
+        rules.output_like_input,
     )
 
     def output_dims(self, x: Operand) -> Shape:

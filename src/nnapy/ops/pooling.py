@@ -5,19 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, Operand, OperandType, Shape
-from nnapy.ops.attributes import (
-    Activation,
-    Layout,
-    Padding,
-    Pair,
-    activate,
-    check_activation,
-    from_nhwc,
-    image_dims,
-    layout_shape,
-    to_nhwc,
-    window_geometry,
-)
+from nnapy.ops import attributes
+from nnapy.ops.attributes import from_nhwc, image_dims, layout_shape, to_nhwc, window_geometry
 from nnapy.ops.base.function import Function
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import keeps_quantization
@@ -41,14 +30,14 @@ class Pool2D(Function):
     """`compute` sees the input as NHWC, whatever the layout."""
 
     compiled = True
-    window: Pair
-    stride: Pair = (1, 1)
-    padding: Padding = "valid"
-    activation: Activation = "none"
-    layout: Layout = "NHWC"
+    window: attributes.Pair
+    stride: attributes.Pair = (1, 1)
+    padding: attributes.Padding = "valid"
+    activation: attributes.Activation = "none"
+    layout: attributes.Layout = "NHWC"
 
     def output_dims(self, x: Operand) -> Shape:
-        check_activation(self.activation)
+        attributes.check_activation(self.activation)
         batch, *size, channels = image_dims(x, self.layout)
         output, _ = window_geometry(size, self.window, self.stride, (1, 1), self.padding)
         return layout_shape((batch, *output, channels), self.layout)
@@ -58,7 +47,7 @@ class Pool2D(Function):
 
     def result(self, output: Operand, x: Operand) -> Array:
         pooled = self.compute(to_nhwc(x.real(), self.layout))
-        return output.store(from_nhwc(activate(self.activation, pooled), self.layout))
+        return output.store(from_nhwc(attributes.activate(self.activation, pooled), self.layout))
 
     def reduced(self, x: Array, combine: np.ufunc, identity: float) -> Array:
         """Combines each window, first down its columns and then along the row."""

@@ -10,8 +10,7 @@ from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Shape
 from nnapy.ops.base.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
 from nnapy.ops.base.function import Function, MayGiveScalar, converted
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.parts import never_scalar
-from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, never_scalar
 from nnapy.ops.nnapi.signature import Attribute, Data, Signature, Slot, X, since
 
 

@@ -7,7 +7,7 @@ from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
 from nnapy.ops.base.checks import Kind, check_at_least
 from nnapy.ops.base.function import Function, converted
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.parts import moving
+from nnapy.ops.nnapi.rules import moving
 from nnapy.ops.nnapi.signature import Attribute, X, since, width_then_height
 
 _SIZE = width_then_height("size")

@@ -18,8 +18,7 @@ from nnapy.ops.base.checks import (
 )
 from nnapy.ops.base.function import Function, MayGiveScalar, Movement, converted
 from nnapy.ops.nnapi import signature as sig
-from nnapy.ops.nnapi.parts import moving, never_scalar, output_like_input, parameter_shape
-from nnapy.ops.nnapi.rules import max_rank
+from nnapy.ops.nnapi.rules import max_rank, moving, never_scalar, output_like_input, parameter_shape
 from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, since
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.base.checks import check_at_least, check_equal
 from nnapy.ops.base.function import MayGiveScalar, Movement
-from nnapy.ops.nnapi.parts import moving
-from nnapy.ops.nnapi.rules import keeps_quantization, max_rank
+from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, moving
 from nnapy.ops.nnapi.signature import I32, REAL, Attribute, Signature, X, since
 
 # An integer or a slice for each axis, and None for each new axis.

@@ -36,16 +36,10 @@ OPERAND_TYPES: dict[int, TypeInfo] = {
     OperandType.TENSOR_OEM_BYTE: TypeInfo(np.dtype("uint8"), True, 1),
 }
 
-_PLAIN_TYPES = (
-    OperandType.TENSOR_FLOAT32,
-    OperandType.TENSOR_FLOAT16,
-    OperandType.TENSOR_INT32,
-    OperandType.TENSOR_BOOL8,
-    OperandType.FLOAT32,
-    OperandType.FLOAT16,
-    OperandType.INT32,
-    OperandType.BOOL,
-    OperandType.UINT32,
+# Tensors come before scalars. NNAPI has no plain integers of 8 or 16 bits.
+_PLAIN_TYPES = sorted(
+    (code for code, info in OPERAND_TYPES.items() if info.dtype.kind not in "iu" or info.dtype.itemsize == 4),
+    key=lambda code: not OPERAND_TYPES[code].is_tensor,
 )
 
 

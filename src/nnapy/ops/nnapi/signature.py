@@ -139,6 +139,7 @@ def width_then_height(name: str, type: SlotType = INT) -> Attribute:
 AXIS = Attribute("axis")
 ACTIVATION = coded("activation", {0: "none", 1: "relu", 2: "relu1", 3: "relu6"})
 LAYOUT = coded("layout", {False: "NHWC", True: "NCHW"}, BOOL)
+MARGINS = Attribute("paddings", I32, rank=2)
 STRIDE = width_then_height("stride")
 DILATION = width_then_height("dilation")
 IMPLICIT_PADDING = coded("padding", {1: "same", 2: "valid"})

@@ -8,6 +8,7 @@ functions; here the same approximations are tabulated once and then looked up.
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +22,8 @@ from nnapy.ops.linear import FullyConnected
 ONE = 32767
 GATE_INTEGER_BITS = 3
 GATE_SCALE = 2.0**-12
+
+Integers = TypeVar("Integers", Symbol, Array)
 
 
 def scale_of(symbol: Symbol) -> np.float32:
@@ -70,14 +73,16 @@ def rescale(x: Symbol, scales: ArrayLike) -> Symbol:
     return (wide * multipliers + nudges + signs) >> np.asarray(first + second)
 
 
-def shift_right(x: Symbol, bits: int) -> Symbol:
+def shift_right(x: Integers, bits: int) -> Integers:
     """int32 `x` over 2^bits, rounded half away from zero."""
-    return (x + (x >> 31) + (1 << (bits - 1))) >> bits
+    nudged: Integers = x + (x >> 31) + (1 << (bits - 1))
+    return nudged >> bits
 
 
-def multiply(a: Symbol, b: Symbol) -> Symbol:
+def multiply(a: Integers, b: Integers | int) -> Integers:
     """The product with a number of 15 fraction bits, rounded half up."""
-    return (a * b + (1 << 14)) >> 15
+    nudged: Integers = a * b + (1 << 14)
+    return nudged >> 15
 
 
 def sigmoid(x: Symbol) -> Symbol:
@@ -104,35 +109,26 @@ def _tanh_table(integer_bits: int) -> Array:
     return np.concatenate([-upper[::-1], [0], upper[:-1]]).astype(np.int16)
 
 
-def _times(a: Array, b: Array | int) -> Array:
-    product: Array = a * b + (1 << 14)
-    return product >> 15
-
-
-def _over(x: Array, bits: int) -> Array:
-    return np.asarray((x + (1 << (bits - 1)) - (x < 0)) >> bits)
-
-
 def _exp_of_negated(integer_bits: int) -> Array:
     """exp(-x) for stored x from 1 to 32768: a series for its last quarter, a factor per other bit."""
     negated, fraction_bits = -np.arange(1, 32769, dtype=np.int32), 15 - integer_bits
     quarter = 1 << (fraction_bits - 2)
     rest = (negated & (quarter - 1)) - quarter
     x = (rest << integer_bits) + (1 << 12)
-    square = _times(x, x)
-    higher = _times(_over(_times(square, square), 2) + _times(square, x), round(2**15 / 3))
+    square = multiply(x, x)
+    higher = multiply(shift_right(multiply(square, square), 2) + multiply(square, x), round(2**15 / 3))
     centre = round(2**15 * math.exp(-1 / 8))
-    result: Array = np.minimum(centre + _times(x + _over(higher + square, 1), centre), ONE)
+    result: Array = np.minimum(centre + multiply(x + shift_right(higher + square, 1), centre), ONE)
     for exponent in range(-2, integer_bits):
         has_bit = (rest - negated) & (1 << (fraction_bits + exponent))
-        result = np.where(has_bit, _times(result, round(2**15 * math.exp(-(2.0**exponent)))), result)
+        result = np.where(has_bit, multiply(result, round(2**15 * math.exp(-(2.0**exponent)))), result)
     return result
 
 
 def _reciprocal(x: Array) -> Array:
     """2 / (1 + x) with 13 fraction bits, by three steps of Newton's method."""
     half = (x + ONE + 1) >> 1
-    guess = round(2**13 * 48 / 17) + _times(half, round(2**13 * -32 / 17))
+    guess: Array = round(2**13 * 48 / 17) + multiply(half, round(2**13 * -32 / 17))
     for _ in range(3):
-        guess = guess + (_times(guess, (1 << 13) - _times(half, guess)) << 2)
+        guess = guess + (multiply(guess, (1 << 13) - multiply(half, guess)) << 2)
     return guess

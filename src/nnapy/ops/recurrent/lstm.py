@@ -4,28 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.graph import Inputs, Op, Operand, Quantization, Shape
-from nnapy.ops.attributes import Activation
+from nnapy.graph import Inputs, Operand, Shape
 from nnapy.ops.base.checks import fixed_count
 from nnapy.ops.base.sizes import Sizes
 from nnapy.ops.composite import Composite, Symbols, symbols_of
 from nnapy.ops.composite.tracing import Symbol, constant
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.signature import OUTPUT, Attribute, Data, Signature, SlotType, T, X, since
-from nnapy.ops.recurrent.layer import (
-    ACTIVATION,
-    MERGE_OUTPUTS,
-    TIME_MAJOR,
-    Bidirectional,
-    Direction,
-    Sequential,
-    both_ways,
-    for_each_direction,
-    one_way_signatures,
-    two_way_signatures,
-)
+from nnapy.ops.recurrent import layer
+from nnapy.ops.recurrent.layer import Bidirectional, Direction, Sequential, both_ways, for_each_direction
 from nnapy.ops.recurrent.lstm_integer import BasicLstmLayer, IntegerLstmLayer
-from nnapy.ops.recurrent.lstm_layer import GATES, PEEPING_GATES, LstmLayer
+from nnapy.ops.recurrent.lstm_layer import GATES, PEEPING_GATES, Cell, LstmLayer, OneWayCell
 
 
 def _gate_slots(role: str, type: SlotType = T, optional: Sequence[str] = GATES) -> list[Data]:
@@ -46,32 +35,14 @@ def _weight_slots(matrix: SlotType = T, vector: SlotType = T, bias: SlotType = T
 STATES = (Data("output_state"), Data("cell_state"))
 INTEGER_STATES = (STATES[0], Data("cell_state", sig.Q16_SYMM))
 CLIPS = (Attribute("cell_clip", sig.FLOAT_OF_T), Attribute("projection_clip", sig.FLOAT_OF_T))
-LAYER_SLOTS: list[sig.Slot] = [X, *_weight_slots(), *STATES, ACTIVATION, *CLIPS]
+LAYER_SLOTS: list[sig.Slot] = [X, *_weight_slots(), *STATES, layer.ACTIVATION, *CLIPS]
 NORM_SLOTS = _gate_slots("norm_weights")
-
-
-class Cell(Op):
-    """The attributes that the LSTM records share."""
-
-    activation: Activation = "tanh"
-    # Bounds on the magnitudes of the cell state and of the projected output. 0 is no bound.
-    cell_clip: float = 0.0
-    projection_clip: float = 0.0
-
-
-class OneWayCell(Cell):
-    # For integer cells: the scales of the gates before normalization, and of the projection's input.
-    gate_scales: tuple[float, ...] = ()
-    hidden_scale: float = 0.0
-    hidden_zero_point: int = 0
 
 
 def _forward(op: OneWayCell, inputs: Symbols) -> Direction:
     x, *tensors = fixed_count(inputs, 20, 24)
-    if x is None or x.operand.dtype.kind == "f":
-        return Direction(LstmLayer(tensors, op.activation, op.cell_clip, op.projection_clip), x)
-    hidden = Quantization.uniform(op.hidden_scale, op.hidden_zero_point)
-    return Direction(IntegerLstmLayer(tensors, op.cell_clip, op.projection_clip, op.gate_scales, hidden), x)
+    is_float = x is None or x.operand.dtype.kind == "f"
+    return Direction(LstmLayer(tensors, op) if is_float else IntegerLstmLayer(tensors, op), x)
 
 
 class Lstm(OneWayCell, Composite):
@@ -139,7 +110,7 @@ class Quantized16BitLstm(Composite):
     def _direction(self, inputs: Symbols) -> Direction:
         x, *weights, cell, output = fixed_count(inputs, 15)
         tensors = [*weights[:8], None, None, None, *weights[8:], None, None, output, cell]
-        return Direction(BasicLstmLayer(tensors, "tanh", cell_clip=0, projection_clip=0), x)
+        return Direction(BasicLstmLayer(tensors, Cell()), x)
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         return self._direction(symbols_of(inputs)).check(Sizes(), "batch")[::-1]
@@ -153,7 +124,7 @@ class SequenceLstm(Sequential, OneWayCell):
 
     name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
-    nnapi = one_way_signatures(92, [*LAYER_SLOTS, TIME_MAJOR, *NORM_SLOTS], STATES)
+    nnapi = layer.one_way_signatures(92, [*LAYER_SLOTS, layer.TIME_MAJOR, *NORM_SLOTS], STATES)
 
     def directions(self, inputs: Symbols) -> list[Direction]:
         return [_forward(self, inputs)]
@@ -167,7 +138,7 @@ class BidirectionalSequenceLstm(Bidirectional, Cell):
 
     name = "BIDIRECTIONAL_SEQUENCE_LSTM"
 
-    nnapi = two_way_signatures(
+    nnapi = layer.two_way_signatures(
         42,
         [
             X,
@@ -175,10 +146,10 @@ class BidirectionalSequenceLstm(Bidirectional, Cell):
             *for_each_direction(*STATES),
             Data("aux", optional=True),
             *for_each_direction(*_gate_slots("aux_weights")),
-            ACTIVATION,
+            layer.ACTIVATION,
             *CLIPS,
-            MERGE_OUTPUTS,
-            TIME_MAJOR,
+            layer.MERGE_OUTPUTS,
+            layer.TIME_MAJOR,
             *for_each_direction(*NORM_SLOTS),
         ],
         STATES,
@@ -189,12 +160,10 @@ class BidirectionalSequenceLstm(Bidirectional, Cell):
         x, aux, aux_weights = inputs[0], inputs[39], inputs[40:48]
         groups = (inputs[1:35], inputs[35:39], inputs[48:], aux_weights)
 
-        def layer(way: int) -> LstmLayer:
+        def one_way(way: int) -> LstmLayer:
             weights, states, norms, own_aux = (
                 group[way * len(group) // 2 :][: len(group) // 2] for group in groups
             )
-            return LstmLayer(
-                [*weights, *states, *norms], self.activation, self.cell_clip, self.projection_clip, own_aux
-            )
+            return LstmLayer([*weights, *states, *norms], self, own_aux)
 
-        return both_ways(layer(0), layer(1), x, aux, aux_weights)
+        return both_ways(one_way(0), one_way(1), x, aux, aux_weights)

@@ -1,7 +1,6 @@
 """The arithmetic of the integer LSTM cells: 8-bit activations and weights, a 16-bit cell state."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from nnapy.ops.composite.tracing import Symbol, apply, concatenate, constant
 from nnapy.ops.logic import GreaterEqual
 from nnapy.ops.recurrent import fixed_point as fixed
 from nnapy.ops.recurrent.fixed_point import integers, rescale, saturate, scale_of, shift_right, zero_point_of
-from nnapy.ops.recurrent.lstm_layer import GATES, Kinds, LstmLayer, clipped
+from nnapy.ops.recurrent.lstm_layer import GATES, Kinds, LstmLayer, OneWayCell, clipped
 from nnapy.ops.reduction import ReduceMax, ReduceSum
 
 ROW_SUM, ROW_MAX = ReduceSum(axes=(1,), keep_dims=True), ReduceMax(axes=(1,), keep_dims=True)
@@ -48,18 +47,11 @@ class IntegerLstmLayer(FixedPointLstmLayer):
 
     kinds = Kinds(INT8, INT16, INT8, INT16, INT32)
 
-    def __init__(
-        self,
-        tensors: Symbols,
-        cell_clip: float,
-        projection_clip: float,
-        gate_scales: Sequence[float],
-        hidden: Quantization,
-    ) -> None:
-        super().__init__(tensors, "tanh", cell_clip, projection_clip)
-        scales = gate_scales if self.norms else [fixed.GATE_SCALE] * len(GATES)
+    def __init__(self, tensors: Symbols, op: OneWayCell) -> None:
+        super().__init__(tensors, op)
+        scales = op.gate_scales if self.norms else [fixed.GATE_SCALE] * len(GATES)
         self.gate_scales = {gate: np.float32(scale) for gate, scale in zip(GATES, scales, strict=False)}
-        self.hidden = hidden
+        self.hidden = Quantization.uniform(op.hidden_scale, op.hidden_zero_point)
 
     @property
     def cell_bits(self) -> int:
@@ -110,7 +102,9 @@ class IntegerLstmLayer(FixedPointLstmLayer):
 
     def next_cell(self, cell: Symbol, forget: Symbol, admit: Symbol | None, candidate: Symbol) -> Symbol:
         admitted = shift_right((admit or fixed.ONE - forget) * candidate, 30 - self.cell_bits)
-        bound = int(np.minimum(np.float32(self.cell_clip) / scale_of(required(self.cell_state)), fixed.ONE))
+        bound = int(
+            np.minimum(np.float32(self.op.cell_clip) / scale_of(required(self.cell_state)), fixed.ONE)
+        )
         return clipped(saturate(shift_right(forget * cell, 15) + admitted), bound)
 
     def next_output(self, cell: Symbol, gate: Symbol) -> Symbol:
@@ -125,7 +119,7 @@ class IntegerLstmLayer(FixedPointLstmLayer):
             total = total + integers(self.projection_bias)
         state = required(self.output_state)
         ratio = scale_of(self.projection) * self.hidden.scale / scale_of(state)
-        bound = int(np.minimum(np.float32(self.projection_clip) / scale_of(state), 127))
+        bound = int(np.minimum(np.float32(self.op.projection_clip) / scale_of(state), 127))
         return self.as_output(clipped(saturate(rescale(total, ratio) + zero_point_of(state), np.int8), bound))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnapy.graph import BadData, Operand, Shape
+from nnapy.graph import BadData, Op, Operand, Shape
 from nnapy.ops.arithmetic import Rsqrt
 from nnapy.ops.attributes import Activation
 from nnapy.ops.base.checks import check_positive
@@ -16,6 +16,22 @@ from nnapy.ops.reduction import Mean
 GATES = ("input", "forget", "cell", "output")
 PEEPING_GATES = ("input", "forget", "output")
 NORMALIZATION_EPSILON = 1e-8
+
+
+class Cell(Op):
+    """The attributes that the LSTM records share."""
+
+    activation: Activation = "tanh"
+    # Bounds on the magnitudes of the cell state and of the projected output. 0 is no bound.
+    cell_clip: float = 0.0
+    projection_clip: float = 0.0
+
+
+class OneWayCell(Cell):
+    # For integer cells: the scales of the gates before normalization, and of the projection's input.
+    gate_scales: tuple[float, ...] = ()
+    hidden_scale: float = 0.0
+    hidden_zero_point: int = 0
 
 
 class Kinds(NamedTuple):
@@ -41,64 +57,51 @@ class LstmLayer(Layer):
 
     kinds = Kinds(FLOATING, FLOATING, NUMBERS, NUMBERS, FLOATING)
 
-    def __init__(
-        self,
-        tensors: Symbols,
-        activation: Activation,
-        cell_clip: float,
-        projection_clip: float,
-        aux_weights: Symbols = (),
-    ) -> None:
+    def __init__(self, tensors: Symbols, op: Cell, aux_weights: Symbols = ()) -> None:
         """`tensors` are inputs 1 to 23 of NNAPI's LSTM, leaving out the scalars."""
         self.weights, self.recurrent = _by_gate(tensors[:4]), _by_gate(tensors[4:8])
         self.peepholes, self.biases = _by_gate(tensors[8:11], PEEPING_GATES), _by_gate(tensors[11:15])
         self.projection, self.projection_bias, self.output_state, self.cell_state = tensors[15:19]
         self.norms, self.aux_weights = _by_gate(tensors[19:]), _by_gate(aux_weights)
-        self.activation, self.cell_clip, self.projection_clip = activation, cell_clip, projection_clip
+        self.op = op
         self.gates = GATES if "input" in self.weights else GATES[1:]
         self.is_diagonal = any(len(each.shape) == 1 for each in self.recurrent.values())
 
     def check(self, sizes: Sizes, x: Operand) -> list[Shape]:
         kinds = self.kinds
         kinds.activations.check("input", x)
-        check_positive("clipping thresholds", self.cell_clip, self.projection_clip, or_zero=True)
+        check_positive("clipping thresholds", self.op.cell_clip, self.op.projection_clip, or_zero=True)
         outputs = "outputs" if self.projection and not self.is_diagonal else "cells"
 
-        def match(
+        def match(role: str, symbol: Symbol | None, kind: Elements, *axes: str) -> Shape:
+            return sizes.match(role, operand_of(symbol), *axes, kind=kind).dims
+
+        def match_gates(
             role: str, group: dict[str, Symbol], kind: Elements, *axes: str, gates: Sequence[str] = GATES
         ) -> None:
             for gate in gates:
                 if gate in self.gates:
-                    sizes.match(f"{gate} gate's {role}", operand_of(group.get(gate)), *axes, kind=kind)
+                    match(f"{gate} gate's {role}", group.get(gate), kind, "cells", *axes)
 
-        match("weights", self.weights, kinds.matrices, "cells", "features")
-        match(
-            "recurrent weights", self.recurrent, kinds.matrices, "cells", *[outputs] * (not self.is_diagonal)
-        )
-        match("bias", self.biases, kinds.biases, "cells")
+        match_gates("weights", self.weights, kinds.matrices, "features")
+        match_gates("recurrent weights", self.recurrent, kinds.matrices, *[outputs] * (not self.is_diagonal))
+        match_gates("bias", self.biases, kinds.biases)
         if self.peepholes:
-            match("peephole weights", self.peepholes, kinds.vectors, "cells", gates=PEEPING_GATES)
+            match_gates("peephole weights", self.peepholes, kinds.vectors, gates=PEEPING_GATES)
         if self.norms:
-            match("normalization weights", self.norms, kinds.vectors, "cells")
+            match_gates("normalization weights", self.norms, kinds.vectors)
         if "aux_features" in sizes:
-            match("auxiliary weights", self.aux_weights, kinds.matrices, "cells", "aux_features")
+            match_gates("auxiliary weights", self.aux_weights, kinds.matrices, "aux_features")
         if "input" not in self.weights and "input" in self.recurrent:
             raise BadData("the input gate must have both its weights and its recurrent weights, or neither")
         if self.projection or self.projection_bias:
-            sizes.match(
-                "projection weights", operand_of(self.projection), outputs, "cells", kind=kinds.matrices
-            )
-            sizes.match_if_given(
-                "projection bias", operand_of(self.projection_bias), outputs, kind=kinds.biases
-            )
+            match("projection weights", self.projection, kinds.matrices, outputs, "cells")
+        if self.projection_bias:
+            match("projection bias", self.projection_bias, kinds.biases, outputs)
         sizes.at_least(1, "cells", outputs)
         return [
-            sizes.match(
-                "output state", operand_of(self.output_state), "batch", outputs, kind=kinds.activations
-            ).dims,
-            sizes.match(
-                "cell state", operand_of(self.cell_state), "batch", "cells", kind=kinds.cell_state
-            ).dims,
+            match("output state", self.output_state, kinds.activations, "batch", outputs),
+            match("cell state", self.cell_state, kinds.cell_state, "batch", "cells"),
         ]
 
     def of_gates(self, group: dict[str, Symbol]) -> list[Symbol]:
@@ -144,17 +147,17 @@ class LstmLayer(Layer):
         return centred * inverse * self.norms[gate].real() + self.biases[gate].real()
 
     def squash(self, gate: str, total: Symbol) -> Symbol:
-        return activate(total, self.activation if gate == "cell" else "sigmoid")
+        return activate(total, self.op.activation if gate == "cell" else "sigmoid")
 
     def next_cell(self, cell: Symbol, forget: Symbol, admit: Symbol | None, candidate: Symbol) -> Symbol:
-        return clipped(forget * cell + (admit or 1 - forget) * candidate, self.cell_clip)
+        return clipped(forget * cell + (admit or 1 - forget) * candidate, self.op.cell_clip)
 
     def next_output(self, cell: Symbol, gate: Symbol) -> Symbol:
-        hidden = gate * activate(cell, self.activation)
+        hidden = gate * activate(cell, self.op.activation)
         if not self.projection:
             return hidden
         projected = dense(hidden, [self.projection], [self.projection_bias] if self.projection_bias else [])
-        return clipped(projected, self.projection_clip)
+        return clipped(projected, self.op.projection_clip)
 
 
 def clipped(x: Symbol, bound: float) -> Symbol:

@@ -9,21 +9,8 @@ from nnapy.ops.base.sizes import FLOATING, Sizes
 from nnapy.ops.composite import Composite, Symbols, operand_of, required, symbols_of
 from nnapy.ops.composite.tracing import Symbol
 from nnapy.ops.nnapi.signature import F16, F32, OUTPUT, Data, Signature, X, coded
-from nnapy.ops.recurrent.layer import (
-    ACTIVATION,
-    MERGE_OUTPUTS,
-    TIME_MAJOR,
-    Bidirectional,
-    Direction,
-    Layer,
-    Sequential,
-    activate,
-    both_ways,
-    dense,
-    for_each_direction,
-    one_way_signatures,
-    two_way_signatures,
-)
+from nnapy.ops.recurrent import layer
+from nnapy.ops.recurrent.layer import Bidirectional, Direction, Layer, Sequential, activate, dense
 
 STATE = Data("state")
 LAYER_SLOTS = (Data("weights"), Data("recurrent_weights"), Data("bias", optional=True), STATE)
@@ -67,7 +54,7 @@ class Rnn(Composite):
     name = "RNN"
     activation: Activation
 
-    nnapi = Signature(24, [X, *LAYER_SLOTS, ACTIVATION], {F32: 1, F16: 3}, outputs=[STATE, OUTPUT])
+    nnapi = Signature(24, [X, *LAYER_SLOTS, layer.ACTIVATION], {F32: 1, F16: 3}, outputs=[STATE, OUTPUT])
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         return _forward(self.activation, symbols_of(inputs)).check(Sizes(), "batch") * 2
@@ -82,8 +69,8 @@ class SequenceRnn(Sequential):
     name = "UNIDIRECTIONAL_SEQUENCE_RNN"
     activation: Activation
 
-    nnapi = one_way_signatures(
-        93, [X, *LAYER_SLOTS, ACTIVATION, coded("time_major", {0: False, 1: True})], [STATE]
+    nnapi = layer.one_way_signatures(
+        93, [X, *LAYER_SLOTS, layer.ACTIVATION, coded("time_major", {0: False, 1: True})], [STATE]
     )
 
     def directions(self, inputs: Symbols) -> list[Direction]:
@@ -96,16 +83,16 @@ class BidirectionalSequenceRnn(Bidirectional):
     name = "BIDIRECTIONAL_SEQUENCE_RNN"
     activation: Activation
 
-    nnapi = two_way_signatures(
+    nnapi = layer.two_way_signatures(
         43,
         [
             X,
-            *for_each_direction(*LAYER_SLOTS),
+            *layer.for_each_direction(*LAYER_SLOTS),
             Data("aux", optional=True),
-            *for_each_direction(Data("aux_weights", optional=True)),
-            ACTIVATION,
-            TIME_MAJOR,
-            MERGE_OUTPUTS,
+            *layer.for_each_direction(Data("aux_weights", optional=True)),
+            layer.ACTIVATION,
+            layer.TIME_MAJOR,
+            layer.MERGE_OUTPUTS,
         ],
         [STATE],
     )
@@ -114,4 +101,4 @@ class BidirectionalSequenceRnn(Bidirectional):
         x, *tensors, aux, forward_aux, backward_aux = fixed_count(inputs, 12)
         forward = RnnLayer(self.activation, tensors[:4], forward_aux)
         backward = RnnLayer(self.activation, tensors[4:], backward_aux)
-        return both_ways(forward, backward, x, aux, [forward_aux, backward_aux])
+        return layer.both_ways(forward, backward, x, aux, [forward_aux, backward_aux])
