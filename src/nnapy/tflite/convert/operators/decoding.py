@@ -96,6 +96,7 @@ def mapped(
     tensors: Decoders | None = None,
     options: str = "",
     order: tuple[int, ...] | None = None,
+    source: int = 0,
     **fixed: Any,
 ) -> OperatorRule:
     """The rule for a node that is one `record` on `data` inputs.
@@ -109,4 +110,4 @@ def mapped(
         attributes = fixed | {attribute: site.options[option] for attribute, option in names.items()}
         return deferred(record, tensors, **attributes) if tensors else record(**attributes)
 
-    return OperatorRule((record,), translate, data + len(tensors or ()), results=results, order=order)
+    return OperatorRule((record,), translate, data + len(tensors or ()), 0, results, order, source)

@@ -31,11 +31,6 @@ def _select(site: NodeSite) -> Op:
     if len(condition.shape) == 1 and len(x.shape) > 1:
         column = Reshape(shape=(-1, *[1] * (len(x.shape) - 1)))
         site.inputs[0] = site.apply(column, site.inputs[:1], site.operand(site.inputs[0]))
-    return _select_v2(site)
-
-
-def _select_v2(site: NodeSite) -> Op:
-    site.check_result(0, "same", source=1)
     return logic.Select()
 
 
@@ -85,8 +80,8 @@ RULES = {
     "ELU": plain(activations.Elu, alpha=1.0),
     "LEAKY_RELU": mapped(activations.LeakyRelu, results=("same",), options="alpha"),
     "GELU": mapped(activations.Gelu, results=("same",), options="approximate"),
-    "SELECT": OperatorRule((logic.Select, Reshape), _select, 3, results=("any",)),
-    "SELECT_V2": OperatorRule((logic.Select,), _select_v2, 3, results=("any",)),
+    "SELECT": OperatorRule((logic.Select, Reshape), _select, 3, source=1),
+    "SELECT_V2": mapped(logic.Select, 3, ("same",), source=1),
     "CAST": plain(conversion.Cast, result="any", saturate=False),
     "QUANTIZE": plain(conversion.Quantize, result="quantized"),
     "DEQUANTIZE": OperatorRule((conversion.Dequantize,), _dequantize, results=("float",)),

@@ -5,18 +5,8 @@ import numpy as np
 from nnapy.graph import Op, Quantization
 from nnapy.ops import convolution, linear, normalization, pooling, reduction, resize
 from nnapy.ops.conversion import Cast
-from nnapy.tflite.convert.operators.decoding import (
-    activation,
-    choice,
-    deferred,
-    dilation,
-    integer,
-    integers,
-    mapped,
-    pair,
-    pooling_window,
-    window_options,
-)
+from nnapy.tflite.convert.operators import decoding
+from nnapy.tflite.convert.operators.decoding import deferred, integer, integers, mapped, pair
 from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule
 
 
@@ -34,19 +24,20 @@ def sign_old_weights(site: NodeSite) -> None:
 def _convolution(record: type[Op], axes: str = "hw") -> OperatorRule:
     def translate(site: NodeSite) -> Op:
         sign_old_weights(site)
-        return record(dilation=dilation(site, axes), **window_options(site, axes))
+        return record(dilation=decoding.dilation(site, axes), **decoding.window_options(site, axes))
 
     return OperatorRule((record,), translate, 2, 1, ("like",))
 
 
 def _transpose_conv(site: NodeSite) -> Op:
-    return deferred(convolution.TransposeConv2D, {"output_shape": integers}, **window_options(site))
+    return deferred(convolution.TransposeConv2D, {"output_shape": integers}, **decoding.window_options(site))
 
 
 def _fully_connected(site: NodeSite) -> Op:
-    choice(site, "weights_format", ["not shuffled"])
+    decoding.choice(site, "weights_format", ["not shuffled"])
     sign_old_weights(site)
-    return linear.FullyConnected(activation=activation(site), keep_dims=site.options["keep_num_dims"])
+    keep_dims = site.options["keep_num_dims"]
+    return linear.FullyConnected(activation=decoding.activation(site), keep_dims=keep_dims)
 
 
 def _pooling(record: type[Op]) -> OperatorRule:
@@ -55,13 +46,13 @@ def _pooling(record: type[Op]) -> OperatorRule:
         if x.dtype.kind in "iu" and x.quantization is None:  # Plain integers are steps of 1.
             steps = x._replace(quantization=Quantization.uniform(1))
             site.inputs, site.outputs = [site.apply(Cast(), site.inputs, steps)], [site.temporary(steps)]
-        return record(window=pooling_window(site), **window_options(site))
+        return record(window=decoding.pooling_window(site), **decoding.window_options(site))
 
     return OperatorRule((record,), translate, results=("moved",))
 
 
 def _l2_normalization(site: NodeSite) -> Op:
-    choice(site, "fused_activation_function", ["none"])
+    decoding.choice(site, "fused_activation_function", ["none"])
     return normalization.L2Normalization(axis=-1)
 
 

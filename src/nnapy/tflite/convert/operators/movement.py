@@ -68,16 +68,6 @@ def _embedding_lookup(site: NodeSite) -> Op:
     return indexing.EmbeddingLookup()
 
 
-def _scatter_nd(site: NodeSite) -> Op:
-    site.check_result(0, "same", source=1)
-    return deferred(indexing.ScatterNd, _SHAPE)
-
-
-def _one_hot(site: NodeSite) -> Op:
-    site.check_result(0, "same", source=1)
-    return deferred(indexing.OneHot, {"depth": integer}, axis=site.options["axis"])
-
-
 RULES = {
     "RESHAPE": OperatorRule((shaping.Reshape,), _reshape, 1, 1, ("moved",)),
     "SQUEEZE": OperatorRule((shaping.Squeeze,), _squeeze, results=("moved",)),
@@ -112,7 +102,7 @@ RULES = {
     "GATHER": mapped(indexing.Gather, 2, options="axis batch_dims"),
     "GATHER_ND": plain(indexing.GatherNd, 2, "moved"),
     "EMBEDDING_LOOKUP": OperatorRule((indexing.EmbeddingLookup,), _embedding_lookup, 2, results=("any",)),
-    "SCATTER_ND": OperatorRule((indexing.ScatterNd,), _scatter_nd, 3, results=("any",)),
-    "ONE_HOT": OperatorRule((indexing.OneHot,), _one_hot, 4, results=("any",), order=(0, 2, 3, 1)),
+    "SCATTER_ND": mapped(indexing.ScatterNd, 2, ("same",), _SHAPE, source=1),
+    "ONE_HOT": mapped(indexing.OneHot, 3, ("same",), {"depth": integer}, "axis", (0, 2, 3, 1), source=1),
     "DYNAMIC_UPDATE_SLICE": plain(indexing.DynamicUpdateSlice, 3, "moved"),
 }

@@ -6,18 +6,8 @@ import numpy as np
 
 from nnapy.graph import Op, Operand
 from nnapy.ops import lookup, rearranging, sampling, searching, segments, spectral, upsampling
-from nnapy.tflite.convert.operators.decoding import (
-    Decoders,
-    choice,
-    deferred,
-    dilation,
-    integer,
-    integers,
-    mapped,
-    number,
-    pair,
-    window_options,
-)
+from nnapy.tflite.convert.operators import decoding
+from nnapy.tflite.convert.operators.decoding import deferred, integer, integers, mapped, number, pair
 from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule, ResultKind, plain
 from nnapy.tflite.file.description import Tensor
 
@@ -26,7 +16,7 @@ _SUPPRESSION = {"limit": integer, "iou_threshold": number, "score_threshold": nu
 
 
 def _conv_3d_transpose(site: NodeSite) -> Op:
-    attributes = window_options(site, "dhw") | {"dilation": dilation(site, "dhw")}
+    attributes = decoding.window_options(site, "dhw") | {"dilation": decoding.dilation(site, "dhw")}
     return deferred(upsampling.TransposeConv3D, {"output_shape": integers}, **attributes)
 
 
@@ -36,25 +26,16 @@ def _suppression_v4(site: NodeSite) -> None:
     site.emit(deferred(searching.NonMaxSuppression, _SUPPRESSION), site.inputs, [indexes, scores, count])
 
 
-def _bucketize(site: NodeSite) -> Op:
-    return searching.Bucketize(boundaries=tuple(site.options["boundaries"]))
-
-
 def _bitcast(site: NodeSite) -> Op:
     return rearranging.Bitcast(width=site.operand(site.outputs[0]).dtype.itemsize)
 
 
-def _hashtable_lookup(site: NodeSite) -> Op:
-    site.check_result(0, "same", source=2)
-    return lookup.HashtableLookup()
-
-
 def _lsh_projection(site: NodeSite) -> Op:
     site.options["type"] -= 1  # 0 is an unknown type.
-    return lookup.LshProjection(kind=choice(site, "type", ("sparse", "dense")))
+    return lookup.LshProjection(kind=decoding.choice(site, "type", ("sparse", "dense")))
 
 
-def _random(record: type[Op], data: int, result: ResultKind, tensors: Decoders) -> OperatorRule:
+def _random(record: type[Op], data: int, result: ResultKind, tensors: decoding.Decoders) -> OperatorRule:
     """The position in the stream of random numbers is a variable."""
 
     def translate(site: NodeSite) -> None:
@@ -84,7 +65,7 @@ RULES = {
     "COMPLEX_ABS": plain(spectral.ComplexAbs, result="float"),
     "WHERE": plain(searching.Where, result="integer"),
     "UNIQUE": mapped(searching.Unique, results=("moved", "integer")),
-    "BUCKETIZE": OperatorRule((searching.Bucketize,), _bucketize, results=("integer",)),
+    "BUCKETIZE": mapped(searching.Bucketize, 1, ("integer",), options="boundaries"),
     "NON_MAX_SUPPRESSION_V4": OperatorRule(
         (searching.NonMaxSuppression,), _suppression_v4, 5, results=("integer",) * 2
     ),
@@ -107,9 +88,7 @@ RULES = {
     "CONV_3D_TRANSPOSE": OperatorRule(
         (upsampling.TransposeConv3D,), _conv_3d_transpose, 3, 1, order=(2, 1, 3, 0)
     ),
-    "HASHTABLE_LOOKUP": OperatorRule(
-        (lookup.HashtableLookup,), _hashtable_lookup, 3, results=("any", "integer")
-    ),
+    "HASHTABLE_LOOKUP": mapped(lookup.HashtableLookup, 3, ("same", "integer"), source=2),
     "LSH_PROJECTION": OperatorRule((lookup.LshProjection,), _lsh_projection, 2, 1, ("integer",)),
     "RANDOM_UNIFORM": _random(sampling.RandomUniform, 0, "float", {"shape": integers}),
     "RANDOM_STANDARD_NORMAL": _random(sampling.RandomStandardNormal, 0, "float", {"shape": integers}),

@@ -8,7 +8,7 @@ from nnapy.ops.base.deferred import resolved
 from nnapy.tflite.convert.scope import SubgraphScope
 from nnapy.tflite.file.description import Node
 
-# What an output's type must be. The first three refer to the first input:
+# What an output's type must be. The first three refer to an input, by default the first:
 #   moved   its type, and LiteRT copies stored values whatever the output's quantization says
 #   same    its type
 #   like    a float for a float, or any quantized type for a quantized one
@@ -81,6 +81,8 @@ class OperatorRule(NamedTuple):
     results: tuple[ResultKind, ...] | ResultKind = ("same",)
     # Where each of the record's inputs is among the node's.
     order: tuple[int, ...] | None = None
+    # Which of the record's inputs `results` refers to.
+    source: int = 0
     # Whether `translate` reads and defines the node's tensors itself.
     manual: bool = False
 
@@ -97,7 +99,7 @@ class OperatorRule(NamedTuple):
         site.outputs = [scope.define(index) for index in node.outputs]
         declared = list(site.outputs)
         for position, result in enumerate(results):
-            site.check_result(position, result)
+            site.check_result(position, result, self.source)
             if result == "moved":
                 site.keep_quantization(position)
         if (op := self.translate(site)) is not None:

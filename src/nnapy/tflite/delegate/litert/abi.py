@@ -13,7 +13,7 @@ OK, FAILED = 0, 1
 # TfLiteAllocationType
 MAPPED, ARENA, DYNAMIC, LAST_ALLOCATION_TYPE = 1, 2, 4, 8
 # TfLiteQuantizationType
-UNQUANTIZED, AFFINE = 0, 1
+KNOWN_QUANTIZATIONS = UNQUANTIZED, AFFINE = 0, 1
 NO_BUFFER_HANDLE = -1
 ALLOW_DYNAMIC_TENSORS = 1
 
@@ -105,8 +105,6 @@ class TfLiteDelegate(Structure):
 
 
 class TfLiteDelegateParams(Structure):
-    """TfLiteDelegateParams."""
-
     _fields_ = _pointers("delegate nodes inputs outputs")
 
 

@@ -59,10 +59,7 @@ class Context:
     def tensor(self, index: int) -> Tensor:
         """A constant's data is LiteRT's own memory. A form that we cannot read has the type VARIANT."""
         native = self.native.tensors[index]
-        is_known = 0 < native.type < len(abi.TYPES) and native.quantization_type in (
-            abi.UNQUANTIZED,
-            abi.AFFINE,
-        )
+        is_known = 0 < native.type < len(abi.TYPES) and native.quantization_type in abi.KNOWN_QUANTIZATIONS
         tensor = Tensor(
             _text(native.name),
             abi.TYPES[native.type] if is_known else "VARIANT",

@@ -4,58 +4,27 @@ import ctypes
 import struct
 from typing import Any
 
-from nnapy.tflite.file.schema import OPTIONS, OPTIONS_TABLES
+from nnapy.tflite.file.flatbuffer import layout
+from nnapy.tflite.file.schema import LAYOUTS, OPTIONS, OPTIONS_TABLES
 
-_ACT = "fused_activation_function"
-_STRIDES = "padding stride_w stride_h"
-_DILATIONS = "dilation_w_factor dilation_h_factor"
-_CELL = f"{_ACT} cell_clip:f proj_clip:f"
-_CORNERS = "align_corners:? half_pixel_centers:?"
-
-# The leading fields of each structure, under the schema's names. A field is an int unless it has a
-# `struct` code. The operators that call subgraphs or name resources are absent, and stay with LiteRT.
-_STRUCTURES = {
-    "AddOptions": _ACT,
-    "BatchMatMulOptions": "adj_x:? adj_y:?",
-    "BidirectionalSequenceLSTMOptions": f"{_CELL} merge_outputs:? time_major:?",
-    "BidirectionalSequenceRNNOptions": f"time_major:? {_ACT} merge_outputs:?",
-    "ConcatenationOptions": f"axis {_ACT}",
-    "Conv2DOptions": f"{_STRIDES} {_ACT} {_DILATIONS}",
-    "Conv3DOptions": f"{_STRIDES} stride_d {_DILATIONS} dilation_d_factor {_ACT}",
-    "CumsumOptions": "exclusive:? reverse:?",
-    "DepthToSpaceOptions": "block_size",
-    "DepthwiseConv2DOptions": f"{_STRIDES} depth_multiplier {_ACT} {_DILATIONS}",
-    "DivOptions": _ACT,
-    "FakeQuantOptions": "min:f max:f num_bits narrow_range:?",
-    "FullyConnectedOptions": f"{_ACT} weights_format keep_num_dims:?",
-    "GatherOptions": "axis batch_dims",
-    "GeluOptions": "approximate:?",
-    "L2NormOptions": _ACT,
-    "LSHProjectionOptions": "type",
-    "LSTMOptions": f"{_CELL} kernel_type",
-    "LeakyReluOptions": "alpha:f",
-    "LocalResponseNormalizationOptions": "radius bias:f alpha:f beta:f",
-    "MirrorPadOptions": "mode",
-    "MulOptions": _ACT,
-    "OneHotOptions": "axis",
-    "PackOptions": "values_count axis",
-    "Pool2DOptions": f"{_STRIDES} filter_width filter_height {_ACT}",
-    "RNNOptions": _ACT,
-    "ReducerOptions": "keep_dims:?",
-    "ResizeBilinearOptions": _CORNERS,
-    "ResizeNearestNeighborOptions": _CORNERS,
-    "ReverseSequenceOptions": "seq_dim batch_dim",
-    "SVDFOptions": f"rank {_ACT}",
-    "SequenceRNNOptions": f"time_major:? {_ACT}",
-    "SoftmaxOptions": "beta:f",
-    "SpaceToDepthOptions": "block_size",
-    "SplitOptions": "num_splits",
-    "SplitVOptions": "num_splits",
-    "StridedSliceOptions": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset:?",
-    "SubOptions": _ACT,
-    "TransposeConvOptions": f"{_STRIDES} {_ACT}",
-    "UnidirectionalSequenceLSTMOptions": f"{_CELL} time_major:? asymmetric:? diagonal_recurrent_tensors:?",
-    "UnpackOptions": "num axis",
+# The structures that begin with the fields of their table in the schema, in the same order.
+_AS_IN_THE_SCHEMA = """
+    Add BatchMatMul BidirectionalSequenceLSTM BidirectionalSequenceRNN Concatenation Conv2D Cumsum
+    DepthToSpace Div FakeQuant FullyConnected Gather Gelu L2Norm LSHProjection LSTM LeakyRelu
+    LocalResponseNormalization MirrorPad Mul OneHot Pack Pool2D RNN Reducer ResizeBilinear
+    ResizeNearestNeighbor ReverseSequence SVDF SequenceRNN Softmax SpaceToDepth Split SplitV StridedSlice Sub
+    TransposeConv Unpack
+"""
+_WINDOW = "padding:i stride_w:i stride_h:i"
+_DILATIONS = "dilation_w_factor:i dilation_h_factor:i"
+_ACT = "fused_activation_function:i"
+# The operators that call subgraphs or name resources are absent, and stay with LiteRT.
+_STRUCTURES = {f"{name}Options": LAYOUTS[f"{name}Options"] for name in _AS_IN_THE_SCHEMA.split()} | {
+    "Conv3DOptions": layout(f"{_WINDOW} stride_d:i {_DILATIONS} dilation_d_factor:i {_ACT}"),
+    "DepthwiseConv2DOptions": layout(f"{_WINDOW} depth_multiplier:i {_ACT} {_DILATIONS}"),
+    "UnidirectionalSequenceLSTMOptions": layout(
+        f"{_ACT} cell_clip:f proj_clip:f time_major:? asymmetric:? diagonal_recurrent_tensors:?"
+    ),
 }
 # These are eight ints followed by how many of them count.
 _LISTS = {"ReshapeOptions": "new_shape", "SqueezeOptions": "squeeze_dims"}
@@ -73,8 +42,9 @@ def read_options(builtin: str, address: int | None) -> dict[str, Any] | None:
         return {_LISTS[table]: tuple(values[:count])}
     if not address or table not in _STRUCTURES:
         return None
-    fields = [field.partition(":") for field in _STRUCTURES[table].split()]
-    values = list(_unpack("".join(code or "i" for _, _, code in fields), address))
+    fields = [field for field in _STRUCTURES[table] if field.kind]
+    # An enumeration is a byte in the schema, and an int in C.
+    values = list(_unpack("".join(field.kind for field in fields).replace("b", "i"), address))
     found = {name: v - 1 if name in _SHIFTED else v for (name, _, _), v in zip(fields, values, strict=True)}
     needed = [field.name for field in OPTIONS[builtin]]
     return {name: found[name] for name in needed} if found.keys() >= set(needed) else None
