@@ -11,7 +11,7 @@ from nnapy.drivers.vulkan.api import (
     offered_extensions,
     properties,
 )
-from nnapy.drivers.vulkan.target import Matrices, Target
+from nnapy.drivers.vulkan.target import THREADS_PER_CORE, Matrices, Target
 
 HOST_MEMORY, FENCE_DESCRIPTORS = "VK_EXT_external_memory_host", "VK_KHR_external_fence_fd"
 COOPERATIVE_MATRIX = "VK_KHR_cooperative_matrix"
@@ -40,6 +40,12 @@ _MATRIX_ARITHMETIC = {
     (*[vk.VK_COMPONENT_TYPE_FLOAT16_KHR] * 2, *[vk.VK_COMPONENT_TYPE_FLOAT32_KHR] * 2): "float16",
     (*[vk.VK_COMPONENT_TYPE_SINT8_KHR] * 2, *[vk.VK_COMPONENT_TYPE_SINT32_KHR] * 2): "int8",
 }
+_CORE_COUNTS = {
+    "VK_NV_shader_sm_builtins": (vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, "shaderSMCount"),
+    "VK_AMD_shader_core_properties2": (vk.VkPhysicalDeviceShaderCoreProperties2AMD, "activeComputeUnitCount"),
+}
+# Guesses, for a device that does not say.
+_CORES_IF_DISCRETE, _CORES_IF_INTEGRATED = 32, 16
 # Mesa's software rasteriser silently leaves a shader's loops after this many rounds.
 _SOFTWARE_LOOP_ROUNDS = 65535
 
@@ -53,7 +59,7 @@ class Physical:
         self.identity = (self.name, self._properties.driverVersion, bytes(self._properties.pipelineCacheUUID))
         self.is_discrete = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
         self.is_software = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        offered = offered_extensions(handle)
+        self._offered = offered = offered_extensions(handle)
         self.extensions = offered & {HOST_MEMORY, FENCE_DESCRIPTORS}
         self._structures = [
             (make, names)
@@ -107,8 +113,15 @@ class Physical:
             subgroup=properties(self.handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize,
         )
         if self.is_software:
-            return target._replace(busy_threads=256, loop_rounds=_SOFTWARE_LOOP_ROUNDS)
-        return target._replace(busy_threads=32768, accumulators=64) if self.is_discrete else target
+            return target._replace(busy_threads=THREADS_PER_CORE, loop_rounds=_SOFTWARE_LOOP_ROUNDS)
+        target = target._replace(busy_threads=self._cores() * THREADS_PER_CORE)
+        return target._replace(accumulators=64) if self.is_discrete else target
+
+    def _cores(self) -> int:
+        for extension, (make, field) in _CORE_COUNTS.items():
+            if extension in self._offered:
+                return int(getattr(properties(self.handle, make()), field))
+        return _CORES_IF_DISCRETE if self.is_discrete else _CORES_IF_INTEGRATED
 
     def _has_fast_dot_product(self) -> bool:
         if "shaderIntegerDotProduct" not in self.features:
@@ -117,6 +130,7 @@ class Physical:
         return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
 
     def _matrices(self) -> tuple[Matrices, ...]:
+        """The largest shape for each arithmetic."""
         if COOPERATIVE_MATRIX not in self.extensions:
             return ()
         # The binding's wrapper leaves out each structure's type, which drivers may insist on.
@@ -126,15 +140,16 @@ class Physical:
         query(self.handle, count, vk.ffi.NULL)
         blanks = [vk.VkCooperativeMatrixPropertiesKHR()] * count[0]
         query(self.handle, count, shapes := vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", blanks))
-        return tuple(
+        usable = [
             Matrices(arithmetic, each.MSize, each.NSize, each.KSize)
             for each in shapes
             if (arithmetic := _MATRIX_ARITHMETIC.get((each.AType, each.BType, each.CType, each.ResultType)))
             and each.scope == vk.VK_SCOPE_SUBGROUP_KHR
             and not each.saturatingAccumulation
             # Rows must start on 16 bytes.
-            and each.KSize % 16 == each.NSize % 4 == 0
-        )
+            and each.KSize % (8 if arithmetic == "float16" else 16) == each.NSize % 4 == 0
+        ]
+        return tuple({each.arithmetic: each for each in sorted(usable)}.values())
 
 
 def physical_devices() -> list[Physical]:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# So many threads keep one core of a GPU busy.
+THREADS_PER_CORE = 256
+
 
 class Matrices(NamedTuple):
     """One shape of cooperative product: [rows, depth] × [depth, columns]."""

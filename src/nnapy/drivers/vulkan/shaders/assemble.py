@@ -122,7 +122,7 @@ def _described(step: Step) -> Kernel:
     elif isinstance(core, Depthwise):
         name, depth = "depthwise", math.prod(core.weights.shape[:2])
     elif isinstance(core, Packed):
-        name = f"contract {core.arithmetic}{' matrices' if core.tile.matrices else ''}"
+        name = f"contract {core.tile.arithmetic}{' matrices' if core.tile.matrices else ''}"
         depth = math.prod(core.x.shape[step.out.rank - 1 :])
     if isinstance(core, Depthwise | Packed) and core.x.dtype.kind != "f":
         arithmetic = f"int{8 * core.x.dtype.itemsize}"

@@ -46,6 +46,7 @@ INSTRUCTIONS = {
 }
 # Left undecorated, these may be reassociated, which breaks rounding by the addition of a large number.
 _ROUNDED = ("FAdd", "FSub", "FMul")
+_UNROLL = 1
 _ACQUIRE_AND_RELEASE_SHARED, _MAKE_AVAILABLE_AND_VISIBLE, _NON_PRIVATE = 0x108, 0x6000, 0x20
 
 
@@ -79,6 +80,9 @@ class Value:
         other = self.builder.lifted(otherwise, self.type)
         return self.builder.pure("Select", self.type, condition.id, self.id, other.id)
 
+    def bitcast(self, element: Type) -> "Value":
+        return self.builder.pure("Bitcast", element.times(self.type.lanes), self.id)
+
     def to(self, element: Type) -> "Value":
         """Converted as C would."""
         source, type = self.type, element.times(self.type.lanes)
@@ -92,7 +96,7 @@ class Value:
         if (source.kind == "f") != (type.kind == "f"):
             return self.builder.pure(f"Convert{letters[source.kind]}To{letters[type.kind]}", type, self.id)
         if source.bits == type.bits:
-            return self.builder.pure("Bitcast", type, self.id)
+            return self.bitcast(type)
         # A narrow type may be usable only in memory, so the sign changes at the greater width.
         if source.bits > type.bits and source.kind != type.kind:
             return self.to(type._replace(bits=source.bits)).to(type)
@@ -184,6 +188,14 @@ class Builder(Module):
             return lanes[0]
         return self.pure("CompositeConstruct", lanes[0].type.times(len(lanes)), *(lane.id for lane in lanes))
 
+    def joined(self, parts: Sequence[Value]) -> Value:
+        """Scalars or vectors, end to end."""
+        return (
+            parts[0]
+            if len(parts) == 1
+            else self.vector([p.lane(n) for p in parts for n in range(p.type.lanes)])
+        )
+
     def pointer(self, storage: Storage, element: Type, variable: int, *path: Index) -> int:
         type = self.declare("TypePointer", storage, self.type(element))
         ids = (variable, *(self.lifted(index).id for index in path))
@@ -215,7 +227,7 @@ class Builder(Module):
             yield
 
     @contextmanager
-    def loop(self, count: int) -> Iterator[Index]:
+    def loop(self, count: int, unrolled: bool = False) -> Iterator[Index]:
         """`count` is at least 1."""
         if count == 1:
             yield 0
@@ -225,7 +237,7 @@ class Builder(Module):
         self.emit("Branch", header)
         self.emit("Label", header)
         self.emit("Phi", self.type(U32), index.id, self.constant_id(U32, 0), before, following, latch)
-        self.emit("LoopMerge", after, latch, 0)
+        self.emit("LoopMerge", after, latch, _UNROLL * unrolled)
         self.emit("Branch", inside)
         self._repeats *= count
         self.loop_rounds += self._repeats

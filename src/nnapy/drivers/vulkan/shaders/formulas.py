@@ -1,19 +1,18 @@
 """Evaluates the compiler's formulas in a shader, for one element or for four neighbours."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.ir.expr import FLOAT16, Const, Expr, Load, Lookup, Position, Quantize
 from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View
+from nnapy.drivers.vulkan.shaders import rounding
 from nnapy.drivers.vulkan.shaders.builder import Index, Value
 from nnapy.drivers.vulkan.shaders.shader import QUAD, VOID_FLAG, Shader, register_type
 from nnapy.drivers.vulkan.shaders.spirv import BOOLEAN, F32, I32, U32
 from nnapy.graph import DType
 
 _MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs", "shl", "cast", "bitcast")
-_LARGEST_FLOAT16 = 65504.0
 
 
 class Site(NamedTuple):
@@ -35,7 +34,16 @@ class Site(NamedTuple):
 
     def finish(self, step: Step, total: Value | None = None) -> None:
         """Writes the step's result, given what its core came to."""
-        f, out, value = self.f, step.out, self.evaluate(step.result, total)
+        self.write(step.out, self.evaluate(step.result, total))
+
+    def preload(self, formula: Expr) -> None:
+        """Starts the loads that evaluating `formula` will need, so that other work hides their wait."""
+        for node in formula.loads():
+            if not node.args:
+                self.read(node.view)
+
+    def write(self, out: View, value: Value) -> None:
+        f = self.f
         if self.lanes == QUAD and f.is_aligned(out, self.axis):
             f.set_element(out.buffer, f.address(out, self.start) >> 2, value)
         else:
@@ -80,11 +88,13 @@ class Site(NamedTuple):
             case "select":
                 return args[1].where(args[0], args[2])
             case "bitcast" if args[0].type != type:
-                return f.pure("Bitcast", type, args[0].id)
+                return args[0].bitcast(type)
             case "cast" | "bitcast":
                 return _narrowed(args[0].to(type), node.dtype)
-            case "div" if type.kind == "f" and node.args[0].op != "const":
-                return _quotient(*args)
+            case "div" if type.times(1) == F32:
+                return rounding.quotient(*args)
+            case "sqrt" if type.times(1) == F32:
+                return rounding.square_root(*args)
             case _:
                 return operate(node.op, node.dtype, *args)
 
@@ -97,7 +107,9 @@ def operate(op: str, dtype: DType, x: Value, *rest: Value) -> Value:
     if op == "abs" and x.type.kind == "u":
         return x
     if op in ("min", "max") and x.type.kind == "f":
-        return x.where((x < rest[0] if op == "min" else rest[0] < x) | _is_nan(x), rest[0])
+        # The second argument is usually a constant, and then its test folds away.
+        (y,) = rest
+        return y.where(f.apply("le", *((y, x) if op == "min" else (x, y))) | _is_nan(y), x)
     if op in ("lt", "le") and x.type.kind == "b":
         return f.apply(op, x.to(U32), rest[0].to(U32))
     result = f.apply(op, x, *rest)
@@ -108,32 +120,11 @@ def _is_nan(x: Value) -> Value:
     return x.builder.pure("IsNan", BOOLEAN.times(x.type.lanes), x.id)
 
 
-def _quotient(x: Value, y: Value) -> Value:
-    """Vulkan's division may be 2.5 units out in the last place, and floor(6 / 3) be 1. This corrects it."""
-    f, rough = x.builder, x // y
-    error = f.multiply_add(f.apply("neg", rough), y, x) // y
-    size = f.apply("abs", error)
-    return (rough + error).where((f.constant(x.type, 0) < size) & (size < math.inf), rough)
-
-
 def _narrowed(x: Value, dtype: DType) -> Value:
     """The number that `dtype` would hold, still in a wide register."""
     spare = 32 - 8 * dtype.itemsize
     if dtype == FLOAT16:
-        return _nearest_float16(x)
+        return rounding.nearest_float16(x)
     if spare <= 0 or dtype.kind == "b":
         return x
     return x << spare >> spare if dtype.kind == "i" else x & (0xFFFFFFFF >> spare)
-
-
-def _nearest_float16(x: Value) -> Value:
-    """A device's own conversion may truncate."""
-    f, integers = x.builder, I32.times(x.type.lanes)
-    exponent = f.apply("max", f.pure("Bitcast", integers, x.id) >> 23 & 0xFF, 127 - 14).min(127 + 16)
-    # The spacing of float16 at this exponent, and its inverse.
-    spacing, inverse = (
-        f.pure("Bitcast", F32.times(x.type.lanes), (biased << 23).id)
-        for biased in (exponent - 10, f.apply("neg", exponent) + (2 * 127 + 10))
-    )
-    rounded = f.apply("rint", x * inverse) * spacing
-    return rounded.where(f.apply("le", f.apply("abs", rounded), _LARGEST_FLOAT16), rounded * math.inf)

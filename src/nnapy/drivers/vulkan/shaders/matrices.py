@@ -1,13 +1,13 @@
 """The sums of a tile, with a block of cooperative matrices in each subgroup."""
 
-import itertools
 from collections.abc import Iterator
 from enum import IntEnum
 
-from nnapy.drivers.vulkan.shaders.builder import SharedArray, Value
+from nnapy.drivers.vulkan.shaders.builder import SharedArray, Value, unravelled
 from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader
+from nnapy.drivers.vulkan.shaders.sharing import Exchange, Results, Stage
 from nnapy.drivers.vulkan.shaders.spirv import F16, F32, I32, U32, BuiltIn, Capability, Scope, Storage, Type
-from nnapy.drivers.vulkan.shaders.tiling import Tile
+from nnapy.drivers.vulkan.shaders.tile import Tile
 from nnapy.drivers.vulkan.target import Matrices
 
 _ROW_MAJOR, _COLUMN_MAJOR, _ALL_SIGNED = 0, 1, 0xF
@@ -68,35 +68,36 @@ class Accumulator:
 
 
 class MatrixSums:
-    """Used like `RegisterSums`."""
+    """Used like `RegisterSums`, on stages in which each row and each column is a line."""
 
-    def __init__(self, f: Shader, tile: Tile, arithmetic: str, thread: Value) -> None:
+    def __init__(self, f: Shader, tile: Tile, thread: Value) -> None:
         assert tile.matrices is not None
         f.capabilities |= {Capability.VULKAN_MEMORY_MODEL, Capability.SUBGROUPS}
-        self._f, self._tile, self._thread, shape = f, tile, thread, tile.matrices
-        self._sum_type = _TYPES[arithmetic][1].times(QUAD)
-        self.row_pitch = tile.depth // QUAD
-        self._column_pitch = self.row_pitch // (QUAD if arithmetic == "int8" else 1)
-        subgroup, (down, across) = f.built_in(BuiltIn.SUBGROUP_ID), tile.workers
-        self._rows = [(subgroup // across + down * i) * shape.rows for i in range(tile.block[0])]
-        self._columns = [(subgroup % across + across * i) * shape.columns for i in range(tile.block[1])]
-        self._sums = {place: Accumulator(f, shape) for place in itertools.product(self._rows, self._columns)}
+        self._f, self._tile, self._shape, (down, across) = f, tile, tile.matrices, tile.workers
+        place = unravelled(f.built_in(BuiltIn.SUBGROUP_ID), (tile.slices, down, across))
+        self._slice, row, column = map(f.lifted, place)
+        self._rows = [(row + down * i) * self._shape.rows for i in range(tile.block[0])]
+        self._columns = [(column + across * i) * self._shape.columns for i in range(tile.block[1])]
+        self._sums = [[Accumulator(f, self._shape) for _ in self._columns] for _ in self._rows]
+        self._exchange = Exchange(f, tile, _TYPES[tile.arithmetic][1].times(QUAD), thread)
+        self.places = self._exchange.places * tile.block[0]
 
-    def add(self, x: SharedArray, weights: SharedArray) -> None:
-        load, pitch = next(iter(self._sums.values())).load, self._column_pitch
-        lefts = {row: load(Use.LEFT, x, row * self.row_pitch, self.row_pitch) for row in self._rows}
-        rights = {column: load(Use.RIGHT, weights, column * pitch, pitch) for column in self._columns}
-        for (row, column), sums in self._sums.items():
-            sums.add(lefts[row], rights[column])
+    def add(self, x: Stage, weights: Stage) -> None:
+        tile, load = self._tile, self._sums[0][0].load
+        with self._f.loop(tile.turns, unrolled=True) as turn:
+            item = (self._slice + turn * tile.slices) * (self._shape.depth // tile.run)
+            lefts = [load(Use.LEFT, x.array, x.place(row, item), x.pitch) for row in self._rows]
+            for n, column in enumerate(self._columns):
+                right = load(Use.RIGHT, weights.array, weights.place(column, item), weights.pitch)
+                for left, sums in zip(lefts, self._sums, strict=True):
+                    sums[n].add(left, right)
 
-    def results(self) -> Iterator[tuple[Value, Value, Value]]:
-        """Which thread holds which sum is hidden, so they are dealt out again through shared memory."""
-        f, tile, pitch = self._f, self._tile, self._tile.columns // QUAD
-        totals = SharedArray(f, self._sum_type, tile.rows * pitch)
-        for (row, column), sums in self._sums.items():
-            sums.store(totals, row * pitch + column // QUAD, pitch)
-        f.barrier()
-        with f.loop(-(-tile.rows * pitch // tile.threads)) as turn:
-            item = self._thread + turn * tile.threads
-            with f.when(item < tile.rows * pitch):
-                yield item // pitch, item % pitch, totals[item]
+    def results(self) -> Iterator[Results]:
+        """Which thread holds which sum is hidden, so each row of matrices is dealt out again."""
+        table = self._exchange.table.numbered(self._slice)
+        for n, row in enumerate(self._sums):
+            if n:
+                self._f.barrier()
+            for column, sums in zip(self._columns, row, strict=True):
+                sums.store(table.array, table.place(self._rows[0], column // QUAD), table.pitch)
+            yield from self._exchange.totals(n * table.lines)

@@ -13,14 +13,15 @@ from nnapy.compiler.ir.view import View, coalesced
 from nnapy.compiler.passes.legalising import contract_by_reduction, signed_bytes, zero_point_excess
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
+from nnapy.drivers.vulkan.shaders.tile import Tile
 from nnapy.drivers.vulkan.target import Target
 
-# With fewer rows than this to share each weight, it is better to divide the depth among threads.
+# With fewer rows than this to share each weight, packing the weights in every run does not pay.
 FEWEST_ROWS = 4
 # Shorter sums gain nothing from float16.
 SHORTEST_FLOAT16_SUM = 32
 # The depth is divided until each thread has this many results, but into no shorter parts than this.
-RESULTS_PER_THREAD, SHORTEST_PART = 8, 256
+RESULTS_PER_THREAD, SHORTEST_PART = 8, 4096
 
 
 class Packed(NamedTuple):
@@ -30,9 +31,7 @@ class Packed(NamedTuple):
     weights: View
     x_zero: int
     batch_rank: int
-    # "float32", "float16", "int32", or "int8" for four bytes in a word.
-    arithmetic: str
-    tile: tiling.Tile
+    tile: Tile
 
     def reads(self) -> list[View]:
         return [self.x, self.weights]
@@ -70,13 +69,11 @@ def _pack_whole(emit: Emitter, step: Step[Contraction], target: Target, relaxed:
     batches, rows = math.prod(step.out.shape[:batch_rank]), math.prod(step.out.shape[batch_rank:-1])
     depth, columns = math.prod(core.x.shape[rank:]), step.out.shape[-1]
     distinct = core.weights.select(*(slice(None if axis < batch_rank else 1) for axis in range(rank)))
-    if rows < FEWEST_ROWS:
-        weights = emit.dense(distinct) if distinct.is_constant else distinct
-        core = core._replace(weights=weights.broadcast(core.weights.shape))
-        contract_by_reduction(emit, step.with_core(core))
+    if rows < FEWEST_ROWS and not distinct.is_constant:
+        contract_by_reduction(emit, step)
         return
     arithmetic = _arithmetic(core, target, relaxed and depth >= SHORTEST_FLOAT16_SUM)
-    tile = tiling.choose(target, arithmetic, batches, rows, columns, depth)
+    tile = tiling.choose(target, arithmetic, tiling.Problem(batches, rows, columns, depth))
     values, result = load(distinct), step.result
     if arithmetic == "int8":
         signed, zero = signed_bytes(emit, distinct, core.weights_zero)
@@ -93,7 +90,7 @@ def _pack_whole(emit: Emitter, step: Step[Contraction], target: Target, relaxed:
         values = values.cast(FLOAT16)
     matrix = emit.reshape(emit.map(values, distinct.shape), (batches, depth, columns))
     x = core.x.regroup(rank, core.x.rank, coalesced([core.x], rank, core.x.rank))
-    packed = Packed(x, _tiled(emit, matrix, arithmetic, tile), core.x_zero, batch_rank, arithmetic, tile)
+    packed = Packed(x, _tiled(emit, matrix, tile), core.x_zero, batch_rank, tile)
     emit.write(step.out, result, packed)
 
 
@@ -114,12 +111,12 @@ def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
     return "int8" if are_bytes and target.dot_product else "int32"
 
 
-def _tiled(emit: Emitter, matrix: View, arithmetic: str, tile: tiling.Tile) -> View:
+def _tiled(emit: Emitter, matrix: View, tile: Tile) -> View:
     """[batch, depth, column] in the order of shared memory, so that fetching a tile is a plain copy."""
     batches, depth, columns = matrix.shape
     padded = emit.pad(matrix, [(0, 0), (0, -depth % tile.depth), (0, -columns % tile.columns)], 0)
     # How much of its depth a column keeps together.
-    run = tile.depth if tile.matrices else QUAD if arithmetic == "int8" else 1
+    run = tile.depth if tile.matrices else QUAD if tile.arithmetic == "int8" else 1
     steps, tiles = padded.shape[1] // tile.depth, padded.shape[2] // tile.columns
     split = emit.reshape(padded, (batches, steps, tile.depth // run, run, tiles, tile.columns))
     return emit.copy(split.transpose((0, 4, 1, 2, 5, 3)))

@@ -1,5 +1,6 @@
 """Elementwise steps, and reductions, where a team of threads shares each result if results are few."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +12,14 @@ from nnapy.drivers.vulkan.shaders.builder import Index, SharedArray, Value, Vari
 from nnapy.drivers.vulkan.shaders.formulas import Site, operate
 from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader
 from nnapy.drivers.vulkan.target import Target
+from nnapy.graph.operand import ceil_div
 
 # Enough to fill any device's subgroups, and few enough to spread a small tensor over its cores.
 THREADS = 64
 # A member of a team takes at least the first number of elements, and if it can at most the second.
-LEAST_SHARE, MOST_SHARE = 8, 4096
+LEAST_SHARE, MOST_SHARE = 4, 4096
+# So many loads of a thread wait together.
+UNROLLED = 16
 
 
 def lanes_for(length: int) -> int:
@@ -60,12 +64,18 @@ def reduce(f: Shader, step: Step[Reduction]) -> None:
     number = group * teams + place
     *index, last = unravelled(number.min(count - 1), (*leading, length // lanes))
     site = Site(f, [*index, last * lanes], axis, lanes)
-    running = Variable(site.evaluate(identity(combine, body.dtype)))
-    with f.loop(-(-size // team)) as turn:
-        at = turn * team + member
-        with f.when(f.lifted(at) < size if size % team else None):
-            value = site._replace(start=[*site.start, *unravelled(at, extent)]).evaluate(body)
-            running.set(operate(combine, body.dtype, running.get(), value))
+    site.preload(step.result)
+    neutral = site.evaluate(identity(combine, body.dtype))
+    running, turns = Variable(neutral), ceil_div(size, team)
+    rounds = ceil_div(turns, UNROLLED)
+    unrolled = ceil_div(turns, rounds)
+    with f.loop(rounds) as turn, f.loop(unrolled, unrolled=True) as within:
+        at = f.lifted((turn * unrolled + within) * team + member)
+        is_ragged = rounds * unrolled * team > size
+        taken = unravelled(at.min(size - 1) if is_ragged else at, extent)
+        value = site._replace(start=[*site.start, *taken]).evaluate(body)
+        value = value.where(at < size, neutral) if is_ragged else value
+        running.set(operate(combine, body.dtype, running.get(), value))
     total, is_writer = running.get(), number < count
     if team > 1:
         total = _over_team(f, step.core, total, thread, f.lifted(member), team, 1 if along_rows else teams)
@@ -80,11 +90,14 @@ def _over_team(
     """The team's total, which only its first member gets. The order is fixed, so that runs agree."""
     totals = SharedArray(f, own.type, f.threads)
     totals[thread] = own
-    while team := team // 2:
+    while team > 1:
+        count = min(team, UNROLLED)
+        team //= count
         f.barrier()
         with f.when(member < team):
-            totals[thread] = operate(
-                core.combine, core.body.dtype, totals[thread], totals[thread + team * spacing]
+            parts = (totals[thread + n * team * spacing] for n in range(count))
+            totals[thread] = functools.reduce(
+                functools.partial(operate, core.combine, core.body.dtype), parts
             )
     return totals[thread]
 

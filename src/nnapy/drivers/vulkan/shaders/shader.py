@@ -76,10 +76,12 @@ class Shader(Builder):
         # The constants go last, so that neighbouring elements share the rest.
         return self.lifted(sum(sorted([*terms, view.offset], key=lambda term: isinstance(term, int))))
 
-    def is_aligned(self, view: View, axis: int) -> bool:
-        """Whether every four elements along `axis`, from a multiple of four, can be moved as one."""
+    def is_aligned(self, view: View, axis: int, count: int = QUAD) -> bool:
+        """Whether every `count` elements along `axis`, from a multiple of `count`, can be moved as one."""
         others = (*view.strides[:axis], *view.strides[axis + 1 :], view.offset)
-        return view.strides[axis] == 1 and not any(n % QUAD for n in others) and view.buffer not in self.moved
+        return (
+            view.strides[axis] == 1 and not any(n % count for n in others) and view.buffer not in self.moved
+        )
 
     def load(self, buffer: RawBuffer, type: Type, place: Index) -> Value:
         """Item number `place` of the buffer, seen as an array of `type`."""

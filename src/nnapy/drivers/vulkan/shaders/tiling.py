@@ -1,69 +1,77 @@
-"""Chooses the block of a contraction that one workgroup computes, by an estimate of its time."""
+"""Chooses the tile of a contraction, by an estimate of its time."""
 
+import functools
 import itertools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnapy.drivers.vulkan.shaders.shader import QUAD
-from nnapy.drivers.vulkan.target import Matrices, Target
+from nnapy.drivers.vulkan.shaders.tile import Tile
+from nnapy.drivers.vulkan.target import THREADS_PER_CORE, Matrices, Target
+from nnapy.graph.operand import ceil_div
 
-# Relative to one multiply-add: reading four numbers from shared memory and from a buffer, and a barrier.
-_SHARED_READ, _BUFFER_READ, _BARRIER = 4, 24, 16
-_ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int8": 1}
+_BLOCKS = ((1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2))
 
 
-class Tile(NamedTuple):
-    """A grid of threads, or with `matrices` of subgroups, each of which has a block of results."""
-
-    workers: tuple[int, int]
-    # Counted in rows and quads of columns, or else in matrices.
-    block: tuple[int, int]
-    # How much of the depth is in shared memory at a time.
+class Problem(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
     depth: int
-    threads: int
-    matrices: Matrices | None = None
-
-    @property
-    def rows(self) -> int:
-        return self.workers[0] * self.block[0] * (self.matrices.rows if self.matrices else 1)
-
-    @property
-    def columns(self) -> int:
-        return self.workers[1] * self.block[1] * (self.matrices.columns if self.matrices else QUAD)
-
-    def shared_bytes(self, arithmetic: str) -> int:
-        factors = (self.rows * (self.depth + QUAD) + self.columns * self.depth) * _ITEM_BYTES[arithmetic]
-        return factors + (4 * self.rows * self.columns if self.matrices else 0)
 
 
-def choose(target: Target, arithmetic: str, batches: int, rows: int, columns: int, depth: int) -> Tile:
-    def time(tile: Tile) -> float:
-        threads = batches * -(-rows // tile.rows) * -(-columns // tile.columns) * tile.threads
-        products = tile.rows * tile.columns * QUAD / tile.threads / (QUAD if arithmetic == "int8" else 1)
-        shared = tile.block[0] + tile.block[1] * (1 if arithmetic == "int8" else QUAD)
-        fetched = max((tile.rows + tile.columns) / tile.threads, 2 * QUAD / tile.depth)
-        each = products + _SHARED_READ * shared + _BUFFER_READ * fetched + _BARRIER
-        return max(threads, target.busy_threads) * each
-
-    def fits(tile: Tile) -> bool:
-        return tile.threads <= target.workgroup and tile.shared_bytes(arithmetic) <= target.shared_bytes
-
-    cooperative = [
-        Tile(workers, block, shape.depth, workers[0] * workers[1] * target.subgroup, shape)
-        for shape in target.matrices
-        if shape.arithmetic == arithmetic and shape.depth <= depth
-        for workers, block in (((2, 2), (2, 2)), ((2, 2), (2, 1)), ((2, 2), (1, 1)), ((2, 1), (1, 1)))
-    ]
-    if filled := [
-        tile for tile in cooperative if fits(tile) and tile.rows <= rows and tile.columns <= columns
-    ]:
-        return min(filled, key=time)
-    steps = (32, 16, 8, 4) if arithmetic == "int8" else (16, 8, 4)
-    # The longest step that pads the depth by at most a quarter.
-    step = next((n for n in steps if -depth % n <= depth // 4), QUAD)
-    tiles = (
-        Tile((threads // across, across), block, step, threads)
-        for threads, across in itertools.product((64, 128, 256), (1, 2, 4, 8, 16))
-        for block in itertools.product((1, 2, 4, 8), (1, 2))
-        if block[0] * block[1] * QUAD <= target.accumulators
+@functools.lru_cache(1024)
+def choose(target: Target, arithmetic: str, problem: Problem) -> Tile:
+    _, rows, columns, depth = problem
+    filled = (m for m in target.matrices if m.rows <= rows and m.columns <= columns and m.depth <= depth)
+    matrices = next((shape for shape in filled if shape.arithmetic == arithmetic), None)
+    tiles = [*candidates(target, arithmetic, matrices, problem)] or candidates(
+        target, arithmetic, None, problem
     )
-    return min(filter(fits, tiles), key=time)
+    return min(tiles, key=lambda tile: cycles(tile, problem, ceil_div(target.busy_threads, THREADS_PER_CORE)))
+
+
+def candidates(
+    target: Target, arithmetic: str, matrices: Matrices | None, problem: Problem
+) -> Iterator[Tile]:
+    """Those that the device can run, less those with far more room than the problem fills."""
+    lanes, sums = (
+        (target.subgroup, matrices.rows * matrices.columns / target.subgroup) if matrices else (1, QUAD)
+    )
+    for threads, slices, across, block in itertools.product(
+        (64, 128, 256), (1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16), _BLOCKS
+    ):
+        down = threads // (lanes * slices * across)
+        if not down or threads > target.workgroup or math.prod(block) * sums > target.accumulators:
+            continue
+        least = Tile(arithmetic, (down, across), block, slices, 1, 1, threads, matrices)
+        if (
+            (least.rows >= 2 * problem.rows and block[0] > 1)
+            or (least.columns >= 2 * problem.columns and across * block[1] > 1)
+            or (least.depth >= 2 * problem.depth and slices > 1)
+        ):
+            continue
+        for turns, stages in ((1, 1), (2, 2), (4, 1)) if matrices else ((1, 0), (4, 0), (2, 2), (4, 2)):
+            tile = least._replace(turns=turns, stages=stages)
+            if tile.shared_bytes <= target.shared_bytes:
+                yield tile
+
+
+def cycles(tile: Tile, problem: Problem, cores: int) -> float:
+    """The greater of what a core's units must do, and of how long its resident workgroups wait."""
+    tiles = problem.batches * ceil_div(problem.rows, tile.rows) * ceil_div(problem.columns, tile.columns)
+    groups, steps, warps = ceil_div(tiles, cores), ceil_div(problem.depth, tile.depth), tile.threads / 32
+    down, across = tile.block
+    fetched = (tile.rows + tile.columns) * tile.items * tile.item_bytes
+    sums = down * across * (8 if tile.matrices else QUAD)
+    reads = (down + across * (1 if tile.matrices else QUAD)) * tile.turns
+    products = sums * tile.turns * (1 if tile.matrices else QUAD)
+    moves = fetched / 16 / tile.threads * bool(tile.stages)
+    issue = products + reads * (1 if tile.stages else 3) + 6 * moves + 10
+    busy = max(warps * issue / 4, warps * (3 * reads + 8 * moves), fetched / 40)
+    registers = 32 + sums + 4 * moves + 4 * min(reads, 16)
+    resident = max(min(groups, 65536 // (registers * tile.threads), 200000 // (tile.shared_bytes + 1024)), 1)
+    wait, end = max(350, 1.5 * issue) + 60 * bool(tile.stages), sums * 6 + 10 * tile.slices
+    working = groups * (steps * busy + warps * (end + 60) / 4)
+    return math.hypot(working, groups / resident * (steps * wait + end + 500)) + 2 * issue
