@@ -68,6 +68,7 @@ def test_only_suitable_cooperative_matrices_are_taken(gpu, monkeypatch):
         (16, half, single, 0),
         (16, half, half, 0),
         (8, half, single, 0),
+        (20, half, single, 0),
         (32, byte, word, 1),
         (32, byte, word, 0),
     ]
@@ -87,14 +88,10 @@ def test_only_suitable_cooperative_matrices_are_taken(gpu, monkeypatch):
     assert gpu.physical.target().matrices == (("float16", 16, 8, 16), ("int8", 16, 8, 32))
 
 
-def test_software_is_used_only_when_named(gpu):
-    assert gpu.automatic != gpu.physical.is_software
-
-
-def test_without_a_gpu_a_default_compilation_does_not_load_vulkan():
+def test_a_default_compilation_does_not_load_vulkan(gpu):
+    assert not gpu.automatic
     code = """
-import sys, nnapy, nnapy.drivers.vulkan as driver
-driver.discover.has_hardware = lambda: False
+import sys, nnapy
 model = nnapy.Model()
 model.output(model.floor(model.input([2])))
 nnapy.Compilation(model.finish())
@@ -278,16 +275,3 @@ def test_a_published_model_is_one_partition_of_the_delegate(shared, name, tolera
     assert [op["op_name"] for op in interpreter._get_ops_details()].count("DELEGATE") == 1
     assert not delegate.has_errors
     np.testing.assert_allclose(*results, atol=tolerance)
-
-
-def test_any_render_node_counts_as_a_gpu(monkeypatch, tmp_path):
-    from nnapy.drivers import vulkan as package
-
-    monkeypatch.setattr(package, "_VENDOR_NODES", ())
-    monkeypatch.setattr(package, "_RENDER_FOLDER", tmp_path / "dri")
-    assert not package._has_gpu()
-    (tmp_path / "dri").mkdir()
-    (tmp_path / "dri" / "card1").touch()
-    assert not package._has_gpu()
-    (tmp_path / "dri" / "renderD129").touch()
-    assert package._has_gpu()

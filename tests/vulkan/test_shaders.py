@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import nnapy
-from nnapy.drivers.vulkan.shaders import matrices
+from nnapy.drivers.vulkan.shaders import matrices, tiling
 from nnapy.drivers.vulkan.shaders.assemble import compile_image
-from nnapy.drivers.vulkan.shaders.builder import Variable
-from nnapy.drivers.vulkan.shaders.spirv import F32, I32, BuiltIn, Capability
+from nnapy.drivers.vulkan.shaders.builder import Builder, Variable
+from nnapy.drivers.vulkan.shaders.spirv import F16, F32, I32, BuiltIn, Capability
 from nnapy.drivers.vulkan.target import Matrices, Target
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.testing.comparison import compare_with_reference
@@ -22,7 +22,14 @@ VARIANTS = {
     "as it is": {},
     "discrete": {"dot_product": True, "busy_threads": 32768, "accumulators": 64},
     "large tiles": {"dot_product": True, "busy_threads": 1, "accumulators": 64},
-    "cramped": {"workgroup": 64, "shared_bytes": 4096, "groups_per_axis": 8, "bindings": 5, "float16": False},
+    "cramped": {
+        "workgroup": 64,
+        "shared_bytes": 4096,
+        "groups_per_axis": 8,
+        "bindings": 5,
+        "float16": False,
+        "matrices": (),
+    },
 }
 SHAPES = (Matrices("float16", 16, 8, 16), Matrices("int8", 16, 16, 32))
 
@@ -46,6 +53,17 @@ def convolution(dtype, channels=(12, 70), relaxed=False, size=9):
         )
     model.output(y)
     return model.finish(), (x + zero).astype(dtype)
+
+
+def matrix_product(dtype, rows, depth, columns, relaxed):
+    """A fully connected layer of whole numbers, and an input for it."""
+    rng, model = np.random.default_rng(0), nnapy.Model()
+    model.relax_computation_float32_to_float16(relaxed)
+    x, weights = (rng.integers(-4, 5, (n, depth)).astype(dtype) for n in (rows, columns))
+    unit, result = ({"scale": 1.0}, {"output_scale": 3.0}) if dtype == "int8" else ({}, {})
+    factors = model.input(x.shape, x.dtype, **unit), model.constant(weights, **unit)
+    model.output(model.fully_connected(*factors, list(range(columns)), **result))
+    return model.finish(), x
 
 
 def run(model, driver, *inputs):
@@ -90,9 +108,27 @@ def test_every_arithmetic_is_exact_on_ragged_tiles(variant, name):
         np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 
+@pytest.mark.parametrize(("dtype", "relaxed"), [("float32", False), ("float32", True), ("int8", False)])
+def test_any_tile_gives_the_same_sums(variant, monkeypatch, dtype, relaxed):
+    driver, rng = variant(**VARIANTS["discrete"]), random.Random(0)
+    driver.verified_target = driver.target
+
+    def any_tile(target, arithmetic, problem):
+        shapes = [None, *(shape for shape in target.matrices if shape.arithmetic == arithmetic)]
+        return rng.choice(
+            [tile for m in shapes for tile in tiling.candidates(target, arithmetic, m, problem)]
+        )
+
+    monkeypatch.setattr(tiling, "choose", any_tile)
+    for _ in range(20):
+        sizes = (rng.randint(1, 40) * rng.choice([1, 4, 16]) for _ in range(3))
+        model, x = matrix_product(dtype, *sizes, relaxed)
+        np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_a_long_sum_with_few_results_is_divided(variant, dtype):
-    driver, (model, x) = variant(**VARIANTS["discrete"]), convolution(dtype, (128, 6), size=3)
+    driver, (model, x) = variant(**VARIANTS["discrete"]), convolution(dtype, (2048, 6), size=3)
     assert "4×2×3×3×6 reduce add" in kernel_names(model, driver)
     np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
@@ -135,7 +171,7 @@ def products_without_bytes():
     from nnapy.drivers.vulkan.shaders.registers import RegisterSums
 
     right = RegisterSums._products
-    return lambda self, x, ws, total: total if self._arithmetic == "int8" else right(self, x, ws, total)
+    return lambda self, x, ws, total: total if self._tile.arithmetic == "int8" else right(self, x, ws, total)
 
 
 class PlainAccumulator:
@@ -155,7 +191,10 @@ class PlainAccumulator:
             lane = item.lane(0)
             for other in range(1, item.type.lanes):
                 lane = item.lane(other).where((within // (per_item // item.type.lanes)).equals(other), lane)
-            return lane.to(F32) if self.type is F32 else (lane >> (within % 4 * 8).to(I32)) << 24 >> 24
+            if self.type is I32:
+                return (lane >> (within % 4 * 8).to(I32)) << 24 >> 24
+            pair = self.f.pure("Bitcast", F16.times(2), lane.id).to(F32)
+            return pair.lane(0).where((within % 2).equals(0), pair.lane(1))
 
         return element
 
@@ -257,3 +296,38 @@ def test_long_sums(gpu, shape, axis):
     model = nnapy.Model()
     model.output(model.reduce_sum(model.input(shape), axes=[axis], keep_dims=True))
     np.testing.assert_array_equal(run(model.finish(), gpu, x), x.sum(axis, keepdims=True))
+
+
+@pytest.mark.parametrize("units", [-3, 0, 3])
+def test_quotients_and_roots_are_rounded_to_nearest_on_any_device(gpu, monkeypatch, tmp_path, units):
+    real = Builder.apply
+
+    def sloppy(f, op, x, *others):
+        """As far out as Vulkan allows."""
+        result = real(f, op, x, *others)
+        return result * (1 + units * 2**-23) if op in ("div", "sqrt") and x.type.kind == "f" else result
+
+    monkeypatch.setattr(Builder, "apply", sloppy)
+    monkeypatch.setattr(Builder, "multiply_add", lambda f, x, y, total: x * y + total)
+    rng, model = np.random.default_rng(0), nnapy.Model()
+    whole = rng.integers(1, 4000, (2, 50_000)).astype(np.float32)
+    spread = rng.uniform(-1, 1, whole.shape) * 2.0 ** rng.integers(-40, 40, whole.shape)
+    edges = [[1169, 3e38, 3e-38, 0, 1, np.inf, np.nan, 3e38], [167, 3e38, 3e-38, 1, 0, 2, 1, 1e-3]]
+    x, y = np.hstack([edges, [whole[0] * whole[1], whole[1]], [whole[0] ** 2, whole[1]], spread], dtype="f4")
+    a, b = model.input(x.shape), model.input(y.shape)
+    for result in (model.div(a, b), model.div(model.constant(np.float32([1169])), b), model.sqrt(a)):
+        model.output(result)
+    results = nnapy.Compilation(model.finish(), [gpu], cache_dir=tmp_path).run([x, y])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results, [x / y, np.float32(1169) / y, np.sqrt(x)])
+
+
+@pytest.mark.parametrize("lacking", ["int64", "float64"])
+def test_what_is_claimed_needs_no_type_that_the_device_lacks(shared, variant, lacking):
+    driver, rng = variant(**{lacking: False}), random.Random(0)
+    names = ("lstm", "local_response", "pow", "sin", "mean", "reduce_sum", "softmax", "gather")
+    files = [path for path in case_files(shared / "conformance") if any(n in path.name for n in names)]
+    outcomes = [run_case(rng.choice(list(load_cases(path))), driver, caching=False) for path in files[::2]]
+    assert not [reason for status, reason in outcomes if status == "failed"]
+    assert any(f"needs {lacking}" in reason for _, reason in outcomes)
+    assert sum(status == "passed" for status, _ in outcomes) > len(outcomes) / 3

@@ -25,22 +25,18 @@ NAME = "nnapy-vulkan"
 _DISCRETE = Performance(time=0.015, power=0.1), Overhead(per_call=1e-3, per_byte=0.3e-9)
 _INTEGRATED = Performance(time=0.06, power=0.03), Overhead(per_call=1e-3, per_byte=0.1e-9)
 _SOFTWARE = Performance(time=2, power=2), Overhead(per_call=1e-4, per_byte=0.1e-9)
-# The operations whose formulas pass through wider numbers than their operands.
-_THROUGH_FLOAT64 = ("POW", "SIN", "COS")
-_THROUGH_INT64 = ("POW", "ONE_HOT", "DYNAMIC_UPDATE_SLICE")
-_SUMMED_IN_INT64 = ("REDUCE_SUM", "MEAN")
 
 
 class VulkanDriver(Driver):
     """`target` takes the place of what the device says of itself."""
 
     beyond_nnapi = True
+    automatic = False
 
     def __init__(self, physical: Physical, name: str = NAME, target: Target | None = None) -> None:
         self.name, self.physical, self.target = name, physical, target or physical.target()
         self.type = DeviceType.OTHER if physical.is_software else DeviceType.GPU
         self.version = physical.name
-        self.automatic = not physical.is_software
         self.alignment = self.target.alignment
         figures = _SOFTWARE if physical.is_software else _DISCRETE if physical.is_discrete else _INTEGRATED
         self.performance, self.overhead = figures
@@ -77,19 +73,15 @@ class VulkanDriver(Driver):
         return buffer
 
     def _refusal(self, graph: Graph, operation: Operation) -> str | None:
-        name, target = operation.op.name, self.target
+        target = self.target
         operands = [graph.operands[index] for index in (*operation.reads, *operation.outputs)]
         if any(operand.is_static and operand.nbytes > target.buffer_bytes for operand in operands):
             return f"a shader on this GPU binds at most {target.buffer_bytes} bytes of a tensor"
-        if name in _THROUGH_FLOAT64 and not target.float64:
-            return f"{name} needs float64, which this GPU lacks"
-        is_wide = name in _THROUGH_INT64 or any(o.dtype.itemsize == 8 and o.value is None for o in operands)
-        is_summed = (
-            name in _SUMMED_IN_INT64 and operands[0].dtype.kind in "iu" and not operands[0].quantization
-        )
-        if (is_wide or is_summed) and not target.int64:
-            return f"{name} needs int64, which this GPU lacks"
-        return None
+        if target.int64 and target.float64:
+            return None
+        from nnapy.drivers.vulkan import widths  # Brings in the lowering.
+
+        return widths.refusal(graph, operation, target)
 
 
 class ShaderMaker:

@@ -1,7 +1,7 @@
 """A graph on a GPU: compiled for each shape of its inputs, and run on the caller's memory where it can be."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from nnapy.hal import (
     Timing,
 )
 from nnapy.hal.memory import bytes_of, tensor_in
+from nnapy.hal.request import tensors_of
 
 # Copying less than this costs less than having the device map it.
 SMALLEST_IMPORT = 16384
@@ -65,13 +66,30 @@ class VulkanModel(SpecialisingModel[Executable]):
         for argument, result in zip(request.outputs, results, strict=True):
             if argument and isinstance(buffer := request.pools[argument.pool], DeviceBuffer):
                 buffer.resize(result.dims)
-        places = [
-            argument and self._place(request, argument) for argument in (*request.inputs, *request.outputs)
-        ]
+        places = self._places(request)
         _check_in_time(request)
         is_valid = loaded.run(places)
         _check_in_time(request)
         return Reply(Status.NONE, shapes) if is_valid else request.write(self._by_reference(request.read()))
+
+    def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
+        graph, shapes = self.graph, [output.shape for output in outputs]
+        request = Request.of(tensors_of(graph.parameters, inputs), tensors_of(graph.results, outputs))
+        fixed = None if self._parameters else self._executable(inputs)
+
+        def run() -> None:
+            check_not_forked()
+            loaded = fixed or self._executable(inputs)
+            if loaded.image.output_shapes != shapes:
+                raise BadData(f"the outputs have the shapes {loaded.image.output_shapes}, not {shapes}")
+            with translated():
+                if not loaded.run(self._places(request)):
+                    request.write(self._by_reference(inputs))
+
+        return run
+
+    def _places(self, request: Request) -> list[Place]:
+        return [each and self._place(request, each) for each in (*request.inputs, *request.outputs)]
 
     def _parameter(self, request: Request, argument: Argument, position: int) -> bytes | None:
         if position not in self._parameters:

@@ -1,6 +1,7 @@
 """Compute pipelines, and the commands that dispatch them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import vulkan as vk
 
@@ -28,7 +29,9 @@ class Pipelines(Owner):
         self._cache = self.make(
             "PipelineCache", vk.VkPipelineCacheCreateInfo(initialDataSize=len(cached), pInitialData=data)
         )
-        self._handles = [self._pipeline(code) for code in codes]
+        # The device's compiler takes most of a cold start, and releases the GIL.
+        with ThreadPoolExecutor() as pool:
+            self._handles = list((map if cached else pool.map)(self._pipeline, codes))
 
     def cache_data(self) -> bytes:
         size = vk.ffi.new("size_t*")
