@@ -49,7 +49,7 @@ def override(given: Any) -> Operand | None:
 # Some callers describe the same arguments anew for every execution.
 @functools.lru_cache(256)
 def _declared(code: int, dimensions: tuple[int, ...], scale: float, zero_point: int) -> Operand:
-    return declare(code, type_info(code, installed_extensions), dimensions, scale, zero_point, "")
+    return declare(code, type_info(code, installed_extensions), dimensions, scale, zero_point)
 
 
 def set_channel_scales(model: Model, index: int, given: Any) -> None:

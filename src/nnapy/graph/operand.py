@@ -89,7 +89,7 @@ class Operand(NamedTuple):
             raise BadData(f"the value of {self} must be known")
         return self.value
 
-    def admits(self, shape: Shape) -> bool:
+    def admits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether `shape` agrees with all that is known of this operand's."""
         return self.shape is None or (
             len(shape) == len(self.shape)

@@ -40,8 +40,8 @@ def is_extension(code: int) -> bool:
     return code >> TYPE_BITS != 0
 
 
-def find_extension(code: int, extensions: Sequence[Extension]) -> Extension:
-    """The one of `extensions` that `code` belongs to."""
+def find_extension(code: int, extensions: Sequence[Extension]) -> tuple[Extension, int]:
+    """The one of `extensions` that `code` belongs to, and the type's number within it."""
     owners = {
         extension.name: extension
         for extension in extensions
@@ -51,7 +51,7 @@ def find_extension(code: int, extensions: Sequence[Extension]) -> Extension:
         raise BadData(f"the extensions {' and '.join(map(repr, owners))} have the same codes: rename one")
     if not owners:
         raise BadData(f"type {code:#x} belongs to no extension that is supported")
-    return next(iter(owners.values()))
+    return next(iter(owners.values())), code % (1 << TYPE_BITS)
 
 
 class ExtensionOp(Op):

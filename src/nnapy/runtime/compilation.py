@@ -233,7 +233,7 @@ class Compilation:
 
     def _check_open(self) -> None:
         if self._finished:
-            raise BadState("the compilation is already finished; pass finish=False to set it up in segments")
+            raise BadState("the compilation is already finished; pass finish=False to set it up in steps")
 
     def _drivers_using(self, arguments: Sequence[int], index: int, noun: str) -> list[Driver | type[Driver]]:
         segments = [segment for segment in self.program.segments if isinstance(segment, DeviceSegment)]

@@ -16,16 +16,14 @@ from nnapy.hal.request import Located
 from nnapy.hal.status import describe
 from nnapy.runtime.execution.arguments import overridden
 
-__all__ = ["Pools", "execute", "execute_no_wait", "prepare"]
-
 
 class Pools:
     """Gives each argument of `graph`, in turn, a shared memory pool of its own."""
 
     def __init__(self, graph: Graph) -> None:
         self._parameters, self._results = graph.parameters, graph.results
-        self._inputs: list[Located | None] = []
-        self._outputs: list[Located | None] = []
+        self._inputs: list[Located] = []
+        self._outputs: list[Located] = []
 
     def add_input(self, values: Any) -> Array:
         """Fills a pool for the next input with these stored values, and gives the view of it."""
@@ -45,10 +43,6 @@ class Pools:
         view = _allocated(operand if room is None else operand._replace(shape=tuple(room)))
         self._outputs.append((operand, view))
         return view
-
-    def omit_input(self) -> None:
-        _next(self._parameters, self._inputs, "input")
-        self._inputs.append(None)
 
     @property
     def request(self) -> Request:

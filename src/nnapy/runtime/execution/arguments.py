@@ -35,11 +35,7 @@ def overridden(operand: Operand, shape: ShapeOverride) -> Operand:
     given = shape.shape if isinstance(shape, Operand) else shape
     new = None if given is None else partial_shape(given)
     result = operand._replace(shape=new)
-    if operand.shape is not None and (
-        new is None
-        or len(new) != len(operand.shape)
-        or any(old not in (None, n) for old, n in zip(operand.shape, new, strict=True))
-    ):
+    if operand.shape is not None and (new is None or not operand.admits(new)):
         raise BadData(f"it is {operand}, and cannot become {result}")
     return result
 

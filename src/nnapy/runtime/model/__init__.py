@@ -57,7 +57,7 @@ class Model(IndexedModel):
         if np.ndim(scale):
             code = OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL if type is None else short.tensor_type(type)
             operand = short.constant_operand(code, value, 0.0, zero_point)
-            operand = operand._replace(quantization=per_channel(operand, channel_dim, np.asarray(scale)))
+            operand = per_channel(operand, channel_dim, np.asarray(scale))
         else:
             code = short.tensor_type(as_array(value).dtype if type is None else type)
             operand = short.constant_operand(code, value, np.asarray(scale).item(), zero_point)

@@ -1,7 +1,5 @@
 """What `Model.finish` does: checks the model as a whole, sorts it and decodes it into a graph."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum
 from functools import partial
@@ -15,6 +13,7 @@ from nnapy.ops.conversion import Cast
 from nnapy.ops.nnapi.decode import Rejected, decode, shortest_form
 from nnapy.ops.nnapi.forms import Match
 from nnapy.ops.nnapi.signature import Data
+from nnapy.runtime.planning.placement import run_order
 
 
 class Lifetime(Enum):
@@ -109,45 +108,29 @@ class Draft:
 
     def _run_order(self) -> list[int]:
         """The positions of the operations, as close as possible to the order in which they came."""
-        self._check_writers()
-        readers = defaultdict(list)
-        waiting = []
-        for position, added in enumerate(self.operations):
-            needed = [i for i in added.inputs if i is not None and self.lifetimes[i] in _COMPUTED]
-            waiting.append(len(needed))
-            for index in needed:
-                readers[index].append(position)
-        ready = [position for position, count in enumerate(waiting) if not count]
-        order = []
-        while ready:
-            order.append(heapq.heappop(ready))
-            for index in self.operations[order[-1]].outputs:
-                for reader in readers.get(index, ()):
-                    waiting[reader] -= 1
-                    if not waiting[reader]:
-                        heapq.heappush(ready, reader)
-        for position, count in enumerate(waiting):
-            if count:
-                raise BadData(f"operation {position} ({self.operations[position].name}) depends on a cycle")
+        writers = self._writers()
+        needs = [{writers[index] for index in added.inputs if index in writers} for added in self.operations]
+        order = run_order(needs, kinds=[None] * len(needs))
+        if len(order) < len(needs):
+            stuck = min(set(range(len(needs))).difference(order))
+            raise BadData(f"operation {stuck} ({self.operations[stuck].name}) depends on a cycle")
         return order
 
-    def _check_writers(self) -> None:
+    def _writers(self) -> dict[int, int]:
+        """For each computed operand, the position of the one operation that must write it."""
         writers: dict[int, int] = {}
         for position, added in enumerate(self.operations):
             for index in added.outputs:
                 if index in writers or self.lifetimes[index] not in _COMPUTED:
-                    state = (
-                        f"written by operation {writers[index]}"
-                        if index in writers
-                        else self.lifetimes[index].value
-                    )
-                    raise BadData(
-                        f"operation {position} ({added.name}) writes operand {index}, which is {state}"
-                    )
+                    fault = f"operation {position} ({added.name}) writes operand {index}, which is"
+                    if index in writers:
+                        raise BadData(f"{fault} written by operation {writers[index]}")
+                    raise BadData(f"{fault} {self.lifetimes[index].value}")
                 writers[index] = position
         for index, lifetime in enumerate(self.lifetimes):
             if lifetime in _COMPUTED and index not in writers:
                 raise BadData(f"operand {index} is {lifetime.value} that no operation writes")
+        return writers
 
     def _emit(self, builder: GraphBuilder, added: Added) -> None:
         inputs = [None if i is None or self.lifetimes[i] is Lifetime.OMITTED else i for i in added.inputs]

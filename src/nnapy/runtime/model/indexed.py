@@ -9,7 +9,6 @@ from nnapy.graph import Array, BadData, BadState, Error, Graph, Operand, Operand
 from nnapy.ops.extension import (
     OEM,
     OEM_OPERATION,
-    TYPE_BITS,
     Extension,
     ExtensionOp,
     extension_code,
@@ -44,7 +43,8 @@ class IndexedModel:
         self._draft = Draft()
         self._extensions = list(extensions)
         self._graph: Graph | None = None
-        self._order: tuple[int, ...] = ()
+        # For each operation of `graph`, the position at which it was added. One may become two.
+        self.order: tuple[int, ...] = ()
         self._failure: str | None = None
         # Of the models that it refers to.
         self._nesting = 0
@@ -62,16 +62,14 @@ class IndexedModel:
         index = len(draft.operands)
         try:
             code = integer(type, "the type")
-            operand = declare(
-                code, type_info(code, self._known_extensions), dimensions, scale, zero_point, name
-            )
+            operand = declare(code, type_info(code, self._known_extensions), dimensions, scale, zero_point)
         except BadData as error:
             raise error.within(f"operand {index}") from None
         if code == OperandType.TENSOR_INT32 and (zero_point or not scale >= 0):
             draft.faults[index] = (
                 f"TENSOR_INT32 needs a scale of 0 or more and a zero point of 0, not {scale} and {zero_point}"
             )
-        return self._append(operand)
+        return self._append(operand._replace(name=name))
 
     def set_operand_value(self, index: int, value: Any) -> None:
         """Makes the operand a constant, from stored values or raw bytes. None omits it.
@@ -120,9 +118,7 @@ class IndexedModel:
     ) -> None:
         operand = self._operand(index)
         try:
-            self._draft.operands[index] = operand._replace(
-                quantization=per_channel(operand, channel_dim, scales)
-            )
+            self._draft.operands[index] = per_channel(operand, channel_dim, scales)
         except BadData as error:
             raise error.within(f"the per-channel parameters of operand {index}") from None
 
@@ -165,7 +161,7 @@ class IndexedModel:
         """Checks and sorts the model, after which it cannot change. A failure is final too."""
         draft = self._open()
         try:
-            self._graph, self._order = draft.build()
+            self._graph, self.order = draft.build()
         except BadData as error:
             self._failure = str(error)
             raise
@@ -181,15 +177,10 @@ class IndexedModel:
             raise BadState("the model must be finished first")
         return self._graph
 
-    @property
-    def order(self) -> tuple[int, ...]:
-        """For each operation of `graph`, the position at which it was added. One may become two."""
-        return self._order
-
     def by_added_operation(self, flags: Iterable[bool]) -> list[bool]:
         """For each operation as added, whether the flags of all its operations in `graph` are set."""
         folded = [True] * len(self._draft.operations)
-        for position, flag in zip(self._order, flags, strict=True):
+        for position, flag in zip(self.order, flags, strict=True):
             folded[position] &= flag
         return folded
 
@@ -255,8 +246,8 @@ class IndexedModel:
         if code == OEM_OPERATION:
             return Added(ExtensionOp(extension=OEM, code=code, output_count=len(outputs)), inputs, outputs)
         if is_extension(code):
-            name, number = find_extension(code, self._known_extensions()).name, code % (1 << TYPE_BITS)
-            op = ExtensionOp(extension=name, code=number, output_count=len(outputs))
+            owner, number = find_extension(code, self._known_extensions())
+            op = ExtensionOp(extension=owner.name, code=number, output_count=len(outputs))
             return Added(op, inputs, outputs)
         if code not in NNAPI_RECORDS:
             raise BadData("NNAPI has no such operation")

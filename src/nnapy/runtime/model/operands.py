@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, OperandType, Quantization, limits
-from nnapy.ops.extension import TYPE_BITS, Extension, find_extension, is_extension
+from nnapy.ops.extension import Extension, find_extension, is_extension
 from nnapy.ops.nnapi.operand_types import OPERAND_TYPES, TypeInfo, type_name
 from nnapy.runtime.checks import integer
 
@@ -27,8 +27,7 @@ def type_info(code: int, extensions: Callable[[], Sequence[Extension]]) -> TypeI
         return OPERAND_TYPES[code]
     if not is_extension(code):
         raise BadData(f"{code} is not an operand type")
-    extension = find_extension(code, extensions())
-    number = code % (1 << TYPE_BITS)
+    extension, number = find_extension(code, extensions())
     if number not in extension.operand_types:
         raise BadData(f"the extension {extension.name!r} has no operand type {number}")
     declared = extension.operand_types[number]
@@ -36,7 +35,7 @@ def type_info(code: int, extensions: Callable[[], Sequence[Extension]]) -> TypeI
 
 
 def declare(
-    code: int, info: TypeInfo, dimensions: Iterable[int | None], scale: float, zero_point: int, name: str
+    code: int, info: TypeInfo, dimensions: Iterable[int | None], scale: float = 0.0, zero_point: int = 0
 ) -> Operand:
     """The graph's form of an NNAPI operand type, in which 0 and no dimensions mean unknown."""
     if not np.iterable(dimensions):
@@ -49,10 +48,10 @@ def declare(
         quantization = _uniform(code, info.zero_points, scale, zero_point)
     elif (scale or zero_point) and code not in _ANY_QUANTIZATION:
         raise BadData(f"{type_name(code)} takes no scale or zero point, but has {scale} and {zero_point}")
-    return Operand(info.dtype, shape or (None if info.is_tensor else ()), quantization, None, name, code)
+    return Operand(info.dtype, shape or (None if info.is_tensor else ()), quantization, code=code)
 
 
-def per_channel(operand: Operand, dimension: int, scales: Iterable[float] | None) -> Quantization:
+def per_channel(operand: Operand, dimension: int, scales: Iterable[float] | None) -> Operand:
     if operand.code != OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL:
         raise BadData(f"only TENSOR_QUANT8_SYMM_PER_CHANNEL has them, not {type_name(operand.code or 0)}")
     shape = operand.shape or ()
@@ -63,7 +62,7 @@ def per_channel(operand: Operand, dimension: int, scales: Iterable[float] | None
     rounded = tuple(map(_positive_scale, () if scales is None else scales))
     if len(rounded) != shape[dimension]:
         raise BadData(f"dimension {dimension} needs {shape[dimension]} scales, not {len(rounded)}")
-    return Quantization(rounded, (0,) * len(rounded), int(dimension))
+    return operand._replace(quantization=Quantization(rounded, (0,) * len(rounded), int(dimension)))
 
 
 def stored_value(operand: Operand, value: Any) -> Array:

@@ -100,7 +100,7 @@ def constant_operand(code: int, value: Any, scale: float = 0.0, zero_point: int 
     shape = (as_array(value).shape or (1,)) if info.is_tensor else ()
     if 0 in shape:
         raise BadData("a constant cannot be empty")
-    operand = declare(code, info, shape, scale, zero_point, "")
+    operand = declare(code, info, shape, scale, zero_point)
     return operand.holding(stored_value(operand, value).copy())
 
 
@@ -197,11 +197,9 @@ def _output(
     info = OPERAND_TYPES[code]
     dimensions = () if shape is None or not info.is_tensor else shape or (1,)
     if info.zero_points is None:
-        return declare(code, info, dimensions, 0.0, 0, "")
+        return declare(code, info, dimensions)
     if wanted.scale is not None:
-        return declare(code, info, dimensions, wanted.scale, wanted.zero_point, "")
+        return declare(code, info, dimensions, wanted.scale, wanted.zero_point)
     if inherited is None or inherited.quantization is None:
         raise BadData("a quantized output needs output_scale")
-    return declare(
-        code, info, dimensions, inherited.quantization.scale, inherited.quantization.zero_point, ""
-    )
+    return declare(code, info, dimensions, inherited.quantization.scale, inherited.quantization.zero_point)

@@ -157,14 +157,21 @@ def _grouped(candidacies: list[Candidacy]) -> list[Candidacy]:
     kinds = [tuple([cost < math.inf for cost in candidacy.costs]) for candidacy in candidacies]
     if len(set(kinds)) < 2:
         return candidacies
+    writers = {index: n for n, candidacy in enumerate(candidacies) for index in candidacy.operation.outputs}
+    needs = [{writers[index] for index in each.operation.reads if index in writers} for each in candidacies]
+    return [candidacies[n] for n in run_order(needs, kinds)]
+
+
+def run_order(needs: Sequence[set[int]], kinds: Sequence[object]) -> list[int]:
+    """Positions, each after those that it needs, and staying with one kind for as long as that allows.
+
+    Otherwise they are as close as possible to their own order. What depends on a cycle is left out.
+    """
     import heapq  # Most models start without it.
 
-    writers = {index: n for n, candidacy in enumerate(candidacies) for index in candidacy.operation.outputs}
-    readers, waiting = defaultdict(list), []
-    ready: dict[tuple[bool, ...], list[int]] = {kind: [] for kind in kinds}
-    for n, candidacy in enumerate(candidacies):
-        sources = {writers[index] for index in candidacy.operation.reads if index in writers}
-        waiting.append(len(sources))
+    readers, waiting = defaultdict(list), list(map(len, needs))
+    ready: dict[object, list[int]] = {kind: [] for kind in kinds}
+    for n, sources in enumerate(needs):
         for source in sources:
             readers[source].append(n)
         if not sources:
@@ -172,9 +179,8 @@ def _grouped(candidacies: list[Candidacy]) -> list[Candidacy]:
     order = []
     while queue := min(filter(None, ready.values()), key=lambda queue: queue[0], default=None):
         while queue:
-            n = heapq.heappop(queue)
-            order.append(candidacies[n])
-            for reader in readers[n]:
+            order.append(heapq.heappop(queue))
+            for reader in readers[order[-1]]:
                 waiting[reader] -= 1
                 if not waiting[reader]:
                     heapq.heappush(ready[kinds[reader]], reader)

@@ -13,30 +13,14 @@ from nnapy.hal.driver import Driver
 from nnapy.ops.registry import OperationCode
 from nnapy.runtime import Burst, Compilation, Execution, Memory, MemoryDescription, refusals
 from nnapy.runtime.model import Model
-from nnapy.testing.conformance.cases import (
-    Case,
-    CaseGraph,
-    case_files,
-    load_cases,
-    with_signed_quantization,
-    with_unknown_output_dimensions,
-)
+from nnapy.testing.conformance import cases
+from nnapy.testing.conformance.cases import Case, CaseGraph, case_files, load_cases
 from nnapy.testing.conformance.criteria import Declined, Outcome, Result, Violation, judge
 
 __all__ = [
-    "MODES",
-    "Case",
-    "Declined",
-    "Manner",
-    "Outcome",
-    "Result",
-    "Violation",
-    "build_model",
-    "case_files",
-    "judge",
-    "load_cases",
+    "MODES", "Declined", "Result", "Violation", "build_model", "case_files", "judge", "load_cases",
     "run_case",
-]
+]  # fmt: skip
 
 # Seconds. The endless loops among the invalid cases need not take the default 2 s to fail.
 _ENDLESS_LOOP_TIMEOUT = 0.05
@@ -76,8 +60,8 @@ MODES = {
     "burst": Manner(compute=lambda execution, compilation: execution.compute(Burst(compilation))),
     "fenced": Manner(_has_no_empty_output, lambda execution, _: execution.start_fenced().wait()),
     "device-memory": Manner(_has_no_empty_output, device_memory=True),
-    "dynamic-output-shape": Manner(_has_dynamic_outputs, declaration=with_unknown_output_dimensions),
-    "quantization-coupling": Manner(_is_coupled, variant=with_signed_quantization, reusable=False),
+    "dynamic-output-shape": Manner(_has_dynamic_outputs, declaration=cases.with_unknown_output_dimensions),
+    "quantization-coupling": Manner(_is_coupled, variant=cases.with_signed_quantization, reusable=False),
 }
 
 
