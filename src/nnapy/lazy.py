@@ -1,10 +1,26 @@
-"""Public names that are imported on first use, which keeps start-up short."""
+"""Work that is put off until first use, which keeps start-up short, and what a fork must know of it.
 
+Only the thread that forks lives on in the child. A lock that another held is never released there, and a
+module that another was importing is never finished.
+"""
+
+import _imp
+import _thread
 import functools
 import importlib
+import os
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from types import FrameType
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# A fork waits until no other thread holds this.
+unforked = _thread.RLock()
+# The import may itself be waiting for the thread that forks.
+_LONGEST_WAIT_SECONDS = 30
 
 
 def imported(reference: str) -> Any:
@@ -27,3 +43,62 @@ def exporter(package: str, names: Mapping[str, Sequence[str]]) -> Callable[[str]
         return namespace[name]
 
     return find
+
+
+class cached_attribute(Generic[T]):
+    """`functools.cached_property`, without the lock that Python 3.11 shares among all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
+
+
+class ProcessLock:
+    """A lock for each process."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, _thread.LockType] = {}
+
+    def __call__(self) -> _thread.LockType:
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, _thread.allocate_lock())
+
+
+def _imports_for_us(frame: FrameType | None) -> bool:
+    """Whether a thread is in one of our modules' bodies, or in an import that our code began."""
+    is_importing = False
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_importing |= (
+            "importlib._bootstrap" in frame.f_code.co_filename or frame.f_code.co_name == "<module>"
+        )
+        if is_importing and package == "nnapy":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _before_fork() -> None:
+    """Waits for those imports to end. The interpreter's import lock then keeps others from beginning."""
+    deadline, own = time.monotonic() + _LONGEST_WAIT_SECONDS, _thread.get_ident()
+    while True:
+        unforked.acquire()
+        _imp.acquire_lock()
+        others = (frame for thread, frame in sys._current_frames().items() if thread != own)
+        if not any(map(_imports_for_us, others)) or time.monotonic() > deadline:
+            return
+        _after_fork()
+        time.sleep(0.001)
+
+
+def _after_fork() -> None:
+    _imp.release_lock()
+    unforked.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

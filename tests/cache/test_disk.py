@@ -60,6 +60,7 @@ def test_any_corruption_is_a_miss_that_a_store_mends(cache):
     for at in [*range(64), *rng.sample(range(len(good)), 100)]:
         damaged.append(good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :])
     for bad in damaged:
+        path_of(cache).unlink()
         path_of(cache).write_bytes(bad)
         assert cache.load(KEY) is None
     cache.store(KEY, [content])
@@ -87,10 +88,11 @@ def test_what_it_makes_is_private_whatever_the_umask(cache):
     finally:
         os.umask(umask)
     assert cache.folder.stat().st_mode & 0o777 == 0o700
-    assert path_of(cache).stat().st_mode & 0o777 == 0o600
+    assert path_of(cache).stat().st_mode & 0o777 == 0o400
 
 
 @pytest.mark.parametrize("mode", [0o777, 0o1777, 0o770, 0o702])
+@pytest.mark.falls_back
 def test_a_folder_that_others_can_write_is_not_used(cache, mode):
     cache.store(KEY, [b"planted"])
     cache.folder.chmod(mode)
@@ -105,6 +107,7 @@ def test_an_entry_that_others_can_write_is_not_loaded(cache):
     assert cache.load(KEY) is None
 
 
+@pytest.mark.falls_back
 def test_the_folder_of_another_user_is_not_used(cache, monkeypatch):
     cache.store(KEY, [b"planted"])
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
@@ -126,6 +129,8 @@ def test_a_read_only_folder_serves_and_stores_nothing(cache):
     child = start(
         cache,
         """
+import logging
+logging.disable()
 cache.folder.mkdir(0o700)
 os.chdir(cache.folder)
 if os.geteuid() == 0:
@@ -135,12 +140,18 @@ cache = DiskCache(".")
 assert cache.store(b"a", [b"code"])
 os.chmod(".", 0o500)
 assert not cache.store(b"b", [b"more"])
+try:
+    open("61.nnapy", "r+b")
+    sys.exit("an entry can be written in place")
+except PermissionError:
+    pass
 assert cache.load(b"a") == b"code" and "read-only" in cache.problem()
 """,
     )
     assert child.wait() == 0
 
 
+@pytest.mark.falls_back
 def test_a_file_in_place_of_the_folder_costs_nothing(cache):
     cache.folder.write_text("mine")
     assert not cache.store(KEY, [b"code"])
@@ -151,6 +162,7 @@ def test_a_file_in_place_of_the_folder_costs_nothing(cache):
 FILLS_UP = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"
 
 
+@pytest.mark.falls_back
 def test_a_write_that_runs_out_of_room_leaves_the_old_entry_and_no_litter(cache):
     cache.store(KEY, [b"old"])
     assert start(cache, FILLS_UP + f"assert not cache.store({KEY}, [bytes(10**6)])").wait() == 0
@@ -189,6 +201,7 @@ for turn in range(150):
     assert all(entry.name.endswith(".nnapy") for entry in cache.entries())
 
 
+@pytest.mark.falls_back
 def test_the_entry_used_least_recently_goes_first(tmp_path):
     cache = DiskCache(tmp_path, max_bytes=3 * (HEADER + 1))
     for age, key in enumerate([b"a", b"b", b"c"]):
@@ -217,11 +230,42 @@ def test_other_files_in_the_folder_are_left_alone(tmp_path):
 
 def test_no_descriptor_is_left_open(cache):
     before = len(os.listdir("/proc/self/fd"))
+    loaded = []
     for _ in range(20):
         cache.store(KEY, [b"code"])
-        assert cache.load(KEY) == b"code"
+        loaded.append(cache.load(KEY))
+        assert loaded[-1] == b"code"
         assert cache.load(OTHER) is None
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda cache: cache.folder.write_text(""), "exists"),
+        (lambda cache: cache.folder.mkdir() or cache.folder.chmod(0o777), "other users can write"),
+        (lambda cache: setattr(cache, "max_bytes", 100), "larger than NNAPY_CACHE_MB"),
+    ],
+)
+def test_one_warning_says_why_nothing_is_stored(cache, caplog, spoil, reason):
+    spoil(cache)
+    assert not cache.store(KEY, [b"code"]) and not cache.store(OTHER, [b"more"])
+    (message,) = caplog.messages
+    assert reason in message and str(cache.folder) in message
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize("folder", [None, "~/named"])
+def test_no_folder_is_named_after_a_missing_home(tmp_path, monkeypatch, caplog, folder):
+    monkeypatch.chdir(tmp_path)
+    for name in ("NNAPY_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 987654)
+    assert not DiskCache(folder).store(KEY, [b"code"])
+    assert "no home folder" in caplog.text and not list(tmp_path.iterdir())
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert DiskCache(folder).folder.is_relative_to(tmp_path)
 
 
 def test_settings(tmp_path, monkeypatch):

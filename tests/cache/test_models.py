@@ -42,12 +42,14 @@ def test_eight_processes_fill_one_cache_and_a_ninth_generates_no_code(tmp_path, 
 def corrupt(folder):
     for entry in folder.iterdir():
         content = entry.read_bytes()
+        entry.unlink()
         entry.write_bytes(content[:4096] + b"\xcc" * (len(content) - 4096))
 
 
 @pytest.mark.parametrize(
     "spoil", [corrupt, lambda folder: folder.chmod(0o777)], ids=["corrupt", "open to all"]
 )
+@pytest.mark.falls_back
 def test_what_cannot_be_trusted_is_compiled_again(tmp_path, answer, spoil):
     finish(start(tmp_path))
     spoil(tmp_path)
@@ -68,6 +70,7 @@ def test_an_entry_made_elsewhere_is_not_used(tmp_path, answer, elsewhere):
     assert finish(start(tmp_path)) == (answer, True)
 
 
+@pytest.mark.falls_back
 def test_no_room_to_write(tmp_path, answer):
     assert (
         finish(start(tmp_path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"))[0]

@@ -136,6 +136,7 @@ def test_devices_shows_a_driver_that_fails_to_load(nnapy_with_drivers):
     assert re.search("missing is unavailable: .*Missing", shown)
 
 
+@pytest.mark.falls_back
 def test_cache_shows_and_clears(nnapy, tmp_path, monkeypatch):
     monkeypatch.setenv("NNAPY_CACHE_DIR", str(tmp_path / "cache"))
     nnapy("run", "digits.tflite", "digit.png")

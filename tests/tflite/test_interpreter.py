@@ -1,8 +1,6 @@
 """What the interpreter promises beyond LiteRT's API: compilations, state, views, files and memory."""
 
 import gc
-import os
-import subprocess
 import weakref
 
 import numpy as np
@@ -12,9 +10,8 @@ from support.tflite import models as models
 from support.tflite.writer import Net, write
 
 from nnapy.drivers.cpu.model import CpuModel
-from nnapy.graph import OpFailed, ResultCode
+from nnapy.graph import ResultCode
 from nnapy.loading.shapes import KEPT_COMPILATIONS
-from nnapy.loading.source import COPIED_BYTES
 from nnapy.tflite import Interpreter, OpResolverType
 
 ONE = np.float32([1])
@@ -154,89 +151,6 @@ def test_the_edge_tpu_file_is_refused_by_name(shared):
     assert isinstance(raised.value, RuntimeError)
 
 
-@pytest.fixture
-def large_file(tmp_path):
-    path = tmp_path / "large.tflite"
-    path.write_bytes(models.dense(1024, 300))
-    assert path.stat().st_size > COPIED_BYTES
-    return path
-
-
-def test_a_small_file_may_be_overwritten(tmp_path):
-    (path := tmp_path / "small.tflite").write_bytes(models.dense())
-    interpreter, x = Interpreter(path), models.noise((2, 5))
-    path.write_bytes(b"")
-    np.testing.assert_array_equal(
-        models.run(interpreter, x), models.run(Interpreter(None, models.dense()), x)
-    )
-
-
-def test_a_large_model_may_come_through_a_pipe(large_file):
-    with subprocess.Popen(["cat", large_file], stdout=subprocess.PIPE) as writer:
-        piped = Interpreter(f"/dev/fd/{writer.stdout.fileno()}")
-    x = models.noise((1, 1024))
-    np.testing.assert_array_equal(models.run(piped, x), models.run(Interpreter(large_file), x))
-
-
-def test_an_endless_stream_that_is_no_model_is_refused():
-    with pytest.raises(ValueError, match=r"not a \.tflite model"):
-        Interpreter("/dev/zero")
-
-
-def test_a_large_file_may_be_replaced(large_file):
-    interpreter, x = Interpreter(large_file), models.noise((2, 1024))
-    expected = models.run(Interpreter(large_file), x)
-    large_file.with_suffix(".new").write_bytes(b"")
-    large_file.with_suffix(".new").replace(large_file)
-    np.testing.assert_array_equal(models.run(interpreter, x), expected)
-
-
-def test_an_overwritten_large_file_gives_the_old_answer_or_an_error(large_file):
-    compiled = Interpreter(large_file)
-    reference = Interpreter(large_file, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    x = models.noise((1, 1024))
-    expected, _ = models.run(compiled, x), models.run(reference, x)
-    large_file.write_bytes(b"")
-    np.testing.assert_array_equal(models.run(compiled, x), expected)
-    for call in (
-        reference.invoke,
-        lambda: compiled.get_tensor(1),
-        lambda: models.run(compiled, x.repeat(2, 0)),
-    ):
-        with pytest.raises(RuntimeError, match="overwritten"):
-            call()
-
-
-@pytest.mark.parametrize("has_fallen_back", [False, True])
-@pytest.mark.falls_back
-def test_a_run_that_the_reference_takes_over_does_not_read_an_overwritten_file(tmp_path, has_fallen_back):
-    net, table = Net(), models.noise((1024, 300))
-    net.outputs = [net.op("GATHER", [net.constant(table), net.input([2], "int32")], net.tensor([2, 300]))]
-    (path := tmp_path / "table.tflite").write_bytes(write(net))
-    interpreter, inside, outside = Interpreter(path), np.int32([3, 1000]), np.int32([3, 1024])
-    models.run(interpreter, inside)
-    if has_fallen_back:
-        with pytest.raises(RuntimeError, match="index 1024"):
-            models.run(interpreter, outside)
-    path.write_bytes(b"")
-    with pytest.raises(RuntimeError, match="overwritten"):
-        models.run(interpreter, outside)
-    np.testing.assert_array_equal(models.run(interpreter, inside), [table[inside]])
-
-
-@pytest.mark.falls_back
-def test_a_failed_driver_is_not_replaced_from_an_overwritten_file(large_file, monkeypatch):
-    def fail():
-        raise OpFailed("out of order")
-
-    monkeypatch.setattr(CpuModel, "bind", lambda *_: fail)
-    interpreter = Interpreter(large_file)
-    interpreter.allocate_tensors()
-    large_file.write_bytes(b"")
-    with pytest.raises(RuntimeError, match="overwritten"):
-        interpreter.invoke()
-
-
 @pytest.mark.parametrize("content", [models.triple(), models.recurrent(), models.positives()], ids=len)
 def test_dropping_an_interpreter_frees_it_without_the_collector(content):
     gc.disable()
@@ -249,12 +163,3 @@ def test_dropping_an_interpreter_frees_it_without_the_collector(content):
         assert [reference() for reference in held] == [None, None]
     finally:
         gc.enable()
-
-
-def test_loads_leave_no_descriptors(large_file):
-    Interpreter(large_file).allocate_tensors()
-    gc.collect()
-    before = len(os.listdir("/proc/self/fd"))
-    for _ in range(5):
-        Interpreter(large_file).allocate_tensors()
-    assert len(os.listdir("/proc/self/fd")) <= before

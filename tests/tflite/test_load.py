@@ -11,7 +11,7 @@ from support.tflite.writer import Net, write
 
 import nnapy
 from nnapy.graph import BadData, GraphBuilder, Operand
-from nnapy.loading import Declared, EntryPoint, FrontEnd, Procedure, source
+from nnapy.loading import FORMATS, Declared, EntryPoint, FrontEnd, Procedure
 from nnapy.ops.arithmetic import Add
 
 A, B = np.float32([5, 7]), np.float32([1, 2])
@@ -157,7 +157,7 @@ class Doubling(FrontEnd):
 
 
 def test_another_format_is_chosen_by_its_magic_bytes(monkeypatch):
-    monkeypatch.setitem(source.FORMATS, ".twice", (0, b"TWICE", f"{__name__}:Doubling"))
+    monkeypatch.setitem(FORMATS, ".twice", (0, b"TWICE", f"{__name__}:Doubling"))
     net = nnapy.load(b"TWICE")
     assert (net.outputs["y"].shape, net(A).tolist(), net([1, 2, 3]).tolist()) == ((2,), [10, 14], [2, 4, 6])
     with pytest.raises(BadData, match=r"not a \.tflite or \.twice model"):

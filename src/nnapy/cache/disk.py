@@ -2,15 +2,16 @@
 
 Entries hold machine code, so only a folder and files that no other user can write are trusted. Every
 access goes through the descriptor of the folder that was checked. An entry is never changed in place:
-it is written under another name and renamed, so a process that has it mapped keeps what it verified.
+it is read-only, written under another name and renamed, so a process that has it mapped keeps what it
+verified.
 """
 
-import mmap
+import functools
 import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +19,7 @@ import numpy as np
 import xxhash
 
 from nnapy.graph import Array, BadData
+from nnapy.hal import pages
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -31,6 +33,7 @@ _HEADER_BYTES = 4096
 # The folder may be the user's own, so nothing in it with another kind of name is ever touched.
 _OUR_FILES = r"[0-9a-f]+\.nnapy(\.[0-9a-f]+\.partial)?"
 _ABANDONED_AFTER_SECONDS = 600
+_PASSED_BYTES = 4 << 20
 
 
 class Entry(NamedTuple):
@@ -41,14 +44,14 @@ class Entry(NamedTuple):
 
 
 class DiskCache:
-    """Maps keys to bytes. A failure to read is a miss, and a failure to write stores nothing.
+    """Maps keys to bytes. A failure to read is a miss, and a failure to write is one warning.
 
     `folder` defaults to $NNAPY_CACHE_DIR, then to the user's cache folder. `max_bytes` defaults to
     $NNAPY_CACHE_MB megabytes; 0 turns the cache off.
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, max_bytes: int | None = None) -> None:
-        self._folder = os.fspath(folder or os.environ.get("NNAPY_CACHE_DIR") or _user_folder())
+        self._folder = os.path.expanduser(folder or os.environ.get("NNAPY_CACHE_DIR") or _user_folder())
         self.max_bytes = _configured_bytes() if max_bytes is None else max_bytes
 
     @property
@@ -70,14 +73,19 @@ class DiskCache:
             part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else part for part in parts
         ]
         size = _HEADER_BYTES + sum(memoryview(chunk).nbytes for chunk in chunks)
-        if size <= self.max_bytes:
-            with suppress(OSError):
-                os.makedirs(self._folder, 0o700, exist_ok=True)
-                with self._opened() as folder:
+        if not self.max_bytes:
+            return False
+        try:
+            if size > self.max_bytes:
+                raise OSError(f"a model is larger than NNAPY_CACHE_MB, which is {self.max_bytes >> 20}")
+            with self._opened(create=True) as folder:
+                with suppress(FileNotFoundError):  # Another process may evict it before it is finished.
                     _write(folder, key, chunks)
-                    _evict(folder, self.max_bytes)
-                return True
-        return False
+                _evict(folder, self.max_bytes)
+        except OSError as error:
+            _warn_once(self._folder, error.strerror or str(error))
+            return False
+        return True
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""
@@ -103,7 +111,11 @@ class DiskCache:
             return error.strerror or str(error)
 
     @contextmanager
-    def _opened(self) -> Iterator[int]:
+    def _opened(self, create: bool = False) -> Iterator[int]:
+        if self._folder.startswith("~"):
+            raise OSError("there is no home folder; set NNAPY_CACHE_DIR")
+        if create:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
         folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             _require_private(os.fstat(folder), self._folder)
@@ -112,10 +124,19 @@ class DiskCache:
             os.close(folder)
 
 
+@functools.cache
+def _warn_once(folder: str, reason: str) -> None:
+    import logging  # Slow to import, and seldom needed.
+
+    logging.getLogger("nnapy").warning(
+        "cannot cache in %s: %s; each start will compile again", folder, reason
+    )
+
+
 def _user_folder() -> str:
     # The XDG rule. Importing a library for it would take a good part of a warm start.
     base = os.environ.get("XDG_CACHE_HOME", "")
-    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "nnapy")
+    return os.path.join(base if os.path.isabs(base) else "~/.cache", "nnapy")
 
 
 def _configured_bytes() -> int:
@@ -136,7 +157,7 @@ def _file_name(key: bytes) -> str:
     return f"{key.hex()}.nnapy"
 
 
-def _header(key: bytes, chunks: Sequence[bytes | bytearray | memoryview]) -> bytes:
+def _header(key: bytes, chunks: Iterable[bytes | bytearray | memoryview]) -> bytes:
     """Names the key too, so that an entry is worthless under any other name."""
     checksum = xxhash.xxh3_128()
     for chunk in chunks:
@@ -152,9 +173,9 @@ def _read(folder: int, key: bytes) -> memoryview | None:
         _require_private(status, "the entry")
         if status.st_size < _HEADER_BYTES:
             return None
-        whole = memoryview(mmap.mmap(file, 0, mmap.MAP_PRIVATE | mmap.MAP_POPULATE, mmap.PROT_READ))
+        whole = pages.mapped(file, status.st_size)
         payload = whole[_HEADER_BYTES:]
-        if whole[:_HEADER_BYTES].tobytes() != _header(key, [payload]):
+        if whole[:_HEADER_BYTES].tobytes() != _header(key, _passing_over(whole)):
             return None
         with suppress(OSError):  # A read-only cache still serves.
             os.utime(file)
@@ -163,11 +184,19 @@ def _read(folder: int, key: bytes) -> memoryview | None:
         os.close(file)
 
 
+def _passing_over(entry: memoryview) -> Iterator[memoryview]:
+    """Its payload, which then counts as this process's memory only where a run reads it."""
+    for start in range(0, len(entry), _PASSED_BYTES):
+        yield entry[max(start, _HEADER_BYTES) : start + _PASSED_BYTES]
+        if len(entry) > _PASSED_BYTES:
+            pages.forget(entry[start : start + _PASSED_BYTES])
+
+
 def _write(folder: int, key: bytes, chunks: Sequence[bytes | bytearray | memoryview]) -> None:
     """Needs no fsync: an entry torn by a power cut fails its checksum."""
     partial = f"{_file_name(key)}.{os.urandom(8).hex()}.partial"
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400, dir_fd=folder), "wb") as file:
             file.writelines([_header(key, chunks), *chunks])
         os.replace(partial, _file_name(key), src_dir_fd=folder, dst_dir_fd=folder)
     finally:

@@ -4,18 +4,17 @@ import functools
 import io
 import os
 import pickle
-from _blake2 import blake2b  # hashlib would load OpenSSL, for a tenth of a warm start
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import xxhash
+from blake3 import blake3
 
 from nnapy.graph import Array, Graph, Op
+from nnapy.graph.backing import large_constants
+from nnapy.hal.pages import in_parallel
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-# Larger constants are weights, where BLAKE2 would take most of a warm load's time.
-_BULK_BYTES = 4096
 
 
 def graph_key(graph: Graph, *context: str) -> bytes:
@@ -24,7 +23,10 @@ def graph_key(graph: Graph, *context: str) -> bytes:
     Tensor names, and operands that nothing uses, make no difference.
     """
     try:
-        return _Describer({}).digest((code_version(), context, graph))
+        arrays = list({id(array): array for array in large_constants(graph)}.values())
+        digests = in_parallel(array_digest, arrays, sum(array.nbytes for array in arrays))
+        known = {id(array): (array, digest) for array, digest in zip(arrays, digests, strict=True)}
+        return _Describer(known).digest((code_version(), context, graph))
     except (pickle.PicklingError, AttributeError, TypeError):
         # An attribute such as a lambda has no description that holds in another process.
         return os.urandom(32)
@@ -33,7 +35,7 @@ def graph_key(graph: Graph, *context: str) -> bytes:
 @functools.cache
 def code_version() -> bytes:
     """Changes when a source file does, judged as Python judges its own bytecode: by size and time."""
-    return xxhash.xxh3_128_digest(ascii(sorted(_sources(_PACKAGE))).encode())
+    return blake3(ascii(sorted(_sources(_PACKAGE))).encode()).digest()
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
@@ -49,7 +51,7 @@ def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
 class _Describer(pickle.Pickler):
     """Writes any attribute unambiguously, at the speed of C. The result is hashed and never read."""
 
-    def __init__(self, digests: dict[int, tuple[object, bytes]]) -> None:
+    def __init__(self, digests: dict[int, tuple[Any, bytes]]) -> None:
         self._stream = io.BytesIO()
         super().__init__(self._stream, protocol=5)
         # Without the memo, equal values give equal bytes whether or not they are the same object.
@@ -59,7 +61,7 @@ class _Describer(pickle.Pickler):
 
     def digest(self, value: object) -> bytes:
         self.dump(value)
-        return blake2b(self._stream.getbuffer(), digest_size=32).digest()
+        return blake3(self._stream.getbuffer()).digest()
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Op):
@@ -70,8 +72,10 @@ class _Describer(pickle.Pickler):
 
     def _digest_once(self, value: Graph | Array) -> bytes:
         if id(value) not in self._digests:
-            content = _graph_content(value) if isinstance(value, Graph) else _array_content(value)
-            self._digests[id(value)] = value, _Describer(self._digests).digest(content)
+            if isinstance(value, Graph):
+                self._digests[id(value)] = value, _Describer(self._digests).digest(_graph_content(value))
+            else:
+                self._digests[id(value)] = value, array_digest(value)
         return self._digests[id(value)][1]
 
 
@@ -86,11 +90,8 @@ def _graph_content(graph: Graph) -> object:
     return operands, [tuple(step) for step in graph.operations], graph.inputs, graph.outputs, graph.relaxed
 
 
-def _array_content(array: Array) -> object:
+def array_digest(array: Array) -> bytes:
+    digest = blake3(f"{array.dtype.str}{array.shape}".encode())
     if array.dtype.hasobject:
-        content = array.tolist()
-    elif array.nbytes <= _BULK_BYTES:
-        content = array.tobytes()
-    else:
-        content = xxhash.xxh3_128_digest(array.ravel().view(np.uint8).data)
-    return array.dtype.str, array.shape, content
+        return digest.update(_Describer({}).digest(array.tolist())).digest()
+    return digest.update(array.ravel().view(np.uint8).data).digest()

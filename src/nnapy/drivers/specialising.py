@@ -10,11 +10,13 @@ import numpy as np
 from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import parameter_inputs
 from nnapy.graph import Array, DType, Graph, Shape
+from nnapy.graph.backing import Reclaimable, held, owner_of, reclaim
 from nnapy.hal import PreparedModel, PrepareOptions
 from nnapy.ops.evaluate import evaluate, specialize
 
 KEPT_SPECIALISATIONS = 32
 _PAGE = 4096
+_PRIVATE_MEMORY = (np.ndarray, bytes, Reclaimable)
 Loaded = TypeVar("Loaded", covariant=True)
 
 
@@ -51,6 +53,7 @@ class CodeMaker(Protocol[Loaded]):
 class SpecialisingModel(Generic[Loaded], PreparedModel):
     """Has code made at once if the graph admits only one shape of inputs, or else as each is first met."""
 
+    holds_constants = True
     _was_repeated = False
 
     def __init__(self, graph: Graph, options: PrepareOptions, maker: CodeMaker[Loaded]) -> None:
@@ -63,10 +66,10 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         self._static: Loaded | None = None
         if not self._parameters and all(operand.is_static for operand in inputs):
             self._static = self._specialised(tuple(InputKey(operand.dims) for operand in inputs))
-        self.holds_constants = self._static is not None
 
     def dump(self, form: str) -> str | None:
-        return None if self._static is None else self._maker.dump(specialize(self.graph), form)
+        with held(self.graph):
+            return None if self._static is None else self._maker.dump(specialize(self.graph), form)
 
     def _executable(self, inputs: Sequence[Array | None]) -> Loaded:
         return self._specialised(
@@ -82,7 +85,8 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
         """For a void run: the reference either names the bad index, or copes with the extreme value."""
         import logging  # Slow to import, and seldom needed.
 
-        outputs = [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
+        with held(self.graph):
+            outputs = [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
         if not self._was_repeated:
             logging.getLogger("nnapy").warning("a run met NaN or infinity; repeating such runs in NumPy")
         self._was_repeated = True
@@ -90,12 +94,40 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
 
 def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
-    key = graph_key(graph, maker.identity, repr(keys))
-    if (stored := cache.load(key)) is not None:
-        return maker.load(stored)
-    return maker.compile(
-        _static(graph, keys), lambda parts: cache.load(key) if cache.store(key, parts) else None
+    with held(graph):
+        reclaim(graph)
+        if (stored := cache.load(graph_key(graph, maker.identity, repr(keys)))) is not None:
+            return maker.load(stored)
+        # What is stored under a key must be made from the bytes that were hashed.
+        graph = _private(graph, {})
+        key = graph_key(graph, maker.identity, repr(keys))
+
+        def store(parts: Sequence[bytes | Array]) -> memoryview | None:
+            is_unchanged = key == graph_key(graph, maker.identity, repr(keys))
+            return cache.load(key) if is_unchanged and cache.store(key, parts) else None
+
+        return maker.compile(_static(graph, keys), store)
+
+
+def _private(graph: Graph, copies: dict[int, Any]) -> Graph:
+    """With copies of the constants that another process could change, such as those of a mapped file."""
+
+    def private(value: Any) -> Any:
+        if id(value) not in copies:
+            if isinstance(value, Graph):
+                copies[id(value)] = _private(value, copies)
+            elif isinstance(value, np.ndarray) and not isinstance(owner_of(value), _PRIVATE_MEMORY):
+                copies[id(value)] = value.copy()
+        return copies.get(id(value), value)
+
+    operands = tuple(operand._replace(value=private(operand.value)) for operand in graph.operands)
+    operations = tuple(
+        each._replace(
+            op=each.op.replace(**{name: private(value) for name, value in each.op.attributes.items()})
+        )
+        for each in graph.operations
     )
+    return graph._replace(operands=operands, operations=operations)
 
 
 def _static(graph: Graph, keys: InputKeys) -> Graph:

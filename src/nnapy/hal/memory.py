@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand
+from nnapy.graph.backing import owner_of
 from nnapy.graph.errors import OutOfMemory, Unmappable
 
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
@@ -57,9 +58,7 @@ class SharedMemory(mmap.mmap):
     @staticmethod
     def behind(array: Array) -> "tuple[SharedMemory, int] | None":
         """The shared memory that `array` is a view of, if any, and its offset there."""
-        owner: object = array
-        while isinstance(owner, np.ndarray | memoryview):
-            owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        owner = owner_of(array)
         if not isinstance(owner, SharedMemory):
             return None
         return owner, array.ctypes.data - owner.array.ctypes.data

@@ -33,7 +33,7 @@ class PreparedModel:
     """
 
     takes_requests: ClassVar[bool] = False
-    # True if it has its own copy of all that it needs, and never reads the graph's constants again.
+    # True if, once prepared, it reads the graph's constants only inside `nnapy.graph.backing.held`.
     holds_constants: bool = False
 
     def __init_subclass__(cls) -> None:

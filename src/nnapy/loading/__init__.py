@@ -1,10 +1,23 @@
-"""Runs a model file of any format. This module is what a format's front end gives."""
+"""Runs a model file of any format. This module lists the formats, and what a front end gives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.graph import Array, BadData, Graph, Quantization, Shape
+from nnapy.lazy import imported
+
+# Each format's suffix, where its magic bytes lie, those bytes, and its front end.
+FORMATS = {".tflite": (4, b"TFL3", "nnapy.tflite.front_end:TfliteFrontEnd")}
+# What people pass for a model by mistake, by the first bytes.
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a .task or .keras file: unpack or convert it",
+    b"\x1f\x8b": "compressed with gzip: unpack it",
+    b"\x89HDF": "an HDF5 file: convert it",
+    b"<": "a web page or XML",
+    b"{": "JSON",
+}
 
 
 class Declared(NamedTuple):
@@ -79,3 +92,19 @@ class FrontEnd(ABC):
         if key not in self.signatures:
             raise BadData(f"the model has no signature {key!r}, only {list(self.signatures)}")
         return next(entry for entry in self.entry_points if entry.key == key)
+
+
+def format_of(content: bytes | memoryview, *allowed: str) -> str:
+    """The suffix of the format that `content` begins like, among `allowed` or else all. Raises BadData."""
+    start, suffixes = bytes(content[:32]), allowed or tuple(FORMATS)
+    for suffix in suffixes:
+        if start.startswith(FORMATS[suffix][1], FORMATS[suffix][0]):
+            return suffix
+    known = (f"is {name}" for magic, name in _OTHER_FORMATS.items() if start.startswith(magic))
+    what = next(known, f"begins with {start[:8]!r}") if start else "is empty"
+    raise BadData(f"this is not a {' or '.join(suffixes)} model: it {what}")
+
+
+def front_end_for(content: memoryview) -> FrontEnd:
+    front_end: FrontEnd = imported(FORMATS[format_of(content)][2])(content)
+    return front_end

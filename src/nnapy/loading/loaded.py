@@ -7,13 +7,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph.backing import held, reclaim
 from nnapy.hal import Driver
-from nnapy.loading import Declared
+from nnapy.loading import Declared, front_end_for
 from nnapy.loading.opened import OpenModel
 from nnapy.loading.options import CompileOptions, ModelOptions
 from nnapy.loading.session import Session
 from nnapy.loading.shapes import InputShapes
-from nnapy.loading.source import Origin, Source, front_end_for
+from nnapy.loading.source import Origin, Source
 from nnapy.runtime.compilation import Compilation
 
 
@@ -158,7 +159,9 @@ class LoadedModel:
             listed = [devices] if isinstance(devices, Driver | str) else devices
             options["devices"] = [device if isinstance(device, str) else device.name for device in listed]
         again = partial(load, allow_fp16=settings.allow_fp16, loop_timeout=settings.loop_timeout, **options)
-        return partial(again, signature=self.signature), (self._model.source.content(),)
+        with held(content := self._model.source.content):
+            reclaim(content)
+            return partial(again, signature=self.signature), (bytes(content),)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side.values())) for side in (self.inputs, self.outputs))

@@ -1,9 +1,11 @@
 """One open model: what its entry points, sessions and threads have in common."""
 
+from nnapy.graph.backing import held
+from nnapy.lazy import ProcessLock
 from nnapy.loading import FrontEnd
 from nnapy.loading.options import ModelOptions
 from nnapy.loading.session import Session
-from nnapy.loading.shapes import ProcessLock, ShapeCache
+from nnapy.loading.shapes import ShapeCache
 from nnapy.loading.source import Source
 from nnapy.loading.state import State
 
@@ -18,8 +20,8 @@ class OpenModel:
     def cache(self, procedure: int) -> ShapeCache:
         """A procedure is converted when it is first asked for."""
         if procedure not in self._caches:
-            self.source.check_intact()
-            cache = ShapeCache(self.front_end.procedure(procedure), self.options, self.source)
+            with held(self.source.content):
+                cache = ShapeCache(self.front_end.procedure(procedure), self.options, self.source.content)
             self._caches.setdefault(procedure, cache)
         return self._caches[procedure]
 

@@ -1,17 +1,16 @@
 """The one place where a procedure is specialised for the shapes of its inputs, and its compilations kept."""
 
-import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from nnapy.graph import Array, Graph, Operand, Shape
+from nnapy.graph.backing import reclaim
 from nnapy.graph.limits import MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
+from nnapy.lazy import ProcessLock
 from nnapy.loading import Procedure
 from nnapy.loading.options import ModelOptions
-from nnapy.loading.source import Source
-from nnapy.ops.evaluate import check_constants, specialize
+from nnapy.ops.evaluate import specialize
 from nnapy.runtime import checks
 from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.program.segments import RunOptions, store
@@ -22,22 +21,16 @@ InputShapes = tuple[Shape, ...]
 T = TypeVar("T")
 
 
-class ProcessLock:
-    """A lock for each process, since a thread that holds one does not follow a fork to release it."""
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
-
-    def __call__(self) -> threading.Lock:
-        process = os.getpid()
-        return self._locks.get(process) or self._locks.setdefault(process, threading.Lock())
-
-
 class ShapeCache:
-    """A procedure that runs at any shapes. Any number of threads may use it."""
+    """A procedure that runs at any shapes. Any number of threads may use it.
 
-    def __init__(self, procedure: Procedure, options: ModelOptions, source: Source) -> None:
-        self.procedure, self._options, self._source = procedure, options, source
+    The `content` of its file is given back once a run is ready, unless a device still reads it.
+    """
+
+    def __init__(
+        self, procedure: Procedure, options: ModelOptions, content: memoryview | None = None
+    ) -> None:
+        self.procedure, self._options, self._content = procedure, options, content
         self._graph = procedure.graph._replace(relaxed=options.allow_fp16)
         # A file does not limit its loops, so they get the most that NNAPI allows.
         self._loop_timeout = options.loop_timeout or MAXIMUM_LOOP_TIMEOUT_NS / 1e9
@@ -65,43 +58,26 @@ class ShapeCache:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs and then the variables, in new arrays of whatever shapes result."""
-        self._source.check_intact()
         run = self.compilation_for(tuple([array.shape for array in inputs])).run
-        return self._watched(
+        outputs = self._watched(
             run, inputs, timeout=self._options.run_timeout, loop_timeout=self._loop_timeout
         )()
+        reclaim(self._content)
+        return outputs
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
         """A call that runs on these very arrays. Outputs have their `output_shapes`, and overlap nothing."""
         if self._options.run_timeout:
             return lambda: store(self.run(inputs), outputs)
         program = self.compilation_for(tuple([array.shape for array in inputs])).program
-        run = self._watched(self._watched(program.bind, inputs, outputs, self._run_options)().run)
-        if not self._source.is_mapped:
-            return run
-        check_intact = self._source.check_intact
-
-        def checked() -> None:
-            check_intact()
-            run()
-
-        # Generated code does not need the file, but the reference does if it has to take over the run.
-        def checked_on_fallback() -> None:
-            token = check_constants.set(check_intact)
-            try:
-                run()
-            finally:
-                check_constants.reset(token)
-
-        return checked_on_fallback if program.holds_constants else checked
+        bound = self._watched(program.bind, inputs, outputs, self._run_options)()
+        reclaim(self._content)
+        return self._watched(bound.run)
 
     def _compiled(self, shapes: InputShapes) -> Compilation:
-        self._source.check_intact()
         graph, place = _specialised(self._graph, shapes), self._options.place
         options = self._options.compiling | (place(graph) if place else {})
-        compilation = self._watched(Compilation, graph, **options)()
-        self._source.release_pages()
-        return compilation
+        return self._watched(Compilation, graph, **options)()
 
     def _watched(self, function: Callable[..., T], *arguments: object, **named: object) -> Callable[[], T]:
         call = partial(function, *arguments, **named) if arguments else function

@@ -1,117 +1,142 @@
-"""Where a model's bytes come from: memory, or a mapped file that may be overwritten later."""
+"""A model's bytes, which stay the same whatever happens to its file.
+
+A mapped file can change under its reader, or end it with SIGBUS, so the file is copied into private memory.
+Once a driver has packed the weights, that copy would hold them a second time. It is then given back, and
+copied again if it is needed again. No descriptor stays open: a mapping, which only the kernel reads, keeps
+the file within reach even if it is deleted or replaced.
+"""
 
 import mmap
 import os
+import stat
+import time
 from collections.abc import Callable
-from typing import BinaryIO, TypeAlias, TypeVar
+from contextlib import suppress
+from typing import BinaryIO, Self, TypeAlias, TypeVar
+
+import xxhash
 
 from nnapy.graph import BadData, BadState, limits
-from nnapy.lazy import imported
-from nnapy.loading import FrontEnd
+from nnapy.graph.backing import Reclaimable
+from nnapy.hal import pages
+from nnapy.lazy import ProcessLock
+from nnapy.loading import format_of
 
 Origin: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 T = TypeVar("T")
 
-# Each format's suffix, where its magic bytes lie, those bytes, and its front end.
-FORMATS = {".tflite": (4, b"TFL3", "nnapy.tflite.front_end:TfliteFrontEnd")}
-# What people pass for a model by mistake, by the first bytes.
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a .task or .keras file: unpack or convert it",
-    b"\x1f\x8b": "compressed with gzip: unpack it",
-    b"\x89HDF": "an HDF5 file: convert it",
-    b"<": "a web page or XML",
-    b"{": "JSON",
-}
-# Up to this size a copy costs next to nothing, and leaves the model independent of its file.
-COPIED_BYTES = 1 << 20
-
-
-def format_of(content: bytes | memoryview, *allowed: str) -> str:
-    """The suffix of the format that `content` begins like, among `allowed` or else all. Raises BadData."""
-    start, suffixes = bytes(content[:32]), allowed or tuple(FORMATS)
-    for suffix in suffixes:
-        if start.startswith(FORMATS[suffix][1], FORMATS[suffix][0]):
-            return suffix
-    known = (f"is {name}" for magic, name in _OTHER_FORMATS.items() if start.startswith(magic))
-    what = next(known, f"begins with {start[:8]!r}") if start else "is empty"
-    raise BadData(f"this is not a {' or '.join(suffixes)} model: it {what}")
-
-
-def front_end_for(content: memoryview) -> FrontEnd:
-    front_end: FrontEnd = imported(FORMATS[format_of(content)][2])(content)
-    return front_end
+# A file of up to this size is not worth giving back.
+KEPT_BYTES = 1 << 20
+# A file that changed this lately may be in the middle of a write, and is read until two readings agree.
+_SETTLING_NS = 2 * 10**9
+_MOST_READINGS = 3
 
 
 class Source:
-    """A model's bytes."""
-
-    _descriptor: int | None = None
+    """The bytes of `content` are `backing.held` by whatever reads them."""
 
     def __init__(self, origin: Origin) -> None:
         self._path: str | None = None
         if isinstance(origin, bytes | bytearray | memoryview):
-            self._content: bytes | mmap.mmap = bytes(origin)
+            self.content = memoryview(bytes(origin))
             return
         self._path = os.fspath(origin)
         try:
-            self._content = self._opened(self._path)
+            with open(self._path, "rb") as file:
+                self.content = _settled(file, self._path)
         except OSError as error:
             raise BadData(f"Could not open {self._path!r}: {error.strerror}") from None
         except BadData as error:
             raise error.within(repr(self._path)) from None
 
-    def __len__(self) -> int:
-        return len(self._content)
-
     def read(self, reader: Callable[[memoryview], T]) -> T:
-        """What `reader` makes of the bytes. Its errors gain the path."""
+        """What `reader` makes of the bytes, just after they were loaded. Its errors gain the path."""
         try:
-            return reader(memoryview(self._content))
+            return reader(self.content)
         except BadData as error:
             raise (error.within(repr(self._path)) if self._path else error) from None
 
-    def _opened(self, path: str) -> bytes | mmap.mmap:
-        with open(path, "rb") as stream:
-            self._version = size, _ = _version(stream.fileno())
-            limits.FILE_BYTES.check(size)
-            if size <= COPIED_BYTES:
-                return _copied(stream)
-            self._descriptor = os.dup(stream.fileno())
-            return mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ)
 
-    @property
-    def is_mapped(self) -> bool:
-        return self._descriptor is not None
+class Snapshot(Reclaimable):
+    """While it is given back, the file's own mapping lies at its address."""
 
-    def check_intact(self) -> None:
-        """Comes before any reading of constants, which could otherwise be wrong or end in SIGBUS."""
-        if self._descriptor is not None and _version(self._descriptor) != self._version:
-            raise BadState(f"{self._path!r} was overwritten after it was loaded: load it again")
+    def __new__(cls, descriptor: int, size: int, path: str) -> Self:
+        return super().__new__(cls, -1, size + -size % pages.HUGE_PAGE, mmap.MAP_PRIVATE)
 
-    def release_pages(self) -> None:
-        """Stops the file from counting as this process's memory, until it is next read."""
-        if isinstance(self._content, mmap.mmap):
-            self._content.madvise(mmap.MADV_DONTNEED)
+    def __init__(self, descriptor: int, size: int, path: str) -> None:
+        self._size, self._path, self._lock = size, path, ProcessLock()
+        self._holders, self._is_private, self._is_unwanted = 0, True, False
+        self.checksums = self._filled(lambda part, start: os.preadv(descriptor, [part], start))
+        self._file: memoryview | None = None
+        with suppress(OSError):  # Some file systems cannot map. The copy then stays.
+            self._file = pages.mapped(descriptor, size)
 
-    def content(self) -> bytes:
-        self.check_intact()
-        return bytes(self._content)
+    def hold(self) -> None:
+        with self._lock():
+            if not self._is_private and (file := self._file) is not None:
+                pages.renew(self)
+                if self._filled(lambda part, start: pages.copy_safely(file[start:], part)) != self.checksums:
+                    pages.replace(self, file)
+                    raise BadState(f"{self._path!r} was overwritten after it was loaded: load it again")
+                self._is_private = True
+            self._holders += 1
 
-    def __del__(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
+    def let_go(self) -> None:
+        with self._lock():
+            self._holders -= 1
+        if self._is_unwanted:
+            self.reclaim()
+
+    def reclaim(self) -> None:
+        with self._lock():
+            self._is_unwanted = self._holders > 0
+            if self._is_private and not self._holders and self._file is not None:
+                self._is_private = False
+                pages.replace(self, self._file)
+
+    def _filled(self, read: Callable[[memoryview, int], object]) -> list[bytes]:
+        """Fills each huge page, and gives its checksum while it is still in the processor's cache."""
+        with suppress(OSError):  # The kernel may have been built without them.
+            self.madvise(mmap.MADV_HUGEPAGE)
+
+        def fill(start: int) -> bytes:
+            part = memoryview(self)[start : min(start + pages.HUGE_PAGE, self._size)]
+            read(part, start)
+            return xxhash.xxh3_128_digest(part)
+
+        return pages.in_parallel(fill, range(0, self._size, pages.HUGE_PAGE), self._size)
 
 
-def _copied(stream: BinaryIO) -> bytes:
+def _settled(file: BinaryIO, path: str) -> memoryview:
+    """The whole of a file that nothing was writing meanwhile."""
+    descriptor, previous = file.fileno(), None
+    for _ in range(_MOST_READINGS):
+        began, status = time.time_ns(), os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or not (size := status.st_size):
+            return _streamed(file)
+        limits.FILE_BYTES.check(size)
+        content, seen = _copied(descriptor, size, path)
+        status = os.fstat(descriptor)
+        if status.st_size == size and (seen == previous or status.st_ctime_ns < began - _SETTLING_NS):
+            return content
+        previous = seen
+        del content  # before the next copy is made
+    raise BadData("it is being written: load it when that has finished")
+
+
+def _copied(descriptor: int, size: int, path: str) -> tuple[memoryview, object]:
+    """The bytes, and something by which to compare them."""
+    if size <= KEPT_BYTES:
+        return memoryview(data := os.pread(descriptor, size, 0)), data
+    format_of(os.pread(descriptor, mmap.PAGESIZE, 0))
+    snapshot = Snapshot(descriptor, size, path)
+    return memoryview(snapshot)[:size].toreadonly(), snapshot.checksums
+
+
+def _streamed(stream: BinaryIO) -> memoryview:
     """A pipe has no size, so it is read to its end, unless it does not begin like a model."""
-    parts = [stream.read(COPIED_BYTES)]
-    while len(parts[-1]) == COPIED_BYTES and format_of(parts[0]):
-        limits.FILE_BYTES.check(len(parts) * COPIED_BYTES)
-        parts.append(stream.read(COPIED_BYTES))
-    return b"".join(parts)
-
-
-def _version(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns
+    parts = [stream.read(KEPT_BYTES)]
+    while len(parts[-1]) == KEPT_BYTES and format_of(parts[0]):
+        limits.FILE_BYTES.check(len(parts) * KEPT_BYTES)
+        parts.append(stream.read(KEPT_BYTES))
+    return memoryview(b"".join(parts))

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, Operation, Shape, limits
+from nnapy.graph.backing import held
 from nnapy.ops.base.deferred import Deferred, resolved
 from nnapy.ops.folding import FoldingBudget
-
-# Called before a graph's constants are read. Set by a front end whose constants are views of a file.
-check_constants: ContextVar[Callable[[], None]] = ContextVar("check_constants", default=lambda: None)
 
 
 def specialize(
@@ -22,14 +19,14 @@ def specialize(
     `inputs` gives each graph input a shape, a value, or None if it is omitted; by default they
     stay as declared. Operands keep their indexes, and a folded one, even an output, holds its value.
     """
-    check_constants.get()()
     operands, omitted = _bound(graph, inputs)
     budget, kept = budget or FoldingBudget(), []
     for position, declared in enumerate(graph.operations):
         try:
             operation = _inferred(declared, operands, omitted)
             if budget.grants(operation, operands):
-                _compute(operation, operands)
+                with held(*(operands[index].value for index in operation.reads if operation.op.reads_values)):
+                    _compute(operation, operands)
             else:
                 kept.append(operation)
         except Error as error:
@@ -41,7 +38,6 @@ def evaluate(
     graph: Graph, inputs: Sequence[Array | None], between: Callable[[], None] = lambda: None
 ) -> list[Array]:
     """The outputs of `graph`, by the NumPy references. `between` runs before each operation."""
-    check_constants.get()()
     operands, omitted = _bound(graph, inputs)
     last_reader = {index: position for position, op in enumerate(graph.operations) for index in op.reads}
     results = set(graph.outputs)

@@ -10,6 +10,7 @@ from typing import Protocol, TypeAlias, cast
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
+from nnapy.graph.backing import held
 from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Driver, Kernel, PrepareOptions
 from nnapy.runtime import checks, discovery
@@ -257,9 +258,11 @@ def refusals(model: HasGraph | Graph, devices: Devices) -> list[str | None]:
         offered = simplified(graph)
     except BadData:
         offered = graph
+    with held(offered):
+        candidacies = placer.candidacies(offered)
     reasons = {
         candidacy.operation.outputs: "; ".join(f"{name}: {why}" for name, why in candidacy.refusals.items())
-        for candidacy in placer.candidacies(offered)
+        for candidacy in candidacies
         if min(candidacy.costs) == math.inf
     }
     return [reasons.get(operation.outputs) for operation in graph.operations]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from nnapy.graph import Operand
-from nnapy.loading import Declared
-from nnapy.loading.source import Source, front_end_for
+from nnapy.loading import Declared, front_end_for
+from nnapy.loading.source import Source
 from nnapy.runtime import Compilation
 from nnapy.runtime.planning import Placement
 
@@ -18,7 +18,7 @@ def file_report(source: Source, signature: str | None) -> Report:
     model = source.read(front_end_for)
     entry, (operators, tensor_types) = model.entry_point(signature), model.census()
     return {
-        "bytes": len(source),
+        "bytes": len(source.content),
         "description": model.description,
         "inputs": list(map(_port, entry.inputs.values())),
         "outputs": list(map(_port, entry.outputs.values())),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-import xxhash
+from blake3 import blake3
 from numpy.typing import DTypeLike
 
 from nnapy.graph import Array, DType, Shape
@@ -74,8 +74,10 @@ class View(NamedTuple):
         value = self.buffer.value
         if value is None:
             return self
-        key = (value.dtype, xxhash.xxh3_128_digest(value.data))
-        return self._replace(buffer=_constants.setdefault(key, self.buffer))
+        key = (value.dtype, blake3(value.view(np.uint8).data).digest())
+        # Other models may come to share it, so it cannot stay a view of this one's constants.
+        shared = _constants.get(key) or RawBuffer(value.dtype, value.size, value.copy())
+        return self._replace(buffer=_constants.setdefault(key, shared))
 
     @property
     def dtype(self) -> DType:

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,8 +12,9 @@ from nnapy.drivers.cpu.abi import Pool, Worker
 from nnapy.drivers.cpu.processor import usable_cores
 from nnapy.graph import Array
 from nnapy.graph.errors import OutOfMemory, UnavailableDevice
+from nnapy.hal.pages import HUGE_PAGE
+from nnapy.lazy import unforked
 
-HUGE_PAGE = 2 << 20
 _FUTEX_NUMBERS = {"x86_64": 202, "aarch64": 98}
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -53,7 +53,6 @@ def executable(code: bytes) -> Array:
 class ThreadPool:
     """Its threads start in native code when first hired, and outlive Python: its memory is never freed."""
 
-    _lock = threading.Lock()
     _shared: "ThreadPool | None" = None
 
     def __init__(self, code: bytes, starts: dict[str, int]) -> None:
@@ -74,7 +73,7 @@ class ThreadPool:
     @classmethod
     def shared(cls, runner: tuple[bytes, dict[str, int]], helpers: int) -> "ThreadPool":
         if cls._shared is None:
-            with cls._lock:
+            with unforked:
                 cls._shared = cls._shared or cls(*runner)
         if helpers:
             cls._shared._words[Pool.SIZE] = min(usable_cores(), os.cpu_count() or 1) - 1

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Self, cast
 
 from nnapy.drivers.isolated.model import IsolatedBuffer, IsolatedModel
-from nnapy.drivers.isolated.process import Process, starting
+from nnapy.drivers.isolated.process import Process
 from nnapy.drivers.isolated.source import DriverSource, Maker
 from nnapy.graph import BadData, Graph, Operand
 from nnapy.hal import Buffer, Driver, Overhead, PreparedModel, PrepareOptions, Role
+from nnapy.lazy import unforked
 
 # What the partitioner is told that the crossing adds: a message, and a copy through a pool.
 _CROSSING = Overhead(per_call=50e-6, per_byte=0.1e-9)
@@ -82,7 +83,7 @@ class IsolatedDriver(Driver):
     def _running(self) -> Process:
         process = self._process
         if not process.is_alive():
-            with starting:
+            with unforked:
                 if self._process is process:
                     self._process = Process(self._patience)
                 process = self._process

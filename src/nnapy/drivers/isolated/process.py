@@ -27,6 +27,7 @@ from nnapy.graph import Error, ResultCode
 from nnapy.graph.errors import DeadObject, MissedDeadlineTransient, ResourceExhaustedTransient
 from nnapy.hal import Fence
 from nnapy.hal.fence import seconds_until
+from nnapy.lazy import unforked
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -40,8 +41,6 @@ _MOST_IDLE_CONNECTIONS = 8
 # The driver could otherwise write to memory that the caller has taken back.
 INTERRUPTED = "was ended, because a call to it was interrupted"
 
-# Held while a lifeline exists that `_running` does not lead to yet, so that no fork can copy it.
-starting = threading.RLock()
 _running: "weakref.WeakSet[Process]" = weakref.WeakSet()
 
 
@@ -57,7 +56,8 @@ class Process:
         self._idle: list[Connection] = []
         self._released: deque[int] = deque()
         try:
-            with starting:
+            # No fork may copy a lifeline that `_running` does not lead to yet.
+            with unforked:
                 self._start()
         except OSError as error:
             raise ResourceExhaustedTransient(f"cannot start a process for it: {error}") from error
@@ -238,9 +238,8 @@ def _described(status: int | None) -> str:
 
 def _disown_all() -> None:
     """In a forked child, which starts processes of its own when it needs them."""
-    starting.release()
     for process in list(_running):
         process.disown()
 
 
-os.register_at_fork(before=starting.acquire, after_in_parent=starting.release, after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,6 +1,5 @@
 """One run of a program on an execution's bindings."""
 
-import functools
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from nnapy.hal.fence import wait_for_all
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.request import read_tensors, write_tensors
 from nnapy.hal.status import describe
+from nnapy.lazy import cached_attribute
 from nnapy.runtime import checks
 from nnapy.runtime.event import Event
 from nnapy.runtime.execution.arguments import BoundArgument
@@ -49,7 +49,7 @@ class Computation:
         # How long the last run waited for its dependencies.
         self.waited_ns = 0
 
-    @functools.cached_property
+    @cached_attribute
     def _request(self) -> Request:
         return Request.of(self._sources, self._targets)
 
@@ -77,7 +77,7 @@ class Computation:
                     memory.written(operand._replace(shape=shapes[position].shape) if shapes else None)
         return reply
 
-    @functools.cached_property
+    @cached_attribute
     def bound(self) -> Bound | None:
         """The fast way to repeat a run that succeeded, if no shape can change."""
         if not self._is_stateless:

@@ -1,12 +1,12 @@
 """Where each operation of a compilation runs, and why."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.graph import Graph, Operation
 from nnapy.hal import Driver, Kernel, PreparedModel
+from nnapy.lazy import cached_attribute
 from nnapy.runtime.planning.placement import RUNTIME, Assignment, Candidacy
 
 _MOST_FALLBACKS_KEPT = 100
@@ -85,7 +85,7 @@ class Plan:
         """The estimate that the partitioner minimised, in rough seconds."""
         return self._assignment.cost
 
-    @functools.cached_property
+    @cached_attribute
     def placements(self) -> tuple[Placement, ...]:
         """One for each operation of the compiled graph."""
         candidacies = {candidacy.operation.outputs: candidacy for candidacy in self._assignment.candidacies}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from nnapy.graph import BadData, Error, Graph
+from nnapy.graph.backing import held, keep
 from nnapy.graph.errors import MissedDeadlinePersistent
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
 from nnapy.hal.driver import prepared_by
@@ -33,7 +34,8 @@ def compile_program(
     while True:
         builder = _Builder(Placer(devices, options.preference, pins.values()), options, fallback, log)
         try:
-            return builder.program(graph, builder.placer.assignment(simple, pins))
+            with held(simple):
+                return builder.program(graph, builder.placer.assignment(simple, pins))
         except Error as error:
             culprit = builder.preparing
             if culprit is None or isinstance(error, BadData) or not builder.has_spare(culprit, simple):
@@ -124,6 +126,8 @@ class _Builder:
     def _device_segment(self, driver: Driver, graph: Graph, indexes: Sequence[int]) -> DeviceSegment:
         self.preparing = driver
         partition = Partition(driver, graph, indexes, _prepared(driver, graph, self._options))
+        if not partition.prepared.holds_constants:
+            keep(graph)
         return DeviceSegment(partition, self._spare(driver, graph, "its part"))
 
     def _spare(self, driver: Driver, graph: Graph, work: str) -> Spare | None:

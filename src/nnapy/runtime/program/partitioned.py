@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, Shape
+from nnapy.graph.backing import keep
 from nnapy.hal.memory import aligned_bytes, tensor_in
 from nnapy.ops.control import check_deadline, limited
 from nnapy.ops.evaluate import specialize
@@ -36,6 +37,7 @@ class PartitionedGraph(Runnable):
         # Values known before a run: the constants that no device holds.
         self._known = {index: graph.operands[index].value for index in needed - self._written}
         self._known[OMITTED] = None
+        keep(*self._known.values())
         last_use = {
             index: n for n, segment in enumerate(segments) for index in (*segment.outputs, *segment.inputs)
         }
@@ -47,14 +49,6 @@ class PartitionedGraph(Runnable):
         if len(segments) == 1 and isinstance(segment := segments[0], DeviceSegment):
             is_whole = (tuple(segment.inputs), tuple(segment.outputs)) == (graph.inputs, graph.outputs)
             self.sole = segment if is_whole else None
-
-    @property
-    def holds_constants(self) -> bool:
-        """Whether no run reads the graph's constants, unless it falls back."""
-        return all(value is None for value in self._known.values()) and all(
-            isinstance(segment, DeviceSegment) and segment.prepared.holds_constants
-            for segment in self.segments
-        )
 
     def run(self, inputs: Values, options: RunOptions) -> list[Array]:
         if self.sole is not None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from nnapy.graph import Array, BadData, Graph, GraphBuilder, limits
 from nnapy.loading import Variable
 from nnapy.ops.evaluate import evaluate
@@ -36,7 +38,7 @@ def convert(model: ModelFile, subgraph: int = 0, outputs: Sequence[int] | None =
     initial = _initial_values(model) if state.entering else {}
     variables = []
     for key, tensor in state.declared.items():
-        value = initial[key] if key in initial else storage.cleared(tensor)
+        value = np.array(initial[key]) if key in initial else storage.cleared(tensor)
         if value.dtype != tensor.dtype:
             raise BadData(f"the variable {key!r} starts as {value.dtype}, but is used as {tensor.dtype}")
         variables.append(Variable(key, value, scope.variable_tensors.get(key)))

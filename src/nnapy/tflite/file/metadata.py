@@ -6,6 +6,7 @@ import zipfile
 import zlib
 
 from nnapy.graph import BadData, limits
+from nnapy.graph.backing import keep
 from nnapy.tflite.file.description import ModelFile
 from nnapy.tflite.file.flatbuffer import Flatbuffer, Table, layout
 
@@ -50,6 +51,7 @@ def normalization(model: ModelFile, input: int = 0) -> tuple[tuple[float, ...], 
 
 def _tensor_metadata(model: ModelFile, side: str) -> tuple[Flatbuffer, list[Table]]:
     stored = model.metadata.get("TFLITE_METADATA", memoryview(b""))
+    keep(stored)
     file = Flatbuffer(stored, _LAYOUTS)
     try:
         subgraphs = file.root("ModelMetadata")["subgraph_metadata"] if stored else ()
@@ -59,6 +61,7 @@ def _tensor_metadata(model: ModelFile, side: str) -> tuple[Flatbuffer, list[Tabl
 
 
 def _appended_file(model: ModelFile, name: str) -> bytes:
+    keep(model.content)
     try:
         with zipfile.ZipFile(io.BytesIO(model.content)) as archive:
             _LABEL_BYTES.check(archive.getinfo(name).file_size)

@@ -4,8 +4,11 @@ import mmap
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from nnapy.graph import Array, BadData, limits
-from nnapy.loading.source import format_of
+from nnapy.graph.backing import SMALL_BYTES
+from nnapy.loading import format_of
 from nnapy.tflite.file import schema
 from nnapy.tflite.file.description import (
     Blocks,
@@ -75,7 +78,9 @@ class _Reader:
             if table["offset"] > 1
             else table["data"]
         )
-        return data if data is not None and data.size else None
+        if data is None or not data.size:
+            return None
+        return data if data.size > SMALL_BYTES else np.frombuffer(self.file.copy(data, "its data"), np.uint8)
 
     def metadata(self, table: Table) -> tuple[str, memoryview]:
         data = _at(self.buffers, table["buffer"], "buffer")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error, Shape, limits
+from nnapy.graph.backing import held
 from nnapy.loading.opened import OpenModel
 from nnapy.loading.options import ModelOptions
 from nnapy.loading.session import Session
@@ -124,8 +125,8 @@ class Tensors:
         if session and (array := session.array(index)) is not None:
             return array
         if tensor.data is not None:
-            self.model.source.check_intact()
-            return np.array(storage.operand(tensor, self.file.subgraphs[subgraph].tensors).data)
+            with held(self.file.content):
+                return np.array(storage.operand(tensor, self.file.subgraphs[subgraph].tensors).data)
         if not session or not session.is_ready:
             raise BadData("Tensor data is null. Run allocate_tensors() first")
         if any(port.tensor == index for port in session.procedure.outputs):

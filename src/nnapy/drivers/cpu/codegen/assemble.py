@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +35,7 @@ from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array, Graph
 from nnapy.hal import Kernel
+from nnapy.lazy import cached_attribute
 
 
 class TableEntry(NamedTuple):
@@ -62,7 +62,7 @@ class Module:
         self._declarations |= f.declarations
         return self._names.setdefault(body, f"k{len(self._names)}"), pointers
 
-    @cached_property
+    @cached_attribute
     def slide_kernel(self) -> str:
         """Copies upwards from the first byte, so the destination may overlap the source from below."""
         f = Routine(self.target, (), ())

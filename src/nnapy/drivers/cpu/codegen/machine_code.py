@@ -1,18 +1,13 @@
 """Compiles IR to one block of position-independent code, which runs later without LLVM."""
 
 import functools
-import os
-import threading
 from collections.abc import Collection, Mapping
 
 import llvmlite.binding as llvm
 
 from nnapy.drivers.cpu.codegen.elf import linked
 from nnapy.drivers.cpu.codegen.targets.base import Target
-
-# A fork waits for LLVM to finish. The child would otherwise inherit llvmlite's lock with no one to free it.
-_in_use = threading.Lock()
-os.register_at_fork(before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release)
+from nnapy.lazy import unforked
 
 
 def module_text(target: Target, functions: Mapping[str, str], declarations: Collection[str]) -> str:
@@ -30,14 +25,15 @@ def module_text(target: Target, functions: Mapping[str, str], declarations: Coll
 
 
 def assembly(target: Target, text: str) -> str:
-    with _in_use, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with unforked, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return str(_machine(target).emit_assembly(module))
 
 
 def machine_code(target: Target, text: str) -> tuple[bytes, dict[str, int]]:
     """The code, to be loaded on a multiple of 4096, and where each function starts in it."""
     # A context of its own, because a context never frees the types and constants that it has seen.
-    with _in_use, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    # A child would inherit llvmlite's lock with no one to free it, so a fork waits.
+    with unforked, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return linked(_machine(target).emit_object(module))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from nnapy.loading.options import ModelOptions
 from nnapy.loading.shapes import ShapeCache
-from nnapy.loading.source import Source
 from nnapy.tflite.delegate.litert.claims import Excerpt
 from nnapy.tflite.delegate.litert.context import Context
 from nnapy.tflite.front_end import TfliteFrontEnd
@@ -18,7 +17,7 @@ class DelegatedPartition:
     def __init__(self, context: Context, excerpt: Excerpt, options: ModelOptions) -> None:
         self.context = context
         procedure = TfliteFrontEnd(excerpt.file).procedure(0)
-        self.cache = ShapeCache(procedure, options, Source(b""))
+        self.cache = ShapeCache(procedure, options)
         self.inputs = [excerpt.tensors[port.tensor] for port in procedure.inputs]
         self.outputs = [excerpt.tensors[port.tensor] for port in procedure.outputs]
         self.variables = [excerpt.tensors[v.tensor] for v in procedure.variables if v.tensor is not None]

@@ -1,0 +1,74 @@
+"""Constants whose memory is given back once a driver has packed its own copy.
+
+The large constants of a model file are views of a `Reclaimable`. Whatever reads them does so inside `held`,
+or after `keep`. Both cost next to nothing for constants in any other memory.
+"""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from nnapy.graph.graph import Graph
+from nnapy.graph.operand import Array
+
+# A constant of up to this size is never a view of a `Reclaimable`, and can always be read.
+SMALL_BYTES = 4096
+Constants = Graph | Array | memoryview | None
+
+
+class Reclaimable(mmap.mmap):
+    def hold(self) -> None:
+        """Makes the bytes what they first were, until `let_go`. Raises BadState if they are lost."""
+        raise NotImplementedError
+
+    def let_go(self) -> None:
+        raise NotImplementedError
+
+    def reclaim(self) -> None:
+        """Gives the memory back as soon as nothing holds it."""
+        raise NotImplementedError
+
+
+def owner_of(view: object) -> object:
+    """What holds the memory of an array or a memoryview."""
+    while isinstance(view, memoryview) or (isinstance(view, np.ndarray) and view.base is not None):
+        view = view.obj if isinstance(view, memoryview) else view.base
+    return view
+
+
+def large_constants(graph: Graph) -> list[Array]:
+    """Those of its subgraphs too."""
+    graphs, seen = [graph], {id(graph)}
+    for each in graphs:
+        called = {id(inner): inner for op, _, _ in each.operations for inner in op.subgraphs()}
+        graphs += [inner for key, inner in called.items() if key not in seen]
+        seen.update(called)
+    values = (operand.value for each in graphs for operand in each.operands)
+    return [value for value in values if value is not None and value.nbytes > SMALL_BYTES]
+
+
+@contextmanager
+def held(*read: Constants) -> Iterator[None]:
+    with ExitStack() as stack:
+        for owner in _owners(read):
+            owner.hold()
+            stack.callback(owner.let_go)
+        yield
+
+
+def keep(*read: Constants) -> None:
+    """Holds them for as long as they live."""
+    for owner in _owners(read):
+        owner.hold()
+
+
+def reclaim(*read: Constants) -> None:
+    for owner in _owners(read):
+        owner.reclaim()
+
+
+def _owners(read: tuple[Constants, ...]) -> set[Reclaimable]:
+    views = (view for each in read for view in (large_constants(each) if isinstance(each, Graph) else [each]))
+    return {owner for owner in map(owner_of, views) if isinstance(owner, Reclaimable)}
