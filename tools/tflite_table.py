@@ -36,12 +36,16 @@ the loop and calls its compiled subgraphs.
 | --- | --- |
 | float32, float16, int8, uint8, int16, bool, wider integers, complex; rank 0 to 16 | Used as stored. |
 | int4, int2 and bfloat16 constants | Widened at load. |
+| int4, uint4 and int2 activations | Held in bytes. The delegate leaves them to LiteRT. |
+| uint8 weights with a zero point of 0, beside floats | Read as int8, as old files meant them. |
+| An output type that LiteRT's kernel overrules with an input's | Overruled in the same way. |
+| An input that is also a variable | A variable in `Interpreter`. With `load`, an input of each call. |
 | Blockwise quantized weights | Turned into float32 at load. |
 | Sparse constants, with or without DENSIFY | Made dense at load. |
 | Dynamic range (only the weights are int8) | `nnapy-cpu` may round activations to 8 bits, as LiteRT does. |
 | Variable tensors and resource variables | Kept between runs. One that nothing initializes starts at zero. |
 | Buffers stored after the flatbuffer | Used as stored. |
-| Strings, variants, 8-bit floats, weights in another file | Refused. |
+| Strings, variants, 8-bit floats, weights in another file, custom and multi-axis quantization | Refused. |
 | Shuffled FULLY_CONNECTED weights, the basic LSTM kernel, LSTM with an 8-bit cell | Refused. |
 
 ## Builtin operators

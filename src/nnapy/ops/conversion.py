@@ -62,7 +62,7 @@ class Cast(Elementwise):
     """
 
     name = "CAST"
-    takes = {"input": Kind.ANY & ~Kind.OPAQUE}
+    takes = {"input": (Kind.ANY | Kind.PER_CHANNEL) & ~Kind.OPAQUE}
     saturate: bool = False
     nnapi = [
         _cast(since(3, *sig.FLOATS, sig.I32, sig.Q8), (*sig.FLOATS, sig.I32), free=["saturate"]),

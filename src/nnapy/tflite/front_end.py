@@ -10,11 +10,17 @@ from nnapy.tflite.file.reader import read
 
 
 class TfliteFrontEnd(FrontEnd):
-    """With `preserve_all`, every tensor that a subgraph computes is one of its outputs."""
+    """With `preserve_all`, every tensor that a subgraph computes is one of its outputs.
 
-    def __init__(self, content: memoryview | ModelFile, preserve_all: bool = False) -> None:
+    An input that is also a variable is an argument of each call, or with `keep_inputs` a variable.
+    """
+
+    def __init__(
+        self, content: memoryview | ModelFile, preserve_all: bool = False, keep_inputs: bool = False
+    ) -> None:
         self.file = file = content if isinstance(content, ModelFile) else read(content)
         self.preserve_all, self.description = preserve_all, file.description
+        self._keep_inputs = keep_inputs
         self.signatures = tuple(signature.key for signature in file.signatures)
         main = file.subgraphs[0]
         unnamed = SignatureDef("", 0, _by_name(main, main.inputs), _by_name(main, main.outputs))
@@ -26,8 +32,13 @@ class TfliteFrontEnd(FrontEnd):
     def procedure(self, number: int) -> Procedure:
         subgraph = self.file.subgraphs[number]
         outputs = _all_results(subgraph) if self.preserve_all else subgraph.outputs
-        inputs, results = ([_port(subgraph, index) for index in side] for side in (subgraph.inputs, outputs))
-        return Procedure(*convert(self.file, number, outputs), inputs, results)
+        arguments = _stateless_inputs(subgraph) if self._keep_inputs else subgraph.inputs
+        inputs, results = ([_port(subgraph, index) for index in side] for side in (arguments, outputs))
+        subgraphs = list(self.file.subgraphs)
+        subgraphs[number] = subgraph._replace(inputs=arguments)
+        return Procedure(
+            *convert(self.file._replace(subgraphs=tuple(subgraphs)), number, outputs), inputs, results
+        )
 
     def census(self) -> tuple[Iterable[str], Iterable[str]]:
         subgraphs = self.file.subgraphs
@@ -72,6 +83,13 @@ def _by_name(subgraph: Subgraph, indexes: Sequence[int]) -> dict[str, int]:
             name += f"#{position}"
         named[name] = index
     return named
+
+
+def _stateless_inputs(subgraph: Subgraph) -> tuple[int, ...]:
+    variables = {index for index in subgraph.inputs if subgraph.tensors[index].is_variable}
+    if variables:  # One that nothing reads has no state.
+        variables &= {index for node in subgraph.nodes for index in node.inputs}
+    return tuple(index for index in subgraph.inputs if index not in variables)
 
 
 def _all_results(subgraph: Subgraph) -> list[int]:

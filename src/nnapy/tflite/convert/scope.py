@@ -78,7 +78,7 @@ class SubgraphScope:
     def define(self, index: int) -> int:
         """The operand of a tensor that an input or an operation is about to give its value."""
         tensor = self.tensors[index]
-        if index in self._written or tensor.is_variable:
+        if index in self._written or (tensor.is_variable and index not in self.subgraph.inputs):
             raise BadData(f"{self.describe(index)} is written more than once")
         if tensor.type == "RESOURCE":
             raise BadData(f"{self.describe(index)} is a variable's handle, where a value is needed")
@@ -118,7 +118,10 @@ class SubgraphScope:
     def update(self, index: int) -> int:
         """A new operand for the next value of a tensor that an operator changes in place."""
         following = self.builder.add(self.builder.operands[self.read(index)]._replace(shape=None, value=None))
-        if self.tensors[index].is_variable:
+        if self.tensors[index].is_variable and index in self._written:
+            # It is an input, which the caller gives anew.
+            self._written[index] = following
+        elif self.tensors[index].is_variable:
             self.state.write(self._variable_key(index), self.tensors[index], following)
         return following
 

@@ -21,8 +21,13 @@ from nnapy.tflite.file.description import (
     Tensor,
 )
 from nnapy.tflite.file.flatbuffer import Flatbuffer, Table
+from nnapy.tflite.file.retyping import retyped
 
 T = TypeVar("T")
+
+
+class _Unsupported(BadData):
+    """A form that a sound file may have, and that we cannot read."""
 
 
 def read(content: bytes | bytearray | memoryview | mmap.mmap) -> ModelFile:
@@ -32,6 +37,8 @@ def read(content: bytes | bytearray | memoryview | mmap.mmap) -> ModelFile:
     format_of(view, ".tflite")
     try:
         return _Reader(view).model()
+    except _Unsupported as error:
+        raise BadData(f"the .tflite model is not supported: {error}") from None
     except BadData as error:
         raise error.within("the .tflite model is truncated or corrupt") from None
 
@@ -61,7 +68,7 @@ class _Reader:
 
     def model(self) -> ModelFile:
         if self.root["version"] != schema.VERSION:
-            raise BadData(f"its schema version is {self.root['version']}, not {schema.VERSION}")
+            raise _Unsupported(f"its schema version is {self.root['version']}, not {schema.VERSION}")
         subgraphs = _each("subgraph", self.subgraph, self.root["subgraphs"])
         if not subgraphs:
             raise BadData("it has no subgraph")
@@ -92,7 +99,7 @@ class _Reader:
         nodes = _each("operator", lambda operator: self.node(operator, tensors), table["operators"])
         for index in (*table["inputs"], *table["outputs"]):
             _at(tensors, index, "tensor")
-        return Subgraph(table["name"], tensors, nodes, table["inputs"], table["outputs"])
+        return Subgraph(table["name"], retyped(tensors, nodes), nodes, table["inputs"], table["outputs"])
 
     def tensor(self, table: Table) -> Tensor:
         shape, quantization, sparsity = table["shape"], table["quantization"], table["sparsity"]
@@ -100,10 +107,12 @@ class _Reader:
         if shape and min(shape) < 0:
             raise BadData(f"its shape {list(shape)} has a negative dimension")
         if table["external_buffer"]:
-            raise BadData("its data is in another file, which is not supported")
+            raise _Unsupported("its data is in another file")
+        if not 0 <= table["type"] < len(schema.TENSOR_TYPES):
+            raise _Unsupported(f"its element type {table['type']} is unknown, and may be newer than nnapy")
         return Tensor(
             table["name"],
-            _at(schema.TENSOR_TYPES, table["type"], "element type"),
+            schema.TENSOR_TYPES[table["type"]],
             shape,
             table["shape_signature"],
             quantization["scale"] if quantization else (),
@@ -116,10 +125,9 @@ class _Reader:
         )
 
     def blocks(self, quantization: Table) -> Blocks:
-        if quantization["details_type"] != schema.BLOCKWISE_QUANTIZATION:
-            raise BadData(
-                f"its quantization is of kind {quantization['details_type']}, which is not supported"
-            )
+        if (kind := quantization["details_type"]) != schema.BLOCKWISE_QUANTIZATION:
+            name = schema.OTHER_QUANTIZATIONS.get(kind, f"of the unknown kind {kind}")
+            raise _Unsupported(f"its quantization is {name}")
         table = self.file.table(quantization["details"], "BlockwiseQuantization")
         return Blocks(table["scales"], table["zero_points"], table["block_size"])
 

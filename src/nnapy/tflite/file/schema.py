@@ -72,6 +72,7 @@ _STRUCTURE = {
 }
 SPARSE_INDEX_VECTORS = {1: "Int32Vector", 2: "Uint16Vector", 3: "Uint8Vector"}
 BLOCKWISE_QUANTIZATION = 2
+OTHER_QUANTIZATIONS = {1: "CustomQuantization", 3: "MultiAxisQuantization"}
 
 
 class OptionsTable(NamedTuple):

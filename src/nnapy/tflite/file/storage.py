@@ -9,7 +9,8 @@ from nnapy.graph import Array, BadData, Operand, Quantization, Shape, limits
 from nnapy.tflite.file.description import Blocks, Sparsity, Tensor
 
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
-_CONSTANT_ONLY = {*_PACKED_BITS, "BFLOAT16"}
+# Held in whole bytes, where LiteRT packs them.
+NARROW_RANGES = {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1)}
 _UNSUPPORTED = {"STRING", "VARIANT", "FLOAT8_E4M3FN", "FLOAT8_E5M2"}
 _QUANTIZED_RANGES = {
     "INT8": (-128, 127), "UINT8": (0, 255), "INT16": (-32768, 32767), "UINT16": (0, 65535),
@@ -19,7 +20,7 @@ _QUANTIZED_RANGES = {
 
 def operand(tensor: Tensor, tensors: Sequence[Tensor]) -> Operand:
     """A constant with its value; any other tensor with its shape left to be inferred."""
-    if tensor.type in _UNSUPPORTED or (tensor.data is None and tensor.type in _CONSTANT_ONLY):
+    if tensor.type in _UNSUPPORTED or (tensor.data is None and tensor.type == "BFLOAT16"):
         raise BadData(f"its type, {tensor.type}, is not supported")
     if tensor.data is None:
         return Operand(tensor.dtype, None, quantization(tensor), None, tensor.name)
@@ -31,7 +32,21 @@ def operand(tensor: Tensor, tensors: Sequence[Tensor]) -> Operand:
 
 def quantization(tensor: Tensor) -> Quantization | None:
     """The parameters that count: LiteRT ignores those of floats and of wide integers such as biases."""
-    scales, bounds = tensor.scales, _QUANTIZED_RANGES.get(tensor.type)
+    return _quantization(tensor, _QUANTIZED_RANGES.get(tensor.type))
+
+
+def uniform_quantization(tensor: Tensor) -> Quantization:
+    """The one scale and zero point that a tensor must have, even if it is int32."""
+    parameters = _quantization(
+        tensor, (_QUANTIZED_RANGES | {"INT32": (-(2**31), 2**31 - 1)}).get(tensor.type)
+    )
+    if parameters is None or parameters.axis is not None:
+        raise BadData(f"the tensor {tensor.name!r}, of {tensor.type}, must hold integers with one scale")
+    return parameters
+
+
+def _quantization(tensor: Tensor, bounds: tuple[int, int] | None) -> Quantization | None:
+    scales = tensor.scales
     if bounds is None or not any(scales):
         return None
     zero_points = tensor.zero_points or (0,)

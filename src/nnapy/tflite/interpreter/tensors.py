@@ -44,7 +44,7 @@ class Tensors:
     def __init__(
         self, source: Source, options: ModelOptions, preserve_all: bool, compress_zero_points: bool
     ) -> None:
-        front_end = source.read(lambda content: TfliteFrontEnd(content, preserve_all))
+        front_end = source.read(lambda content: TfliteFrontEnd(content, preserve_all, keep_inputs=True))
         try:
             check_supported(front_end.file)
         except Error as error:

@@ -2,8 +2,8 @@
 
 import itertools
 
-from nnapy.compiler.ir.expr import INT32, INT64, Expr, load
-from nnapy.compiler.ir.steps import Depthwise
+from nnapy.compiler.ir.expr import INT8, INT32, INT64, UINT8, Expr, load
+from nnapy.compiler.ir.steps import Contraction, Depthwise
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
@@ -148,7 +148,14 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Held, y: He
 
 
 def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Held:
-    """Plain integers are too wide for any dot product."""
+    """Plain integers, other than bytes, are too wide for any dot product."""
+    if left.dtype == right.dtype == INT8 and out.dtype == INT32:
+        zero = 128 if emit.byte_type == UINT8 else 0
+        if zero:
+            left = emit.map(load(left).bitcast(UINT8) ^ 0x80, left.shape)
+        left = left.broadcast((*out.dims[:-1], left.shape[-1]))
+        right = right.expand(right.rank - 2, 1).broadcast((*left.shape, out.dims[-1]))
+        return Held.of(emit.accumulate(Contraction(left, right, zero, 0), out.dims), out)
     shape = (*out.dims[:-1], left.shape[-1], out.dims[-1])
     views = left.expand(left.rank, 1), right.expand(right.rank - 2, 1)
     dtype = INT32 if out.dtype == INT32 else INT64

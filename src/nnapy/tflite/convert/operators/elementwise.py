@@ -8,6 +8,7 @@ from nnapy.ops import arithmetic, conversion, logic
 from nnapy.ops.shaping import Reshape
 from nnapy.tflite.convert.operators.decoding import activation, mapped
 from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule, plain
+from nnapy.tflite.file import storage
 
 
 def _fused(record: type[Op], **fixed: Any) -> OperatorRule:
@@ -37,6 +38,20 @@ def _select(site: NodeSite) -> Op:
 def _densify(site: NodeSite) -> None:
     """A sparse constant is made dense as it is read."""
     site.scope.bind(site.node.outputs[0], site.scope.read(site.node.inputs[0]))
+
+
+def _quantize(site: NodeSite) -> Op:
+    """This is the one operator for which the scale of an int32 tensor counts."""
+    x, y = (site.scope.tensors[index] for index in (site.node.inputs[0], site.node.outputs[0]))
+    if "INT32" not in (x.type, y.type):
+        site.check_result(0, "quantized")
+        return conversion.Quantize()
+    from nnapy.ops.rescaling import Rescale  # most models start without it
+
+    source, target = map(storage.uniform_quantization, (x, y))
+    return Rescale(
+        ratio=source.scale / target.scale, input_zero=source.zero_point, output_zero=target.zero_point
+    )
 
 
 def _dequantize(site: NodeSite) -> Op:
@@ -83,7 +98,7 @@ RULES = {
     "SELECT": OperatorRule((logic.Select, Reshape), _select, 3, source=1),
     "SELECT_V2": mapped(logic.Select, 3, ("same",), source=1),
     "CAST": plain(conversion.Cast, result="any", saturate=False),
-    "QUANTIZE": plain(conversion.Quantize, result="quantized"),
+    "QUANTIZE": OperatorRule((conversion.Quantize,), _quantize, results=("any",)),
     "DEQUANTIZE": OperatorRule((conversion.Dequantize,), _dequantize, results=("float",)),
     "DENSIFY": OperatorRule((), _densify, manual=True),
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnapy.graph import Op, Quantization
+from nnapy.graph import BadData, Op, Quantization
 from nnapy.ops import convolution, linear, normalization, pooling, reduction, resize
 from nnapy.ops.conversion import Cast
 from nnapy.tflite.convert.operators import decoding
@@ -12,13 +12,15 @@ from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule
 
 def sign_old_weights(site: NodeSite) -> None:
     """The first dynamic-range files declared their int8 weights as uint8."""
-    if site.operand(site.inputs[0]).dtype.kind != "f":
+    if site.operand(site.outputs[0]).dtype.kind != "f":
         return
     for position, index in enumerate(site.inputs):
         if index is not None and (weights := site.operand(index)).dtype == np.uint8:
             symmetric = weights.quantization is not None and not any(weights.quantization.zero_points)
             if symmetric and weights.value is not None:
                 site.inputs[position] = site.constant(weights.value.view(np.int8), weights)
+            elif symmetric:
+                site.inputs[position] = site.apply(Cast(), [index], weights._replace(dtype=np.dtype(np.int8)))
 
 
 def _convolution(record: type[Op], axes: str = "hw") -> OperatorRule:
@@ -38,6 +40,18 @@ def _fully_connected(site: NodeSite) -> Op:
     sign_old_weights(site)
     keep_dims = site.options["keep_num_dims"]
     return linear.FullyConnected(activation=decoding.activation(site), keep_dims=keep_dims)
+
+
+def _batch_matmul(site: NodeSite) -> Op:
+    factors = [site.operand(index) for index in site.inputs]
+    if site.operand(site.outputs[0]).dtype == np.int32 and all(x.dtype == np.int8 for x in factors):
+        # The result is the sums themselves, whatever the scales.
+        if any(x.quantization and any(x.quantization.zero_points) for x in factors):
+            raise BadData("the zero points of its inputs must be 0, since its output is int32")
+        site.inputs = [site.stored(index) for index in site.inputs]
+    else:
+        site.check_result(0, "like")
+    return linear.BatchMatMul(adj_x=site.options["adj_x"], adj_y=site.options["adj_y"])
 
 
 def _pooling(record: type[Op]) -> OperatorRule:
@@ -71,7 +85,7 @@ RULES = {
         (convolution.TransposeConv2D,), _transpose_conv, 3, 1, ("like",), (2, 1, 3, 0)
     ),
     "FULLY_CONNECTED": OperatorRule((linear.FullyConnected,), _fully_connected, 2, 1, ("like",)),
-    "BATCH_MATMUL": mapped(linear.BatchMatMul, 2, ("like",), options="adj_x adj_y"),
+    "BATCH_MATMUL": OperatorRule((linear.BatchMatMul,), _batch_matmul, 2, results=("any",)),
     "AVERAGE_POOL_2D": _pooling(pooling.AveragePool2D),
     "MAX_POOL_2D": _pooling(pooling.MaxPool2D),
     "L2_POOL_2D": _pooling(pooling.L2Pool2D),

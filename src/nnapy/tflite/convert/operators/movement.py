@@ -5,6 +5,7 @@ import numpy as np
 from nnapy.graph import Op, Operand
 from nnapy.ops import blocks, indexing, joining, padding, shaping, slicing
 from nnapy.tflite.convert.operators.decoding import choice, deferred, integer, integers, mapped, number, pairs
+from nnapy.tflite.convert.operators.layers import sign_old_weights
 from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule, plain
 
 _SHAPE = {"shape": integers}
@@ -65,6 +66,7 @@ def _mirror_pad(site: NodeSite) -> Op:
 def _embedding_lookup(site: NodeSite) -> Op:
     if site.operand(site.outputs[0]).dtype.kind != "f":
         site.check_result(0, "same", source=1)
+    sign_old_weights(site)
     return indexing.EmbeddingLookup()
 
 

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from nnapy.graph import Array, BadData, Op, Operand, Operation
+from nnapy.ops.arithmetic import Maximum, Minimum
 from nnapy.ops.base.deferred import resolved
+from nnapy.ops.conversion import Cast
 from nnapy.tflite.convert.scope import SubgraphScope
 from nnapy.tflite.file.description import Node
+from nnapy.tflite.file.storage import NARROW_RANGES
 
 # What an output's type must be. The first three refer to an input, by default the first:
 #   moved   its type, and LiteRT copies stored values whatever the output's quantization says
@@ -68,6 +73,20 @@ class NodeSite:
         if source.quantization != self.operand(self.outputs[position]).quantization:
             self.outputs[position] = self.temporary(source)
 
+    def stored(self, index: int | None) -> int:
+        """An operand's stored numbers, as plain integers."""
+        return self.apply(Cast(), [index], Operand(self.operand(index).dtype, None))
+
+    def saturate(self, position: int) -> None:
+        """Clamps an output that was computed in bytes to the range of its own, narrower type."""
+        tensor = self.scope.tensors[self.node.outputs[position]]
+        value = self.stored(self.outputs[position])
+        for record, bound in zip((Maximum, Minimum), NARROW_RANGES[tensor.type], strict=True):
+            value = self.apply(
+                record(), [value, self.constant(np.array(bound, tensor.dtype))], self.operand(value)
+            )
+        self.outputs[position] = value
+
 
 class OperatorRule(NamedTuple):
     """`translate` returns the operation to apply to the site's inputs, or None if it has added its own."""
@@ -102,11 +121,20 @@ class OperatorRule(NamedTuple):
             site.check_result(position, result, self.source)
             if result == "moved":
                 site.keep_quantization(position)
+        narrow = [
+            position
+            for position, index in enumerate(node.outputs)
+            if scope.tensors[index].type in NARROW_RANGES and results[position] != "moved"
+        ]
+        for position in narrow:
+            site.outputs[position] = site.temporary(site.operand(declared[position]))
         if (op := self.translate(site)) is not None:
             site.emit(op, site.inputs, site.outputs)
+        for position in narrow:
+            site.saturate(position)
         for computed, output in zip(site.outputs, declared, strict=False):
-            if computed != output:
-                scope.reinterpreted(computed, output)
+            if computed != output and scope.reinterpreted(computed, output) != output:
+                site.emit(Cast(), [computed], [output])
 
     def _checked_results(self, node: Node) -> Sequence[ResultKind]:
         if not self.inputs <= len(node.inputs) <= self.inputs + self.optional:

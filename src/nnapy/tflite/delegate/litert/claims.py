@@ -9,6 +9,7 @@ from nnapy.tflite.convert import convert
 from nnapy.tflite.delegate.core import DelegateCore
 from nnapy.tflite.delegate.litert.context import Context
 from nnapy.tflite.file.description import ModelFile, Node, Subgraph, Tensor
+from nnapy.tflite.file.storage import NARROW_RANGES
 
 
 class Excerpt(NamedTuple):
@@ -66,6 +67,10 @@ class Survey:
     def _converts(self, index: int) -> bool:
         node = self.nodes[index]
         if any(self.tensors[tensor].dtype.kind not in "biufc" for tensor in _touched([node])):
+            return False
+        # LiteRT's memory is used in place, and holds these packed.
+        narrow = (tensor for tensor in _touched([node]) if self.tensors[tensor].type in NARROW_RANGES)
+        if any(self.tensors[tensor].data is None for tensor in narrow):
             return False
         try:
             convert(_excerpt([node], self.tensors, node.outputs).file)
