@@ -121,7 +121,7 @@ def test_least_feature_level(op, inputs, output, level):
 
 WIDER_THAN_NNAPI = [
     (arithmetic.Div(rounding="trunc"), [ints([1]), ints([1])], ints([1]), "rounding='trunc'"),
-    (activation.Logistic(), [BYTES], BYTES, "scale 0.00390625 and the zero point 0"),
+    (activation.Logistic(), [BYTES], BYTES, r"scale and zero point \(0.00390625, 0\)"),
     (Cast(), [ints([1])], unsigned(1), "saturate=False"),
     (convolution.Conv2D(), [IMAGE, zeros(2, 1, 1, 1)], IMAGE, "channels must be 1, not 2"),
     (linear.BatchMatMul(), [IMAGE, zeros(2, 2)], IMAGE, "batch of the second input"),

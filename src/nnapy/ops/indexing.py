@@ -15,7 +15,7 @@ from nnapy.ops.base.checks import (
     check_rank,
 )
 from nnapy.ops.base.function import Function, converted
-from nnapy.ops.nnapi.rules import moving
+from nnapy.ops.nnapi.rules import moving, quantized_like
 from nnapy.ops.nnapi.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Signature, X, since
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL
@@ -75,7 +75,10 @@ class EmbeddingLookup(Function):
     compiled = True
     takes = {"indexes": Kind.INTEGER, "table": TABLE}
     nnapi = Signature(
-        7, [Data("indexes", I32), Data("table")], since(1, F32) | since(3, I32, Q8) | since(4, F16, Q8_SIGNED)
+        7,
+        [Data("indexes", I32), Data("table")],
+        since(1, F32) | since(3, I32, Q8) | since(4, F16, Q8_SIGNED),
+        scope=[quantized_like(1)],
     )
 
     def output_dims(self, indexes: Operand, table: Operand) -> Shape:

@@ -10,6 +10,7 @@ from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.fingerprint import fingerprint64
 from nnapy.ops.base.sizes import FLOATING, INT32, Sizes
+from nnapy.ops.nnapi.rules import quantized_as, quantized_like
 from nnapy.ops.nnapi.signature import F16, F32, FLOATS, I32, Q8, Attribute, Data, Signature, coded, since
 from nnapy.ops.sampling import drawn_classes
 
@@ -29,6 +30,7 @@ class HashtableLookup(Op):
         [Data("lookups", I32), Data("keys", I32), Data("values")],
         since(1, F32, I32, Q8),
         outputs=[Data("output"), Data("hits", Q8)],
+        scope=[quantized_like(2, position=0), quantized_as(1, position=1)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

@@ -172,6 +172,7 @@ class TopK(Op):
         [X, Attribute("k")],
         since(3, *sig.REAL, sig.I32),
         outputs=[Data("values"), Data("positions", sig.I32)],
+        scope=[keeps_quantization],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

@@ -9,14 +9,14 @@ from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, BadState, Graph, Preference, Priority, Shape
+from nnapy.graph import Array, BadData, BadState, Error, Graph, Operand, Preference, Priority, Shape
 from nnapy.graph.backing import held
 from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Driver, Kernel, PrepareOptions
 from nnapy.runtime import checks, discovery
 from nnapy.runtime.planning import Partition, Plan
 from nnapy.runtime.planning.placement import Placer, check_limits, simplified
-from nnapy.runtime.program import compile_program, failing_program
+from nnapy.runtime.program import compile_program
 from nnapy.runtime.program.partitioned import PartitionedGraph
 from nnapy.runtime.program.segments import (
     DeviceSegment,
@@ -130,14 +130,19 @@ class Compilation:
         self._check_open()
         self._finished = True
         options = self._options._replace(deadline=checks.deadline_in(self._timeout))
-        if self._late_errors and (failing := failing_program(self.graph)):
-            self._program = failing
+        graph: Graph | PartitionedGraph = self.graph
+        if self._late_errors:
+            from nnapy.runtime.program import late  # It brings in NNAPI's signatures.
+
+            graph = late.checked(self.graph)
+        if isinstance(graph, PartitionedGraph):
+            self._program = graph
             return
         if self.mode is Mode.CPU_ONLY:
             drivers, pins = discovery.cpu_devices(), {}
         else:
             drivers, pins = self._named or discovery.default_devices(), self._pins
-        self._program = compile_program(self.graph, drivers, options, self.mode is not Mode.NO_FALLBACK, pins)
+        self._program = compile_program(graph, drivers, options, self.mode is not Mode.NO_FALLBACK, pins)
 
     @property
     def program(self) -> PartitionedGraph:
@@ -154,13 +159,28 @@ class Compilation:
     ) -> list[Array]:
         """The outputs, in new arrays of whatever shapes result. None omits an input."""
         values = self._checked(inputs)
-        if timeout is None and loop_timeout is None:
-            return self.program.run(values, _PLAIN_RUN)
-        if timeout:
-            self.require_one_device("an execution timeout")
-        limits = TimeLimits(checks.deadline_in(timeout), checks.loop_nanoseconds(loop_timeout))
-        checks.check_not_late(limits)
-        return self.program.run(values, RunOptions(limits))
+        options = _PLAIN_RUN
+        if timeout is not None or loop_timeout is not None:
+            if timeout:
+                self.require_one_device("an execution timeout")
+            options = RunOptions(
+                TimeLimits(checks.deadline_in(timeout), checks.loop_nanoseconds(loop_timeout))
+            )
+            checks.check_not_late(options.limits)
+        try:
+            return self.program.run(values, options)
+        except BadData as error:
+            raise self.failure(error, values) from error.__cause__
+
+    def failure(self, error: BadData, inputs: Sequence[Array | Operand | None]) -> Error:
+        """What a run on these inputs raises, when it has met bad data."""
+        if not self._late_errors:
+            return error
+        from nnapy.runtime.program import late
+
+        return late.failure(
+            error, self.program, [None if x is None else cast(Shape, x.shape) for x in inputs]
+        )
 
     def bind(
         self, inputs: Values, outputs: Sequence[Array], *, loop_timeout: float | None = None
@@ -175,7 +195,15 @@ class Compilation:
             if not (is_typed and output.flags.c_contiguous and output.flags.writeable):
                 raise BadData(f"output {position} must be a writable C-contiguous array of {operand.dtype}")
         limits = TimeLimits(None, checks.loop_nanoseconds(loop_timeout))
-        return self.program.checked_bind(inputs, outputs, RunOptions(limits)).run
+        run = self.program.checked_bind(inputs, outputs, RunOptions(limits)).run
+
+        def run_late() -> None:
+            try:
+                run()
+            except BadData as error:
+                raise self.failure(error, inputs) from error.__cause__
+
+        return run_late if self._late_errors else run
 
     def output_shapes(self, input_shapes: Sequence[Sequence[int] | None]) -> list[Shape | None]:
         """The shape of each output for inputs of these shapes, or None where it depends on the data."""

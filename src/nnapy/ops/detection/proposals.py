@@ -26,6 +26,7 @@ from nnapy.ops.base.checks import fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
 from nnapy.ops.nnapi import signature as sig
+from nnapy.ops.nnapi.rules import quantized_as, quantized_like
 from nnapy.ops.nnapi.signature import FLOAT_OF_T, Attribute, Data, Signature, since
 
 SCORES = Data("scores")
@@ -55,6 +56,7 @@ class AxisAlignedBboxTransform(Op):
             Data("image_sizes"),
         ],
         since(3, *sig.FLOATS, sig.Q16),
+        scope=[quantized_as(0.125, position=0)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
@@ -106,6 +108,7 @@ class BoxWithNmsLimit(Op):
         ],
         since(3, *sig.REAL),
         outputs=[SCORES, BOXES, Data("classes", sig.I32), BATCHES],
+        scope=[quantized_like(0, position=0), quantized_as(0.125, position=1)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
@@ -187,6 +190,7 @@ class GenerateProposals(Op):
         ],
         since(3, *sig.REAL),
         outputs=[SCORES, BOXES, BATCHES],
+        scope=[quantized_like(0, position=0), quantized_as(0.125, position=1)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:

@@ -20,6 +20,7 @@ from nnapy.ops.base.boxes import (
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
+from nnapy.ops.nnapi.rules import keeps_quantization, quantized_as
 from nnapy.ops.nnapi.signature import FLOAT_OF_T, LAYOUT, REAL, Attribute, Data, Signature, X, since
 
 REGION_SLOTS = (X, BOXES, BATCHES, Attribute("size", width=2), Attribute("stride", FLOAT_OF_T, 2))
@@ -101,7 +102,7 @@ class RoiPooling(RegionPool):
     """The maximum in each cell of the grid, or 0 if it is empty."""
 
     name = "ROI_POOLING"
-    nnapi = Signature(82, [*REGION_SLOTS, LAYOUT], since(3, *REAL))
+    nnapi = Signature(82, [*REGION_SLOTS, LAYOUT], since(3, *REAL), scope=[keeps_quantization])
 
     def pool(self, lines: Array, start: np.float32, stop: np.float32, axis: int) -> Array:
         cells = self.size[axis]
@@ -126,6 +127,7 @@ class HeatmapMaxKeypoint(Op):
         [Data("heatmaps"), BOXES, LAYOUT],
         since(3, *REAL),
         outputs=[Data("scores"), Data("keypoints", COORDINATES_OF_T)],
+        scope=[quantized_as(0.125, position=1)],
     )
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:

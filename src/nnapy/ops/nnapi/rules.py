@@ -1,12 +1,12 @@
 """The rules and kinds of signature that several families share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
 from nnapy.graph import BadData, Graph, Inputs, Op, Operand, OperandType, Quantization
-from nnapy.ops.nnapi.signature import Rule, Scope, Signature, Slot
+from nnapy.ops.nnapi.signature import Rule, Signature, Slot
 
 
 def rank_of(operand: Operand | None) -> int | None:
@@ -77,11 +77,44 @@ def check_same_quantization(operand: Operand, output: Operand) -> None:
         raise BadData(f"the output must have the input's scale and zero point, {wanted}, not {found}")
 
 
-def keeps_quantization(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
-    """A scope: NNAPI's data-moving operations do not requantize."""
-    if (x := inputs[0]) is not None:
-        for output in outputs:
-            check_same_quantization(x, output)
+class Implied:
+    """A scope: the model may not choose an output's quantization. No `position` means all outputs."""
+
+    def __init__(
+        self, wanted: Callable[[Inputs, Operand], Quantization | None], position: int | None = None
+    ) -> None:
+        self.wanted, self.position = wanted, position
+
+    def conflicts(self, inputs: Inputs, outputs: Sequence[Operand]) -> Iterator[tuple[int, Quantization]]:
+        """Each output that is declared otherwise, with the quantization that it must have."""
+        for position, output in enumerate(outputs):
+            applies = output.quantization and self.position in (None, position)
+            if applies and (wanted := self.wanted(inputs, output)) and wanted != output.quantization:
+                yield position, wanted
+
+    def __call__(self, op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
+        for position, wanted in self.conflicts(inputs, outputs):
+            raise wrong_quantization(position, outputs[position], wanted)
+
+
+def wrong_quantization(position: int, output: Operand, wanted: Quantization) -> BadData:
+    found = output.quantization and (output.quantization.scale, output.quantization.zero_point)
+    return BadData(
+        f"output {position} must have the scale and zero point {wanted.scale, wanted.zero_point}, not {found}"
+    )
+
+
+def quantized_like(source: int, position: int | None = None) -> Implied:
+    """An output has the quantization of input `source`."""
+    return Implied(lambda inputs, _: (x := inputs[source]) and x.quantization, position)
+
+
+def quantized_as(scale: float, position: int) -> Implied:
+    return Implied(lambda *_: Quantization.uniform(scale), position)
+
+
+# NNAPI's data-moving operations do not requantize.
+keeps_quantization = quantized_like(0)
 
 
 def moving(code: int, slots: Sequence[Slot], types: dict[OperandType, int], *rules: Rule) -> Signature:
@@ -122,14 +155,9 @@ def zero_point_needs_level_3(inputs: Inputs, outputs: Sequence[Operand]) -> int 
     return 3 if quantization and quantization.zero_point else None
 
 
-def output_spans(low: int, high: int) -> Scope:
+def output_spans(low: int, high: int) -> Implied:
     """A quantized output divides the real numbers from `low` to `high` into its 256 steps."""
-
-    def scope(op: Op, inputs: Inputs, outputs: Sequence[Operand]) -> None:
-        output, scale = outputs[0], (high - low) / 256
-        if output.quantization is not None:
-            zero_point = np.iinfo(output.dtype).min - round(low / scale)
-            if output.quantization != Quantization.uniform(scale, zero_point):
-                raise BadData(f"the output must have the scale {scale} and the zero point {zero_point}")
-
-    return scope
+    scale = (high - low) / 256
+    return Implied(
+        lambda _, output: Quantization.uniform(scale, np.iinfo(output.dtype).min - round(low / scale))
+    )

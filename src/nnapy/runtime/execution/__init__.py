@@ -139,8 +139,10 @@ class Execution:
                 # Asked again, because another thread's run may have failed in between.
                 if (repeat := self._repeat) is not None:
                     return repeat.run()
-            except BaseException:
+            except BaseException as error:
                 self._reply = self._repeat = None
+                if isinstance(error, BadData) and self._computation:
+                    raise self._computation.failure(error) from error.__cause__
                 raise
             finally:
                 self._computing.release()
@@ -241,7 +243,7 @@ class Execution:
             self._started, self._reply, self._repeat = True, None, None
             if self._computation is None:
                 bindings = all_bound(self._inputs, "input"), all_bound(self._outputs, "output")
-                self._computation = Computation(self._program, bindings[0], bindings[1], self._options)
+                self._computation = Computation(self.compilation, bindings[0], bindings[1], self._options)
             check(self._computation)
         except BaseException:
             self._computing.release()

@@ -15,10 +15,10 @@ from nnapy.hal.request import read_tensors, write_tensors
 from nnapy.hal.status import describe
 from nnapy.lazy import cached_attribute
 from nnapy.runtime import checks
+from nnapy.runtime.compilation import Compilation
 from nnapy.runtime.event import Event
 from nnapy.runtime.execution.arguments import BoundArgument
 from nnapy.runtime.memory import Memory
-from nnapy.runtime.program.partitioned import PartitionedGraph
 from nnapy.runtime.program.segments import Bound, Runnable, RunOptions
 
 
@@ -32,11 +32,12 @@ class Gate(NamedTuple):
 class Computation:
     def __init__(
         self,
-        program: PartitionedGraph,
+        compilation: Compilation,
         inputs: Sequence[BoundArgument],
         outputs: Sequence[BoundArgument],
         options: RunOptions,
     ) -> None:
+        self._compilation, program = compilation, compilation.program
         self._program, self.inputs, self.outputs, self._options = program, inputs, outputs, options
         self._sources, self._targets = [each.tensor for each in inputs], [each.tensor for each in outputs]
         sole = program.sole
@@ -68,7 +69,10 @@ class Computation:
                 options = self._after(gate, options)
             self.check_memories()
             checks.check_not_late(options.limits)
-            reply = self._run(options)
+            try:
+                reply = self._run(options)
+            except BadData as error:
+                raise self.failure(error) from error.__cause__
             if reply.status is Status.NONE:
                 shapes = reply.shapes
         finally:
@@ -97,6 +101,9 @@ class Computation:
         except Error:
             # The run itself succeeded, and can be repeated as it was.
             return None
+
+    def failure(self, error: BadData) -> Error:
+        return self._compilation.failure(error, [tensor and tensor[0] for tensor in self._sources])
 
     def shortage(self, shapes: Sequence[OutputShape]) -> Error:
         position = [shape.sufficient for shape in shapes].index(False)

@@ -18,7 +18,7 @@ from nnapy.runtime.planning.placement import Assignment, Pins, Placer, simplifie
 from nnapy.runtime.planning.support import extensions_in
 from nnapy.runtime.program.partitioned import OMITTED, PartitionedGraph
 from nnapy.runtime.program.replies import translated
-from nnapy.runtime.program.segments import Body, ControlSegment, DeviceSegment, FailingSegment, Segment, Spare
+from nnapy.runtime.program.segments import Body, ControlSegment, DeviceSegment, Segment, Spare
 
 
 def compile_program(
@@ -42,24 +42,6 @@ def compile_program(
                 raise
             log.add(error, f"running the whole model {_where_spare(culprit)}")
             devices, pins, options = _spare_devices(culprit), {}, options._replace(deadline=None)
-
-
-def failing_program(graph: Graph) -> PartitionedGraph | None:
-    """A program whose every run fails, if the graph's shapes or parameters contradict each other."""
-    from nnapy.ops.nnapi.decode import Rejected  # Only a Model makes these, and it has loaded this.
-
-    try:
-        rejected = [op for op, _, _ in simplified(graph).operations if isinstance(op, Rejected)]
-        if not rejected:
-            return None
-        fault = f"{rejected[0].name}: {rejected[0].reason}"
-    except BadData as error:
-        fault = str(error)
-    log = FallbackLog()
-    log.messages.append(f"{fault}; every execution will fail")
-    emptied = graph._replace(operations=())
-    plan = Plan(emptied, Assignment(emptied, (), 0.0), (), (), {}, log)
-    return PartitionedGraph(emptied, [FailingSegment(graph, fault)], plan, None)
 
 
 class _Builder:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from nnapy.graph import Error, FeatureLevel, Operand, OpFailed, ResultCode
+from nnapy.graph import BadData, Error, FeatureLevel, Operand, OpFailed, ResultCode
 from nnapy.graph.errors import OutOfMemory
 from nnapy.hal import Argument, Buffer, Driver, OutputShape, Reply, Request, Status, Timing
 from nnapy.hal.status import describe, raise_unless_none
+from nnapy.runtime.discovery import is_cpu
 
 # Statuses that Android passed on only from drivers of feature level 3 and later. Missed deadlines
 # and dead objects are not among them, because the transport to a driver of any age reports those.
@@ -14,6 +15,10 @@ _ONLY_FROM_LATER_DRIVERS = {
     ResultCode.RESOURCE_EXHAUSTED_TRANSIENT,
     ResultCode.RESOURCE_EXHAUSTED_PERSISTENT,
 }
+
+
+class InvalidArgument(BadData):
+    """An accelerator's own verdict on a request, which may not be the model's fault."""
 
 
 def is_old(driver: Driver) -> bool:
@@ -27,6 +32,8 @@ def translated(error: Exception, driver: Driver) -> Error:
     if code == ResultCode.OUTPUT_INSUFFICIENT_SIZE or (is_old(driver) and code in _ONLY_FROM_LATER_DRIVERS):
         code = ResultCode.OP_FAILED
     result = Error.of(OutOfMemory.code if isinstance(error, MemoryError) else code, describe(error))
+    if isinstance(result, BadData) and not is_cpu(driver):
+        result = InvalidArgument(*result.args)
     result.__cause__ = error
     return result.within(driver.name)
 
