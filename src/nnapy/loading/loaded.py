@@ -15,6 +15,7 @@ from nnapy.loading.options import CompileOptions, ModelOptions
 from nnapy.loading.session import Session
 from nnapy.loading.shapes import InputShapes
 from nnapy.loading.source import Origin, Source
+from nnapy.runtime.checks import converted
 from nnapy.runtime.compilation import Compilation
 
 
@@ -174,9 +175,8 @@ def _converted(value: Any, name: str, operand: Operand) -> Array:
         array = np.asarray(value)
         if array.dtype.newbyteorder("=") == operand.dtype:
             return array.astype(operand.dtype, copy=False)
-        plain = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-        if plain and (array.dtype.kind in "biu" or array.dtype.kind == operand.dtype.kind == "f"):
-            return np.array(value, operand.dtype)
-    except (OverflowError, ValueError) as error:
+        if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+            return converted(array, operand.dtype)
+    except ValueError as error:
         raise BadData(f"input {name!r} must be an array of {operand.dtype}: {error}") from None
     raise BadData(f"input {name!r} must be {operand.dtype}, not {array.dtype}")

@@ -38,7 +38,14 @@ class PythonFunction(Op):
         if len(results) != self.count or any(result is None for result in results):
             kinds = ", ".join(type(result).__name__ for result in results)
             raise OpFailed(f"its function must return {self.count} arrays, not ({kinds})")
-        return [output.store(np.array(result)) for output, result in zip(outputs, results, strict=True)]
+        return [_stored(np.array(result), output) for output, result in zip(outputs, results, strict=True)]
+
+
+def _stored(result: Array, output: Operand) -> Array:
+    stored = output.store(result)
+    if output.quantization is None and output.dtype.kind in "iu" and (lost := stored != result).any():
+        raise OpFailed(f"its function gave {result[lost][0]}, which the output {output} cannot hold")
+    return stored
 
 
 def _argument(operand: Operand) -> Array:

@@ -6,12 +6,16 @@ from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import SupportsIndex, TypeVar
 
-from nnapy.graph import BadData, Error
+import numpy as np
+
+from nnapy.graph import Array, BadData, DType, Error
 from nnapy.graph.errors import MissedDeadlinePersistent, UnexpectedNull
 from nnapy.graph.limits import DEFAULT_LOOP_TIMEOUT_NS, MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
 
 Code = TypeVar("Code", bound=Enum)
 _END_OF_TIME_NS = 2**63 - 1
+# For each kind of NumPy type, the kinds that convert to it.
+_CONVERTIBLE = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 def wrong_kind(what: str, wanted: str, given: object) -> Error:
@@ -25,6 +29,20 @@ def integer(value: SupportsIndex, what: str) -> int:
         return operator.index(value)
     except TypeError:
         raise BadData(f"{what} must be an integer, not {value!r}") from None
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """Floats may be rounded, but any other value must be kept exactly."""
+    if array.dtype == dtype:
+        return array
+    if array.size and array.dtype.kind not in _CONVERTIBLE.get(dtype.kind, ""):
+        raise BadData(f"the value must hold stored values of type {dtype}, not {array.dtype}")
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype)
+    lost = np.isinf(result) & np.isfinite(array) if dtype.kind in "fc" else result != array
+    if lost.any():
+        raise BadData(f"the value {array[lost][0]} does not fit in {dtype}")
+    return result
 
 
 def partial_shape(given: Iterable[SupportsIndex | None]) -> tuple[int | None, ...]:

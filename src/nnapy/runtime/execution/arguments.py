@@ -9,7 +9,7 @@ from nnapy.graph import Array, BadData, Operand, limits
 from nnapy.hal import Buffer
 from nnapy.hal.memory import bytes_of
 from nnapy.hal.request import Located
-from nnapy.runtime.checks import partial_shape
+from nnapy.runtime.checks import converted, partial_shape
 from nnapy.runtime.memory import ArgumentUse, Memory
 
 # A shape with None for what is unknown, or an operand whose shape is taken, unknown rank included.
@@ -98,7 +98,7 @@ def _as_array(operand: Operand, data: Any, is_input: bool) -> tuple[Array, bool]
         if isinstance(data, int | float | list | tuple | np.generic):
             if not is_input:
                 raise TypeError("an output needs a buffer to be written to")
-            return np.asarray(data, operand.dtype), True
+            return converted(np.asarray(data), operand.dtype), True
         view = memoryview(data)
         if view.format.lstrip("<@=") in ("B", "c") and view.ndim == 1:
             return np.frombuffer(view, np.uint8), False

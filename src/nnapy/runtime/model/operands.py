@@ -9,7 +9,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, OperandType, Quantization, limits
 from nnapy.ops.extension import Extension, find_extension, is_extension
 from nnapy.ops.nnapi.operand_types import OPERAND_TYPES, TypeInfo, type_name
-from nnapy.runtime.checks import integer
+from nnapy.runtime.checks import converted, integer
 
 MAX_BYTES = 0xFFFFFFFF
 _ANY_QUANTIZATION = (OperandType.TENSOR_INT32, OperandType.OEM_SCALAR, OperandType.TENSOR_OEM_BYTE)
@@ -76,7 +76,7 @@ def stored_value(operand: Operand, value: Any) -> Array:
     # A flat list may fill any shape; other shapes of the same size are likely a wrong layout.
     if array.size != operand.size or (array.ndim > 1 and array.squeeze().shape != _squeezed(operand)):
         raise BadData(f"the value must have the shape {list(operand.dims)}, not {list(array.shape)}")
-    return _converted(array, operand).reshape(operand.dims)
+    return converted(array, operand.dtype).reshape(operand.dims)
 
 
 def from_bytes(operand: Operand, raw: Array) -> Array:
@@ -91,20 +91,6 @@ def from_bytes(operand: Operand, raw: Array) -> Array:
 
 def _squeezed(operand: Operand) -> tuple[int, ...]:
     return tuple(size for size in operand.dims if size != 1)
-
-
-def _converted(array: Array, operand: Operand) -> Array:
-    """Floats may be rounded, but any other value must be kept exactly."""
-    if array.dtype == operand.dtype:
-        return array
-    if array.dtype.kind not in ("biuf" if operand.dtype.kind == "f" else "biu"):
-        raise BadData(f"the value must hold stored values of type {operand.dtype}, not {array.dtype}")
-    with np.errstate(over="ignore"):
-        converted = array.astype(operand.dtype)
-    lost = np.isinf(converted) & np.isfinite(array) if operand.dtype.kind == "f" else converted != array
-    if lost.any():
-        raise BadData(f"the value {array[lost][0]} does not fit in {operand.dtype}")
-    return converted
 
 
 def _check_dimensions(code: int, info: TypeInfo, shape: Sequence[int | None]) -> None:
