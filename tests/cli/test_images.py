@@ -31,6 +31,7 @@ def read(image, suffix=".png", shape=(1, 4, 6, 3), dtype="uint8", quantization=N
         (Image.fromarray(GREY).convert("LA"), ".png", GREY),
         *((Image.fromarray(GREY[..., 0] * np.uint16(257)), s, GREY) for s in (".png", ".tiff", ".pgm")),
         (Image.fromarray((GREY[..., 0] * np.uint16(257)).astype(">u2")), ".tiff", GREY),
+        (Image.fromarray(GREY[..., 0].astype(np.int32)), ".tiff", GREY),
         (Image.fromarray(GREY[..., 0] > 127), ".png", (GREY > 127) * 255),
     ],
 )
@@ -90,6 +91,9 @@ def test_what_cannot_be_an_image_input_is_refused():
         read(Image.fromarray(PIXELS), shape=(1, 640))
     with pytest.raises(BadData, match="floating-point pixels"):
         read(Image.new("F", (2, 2)), ".tiff")
+    for level in (-1, 256, 1 << 20):
+        with pytest.raises(BadData, match=f"32-bit pixels from {level} to"):
+            read(Image.new("I", (2, 2), level), ".tiff")
 
 
 def test_the_transparent_level_of_a_16_bit_image_is_white():

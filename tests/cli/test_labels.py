@@ -39,13 +39,26 @@ def test_every_spelling_gives_the_same_labels(content):
     assert labels_of(content) == NAMES
 
 
+def test_a_numbered_label_may_start_with_a_number():
+    assert labels_of("0 7 - 8 years\n1 9 - 12 years\n") == {0: "7 - 8 years", 1: "9 - 12 years"}
+    assert labels_of("0 - 30 km/h\n1 - stop\n") == {0: "30 km/h", 1: "stop"}
+
+
 def test_gaps_keep_the_other_labels_in_place():
     assert labels_of("0 person\n3 car\n", classes=5) == {0: "person", 3: "car"}
     assert labels_of("person\n\ncar\n") == {0: "person", 2: "car"}
 
 
 @pytest.mark.parametrize(
-    "names", [["30 km/h", "50 km/h", "70 km/h"], ["0", "1", "2"], ["1 euro", "1 cent", "2 euro"]]
+    "names",
+    [
+        ["30 km/h", "50 km/h", "70 km/h"],
+        ["0", "1", "2"],
+        ["1 euro", "1 cent", "2 euro"],
+        ["0 - 1 years", "1 - 2 years", "2 - 8 years"],
+        ["0 – 1 years", "1 – 2 years", "2 years or more"],
+        ["1 star", "2 stars", "3 stars"],
+    ],
 )
 def test_numbers_that_are_not_indexes_stay_in_the_labels(names):
     assert labels_of("\n".join(names)) == dict(enumerate(names))

@@ -80,7 +80,7 @@ def compare(
 def _read_sample(net: "LoadedModel", paths: list[Path], mean: str | None, std: str | None) -> list[Array]:
     from nnapy.cli.run.samples import SampleReader, find_samples
 
-    samples = find_samples(paths, net.inputs)
+    samples = [sample for sample in find_samples(paths, net.inputs) if not sample.frame]
     if len(samples) > 1:
         raise BadData(f"compare takes one sample, not {len(samples)}")
     return SampleReader(net, samples, mean, std).read(samples[0])

@@ -42,7 +42,7 @@ def run(
     samples = find_samples(inputs, net.inputs)
     many = len(samples) > 1 or inputs[0].is_dir()
     if output:
-        sample_files = [file for sample in samples for file in sample.files]
+        sample_files = [file.path for sample in samples for file in sample.files]
         sources = filter(None, [model, labels, *sample_files])
         results.check_destination(output, sources, many, len(net.outputs))
     classifier = find_classifier(net.outputs, labels, None if labels else net.front_end.labels())

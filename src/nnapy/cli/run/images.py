@@ -1,8 +1,10 @@
 """From a photo to a model's input: turned upright, flattened, resized, normalised and quantized."""
 
 import math
+import threading
+from concurrent.futures import Future
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -71,8 +73,11 @@ class ImageInput:
             real = real.round().clip(limits.min, limits.max)
         return self.operand.store(real)
 
-    def read(self, path: Path) -> Array:
-        image = read_image(path, self.mode)
+    def read(self, source: Path | BinaryIO) -> Array:
+        return self.fitted(read_image(source, self.mode))
+
+    def fitted(self, image: Image.Image) -> Array:
+        """The input for an image of this `mode`."""
         pixels = np.atleast_3d(np.asarray(image.resize(self.size or image.size, Image.Resampling.BILINEAR)))
         stored = self._stored[pixels, np.arange(pixels.shape[-1])]
         if self._axes.endswith("chw"):
@@ -84,27 +89,75 @@ class ImageInput:
         return f"Images are {size} and normalised with {self.normalisation}"
 
 
-def read_image(path: Path, mode: str) -> Image.Image:
-    """The picture as a viewer shows it, on white if it is transparent and `mode` has no alpha."""
+def _opened(source: Path | BinaryIO) -> Image.Image:
     Image.init()
     try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
-            image = ImageOps.exif_transpose(opened)
+        return Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN])
     except UnidentifiedImageError:
         raise BadData(f"not a .npy or .npz file, or an image in {', '.join(_FORMATS)} format") from None
+
+
+def frame_count(source: Path | BinaryIO) -> int:
+    """Of an animation or of pages. A camera's JPEG holds one photo, whatever previews follow it."""
+    with _opened(source) as image:
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+class Frames:
+    """The frames of one file, each taken once by any thread. They are decoded in order, as a GIF needs."""
+
+    def __init__(self, source: Path | BinaryIO, count: int) -> None:
+        self._source, self._count = source, count
+        self._image: Image.Image | None = None
+        self._decoded = 0
+        self._waiting: dict[int, Future[Image.Image]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, number: int, mode: str) -> Image.Image:
+        with self._lock:
+            for frame in range(self._decoded, number + 1):
+                self._decoded, self._waiting[frame] = frame + 1, Future()
+                try:
+                    self._image = self._image or _opened(self._source)
+                    self._image.seek(frame)
+                    self._waiting[frame].set_result(_as_shown(self._image, mode))
+                except Exception as error:
+                    self._waiting[frame].set_exception(error)
+            if self._image and self._decoded == self._count:
+                self._image.close()
+                self._image = None
+            return self._waiting.pop(number).result()
+
+
+def read_image(source: Path | BinaryIO, mode: str) -> Image.Image:
+    with _opened(source) as opened:
+        return _as_shown(opened, mode)
+
+
+def _as_shown(opened: Image.Image, mode: str) -> Image.Image:
+    """The picture as a viewer shows it, on white if it is transparent and `mode` has no alpha."""
+    image = ImageOps.exif_transpose(opened)
     if image.mode == "F":
         raise BadData("floating-point pixels have no fixed range; save the model's input as a .npy file")
     if image.mode.startswith("I"):
-        image = _in_eight_bits(image)
+        image = _in_eight_bits(image, is_wide=opened.format == "TIFF" and image.mode == "I")
     if image.has_transparency_data and mode != "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit grey levels instead of scaling them."""
+def _in_eight_bits(image: Image.Image, is_wide: bool) -> Image.Image:
+    """Pillow's own conversion would clip 16-bit grey levels instead of scaling them.
+
+    Signed and 32-bit levels, `is_wide`, have no agreed white, so only those that fit a byte are taken.
+    """
     levels = np.asarray(image)
-    grey = Image.fromarray((levels.clip(0, 65535) / 257).round().astype(np.uint8))
+    if is_wide and not 0 <= levels.min() <= levels.max() <= 255:
+        raise BadData(
+            f"signed or 32-bit pixels from {levels.min()} to {levels.max()} have no fixed range;"
+            " save the image with 8 or 16 unsigned bits, or the model's input as a .npy file"
+        )
+    grey = Image.fromarray((levels if is_wide else (levels / 257).round()).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
     return grey

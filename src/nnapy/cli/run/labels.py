@@ -10,7 +10,7 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Operand
 
-_INDEXED = re.compile(r"(\d{1,9})(?:\s*[:,;=]\s*|[.)]?\s+(?:-\s+)?)(.+)")
+_INDEXED = re.compile(r"(\d{1,9})(\s*[:,;=]\s*|[.)]?\s+(?:[-–]\s+)?)(.+)")
 
 
 class Guess(NamedTuple):
@@ -82,12 +82,22 @@ def _read_lines(path: Path) -> list[str]:
     return [line.strip() for line in re.split(r"\r*\n|\r", text)]
 
 
+def _numbered(lines: list[str]) -> dict[int, str] | None:
+    """The labels by number, if each line plainly starts with a number of its own."""
+    matches = [match for match in map(_INDEXED.fullmatch, lines) if match]
+    numbered = {int(match[1]): match[3] for match in matches}
+    dashed = [match[3] for match in matches if match[2].strip() in ("-", "–")]
+    # "7 - 8 years" is a range, where "7 30 km/h" and "7 - seven" are a number and a label.
+    is_range = bool(dashed) and all(label[0].isdigit() for label in dashed)
+    # "1 star" and "2 stars" count something, since numbered classes have names of their own.
+    is_counted = len(numbered) > 1 and len({label.removesuffix("s") for label in numbered.values()}) == 1
+    return numbered if len(numbered) == len(lines) and not is_range and not is_counted else None
+
+
 def match_labels(lines: list[str], classes: int) -> dict[int, str] | None:
     """The label of each class number, or None if the lines cannot be those of so many classes."""
     filled = [line for line in lines if line]
-    matches = [_INDEXED.fullmatch(line) for line in filled]
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    if filled and len(numbered) == len(filled):
+    if numbered := _numbered(filled):
         if max(numbered) < classes:
             return numbered
         if sorted(numbered) == list(range(1, classes + 1)):

@@ -1,68 +1,61 @@
 """From the files and folders that a user names to the inputs of a model."""
 
-import os
+import io
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.cli.run.images import ImageInput, Normalisation, default_normalisation
+from nnapy.cli.run.files import InputFile, files_in
+from nnapy.cli.run.images import Frames, ImageInput, Normalisation, default_normalisation, frame_count
 from nnapy.cli.terminal import warn
 from nnapy.graph import Array, BadData, Operand, limits
 from nnapy.loading.loaded import LoadedModel
-
-_ARRAY_SUFFIXES = {".npy", ".npz"}
-# HEIC and JPEG XL cannot be read, but such photos are to be reported and not passed over.
-_IMAGE_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm",
-    ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
-}  # fmt: skip
 
 
 class Sample(NamedTuple):
     """The files for one run: one for each input of the model, or a single .npz."""
 
-    files: tuple[Path, ...]
+    files: tuple[InputFile, ...]
+    # Set if it is one of several frames of its file.
+    frames: Frames | None = None
+    frame: int = 0
 
     @property
     def name(self) -> str:
-        return ",".join(map(str, self.files))
+        return ",".join(str(file.path) for file in self.files) + f"#{self.frame + 1}" * bool(self.frames)
 
     @property
     def is_archive(self) -> bool:
-        return self.files[0].suffix.lower() == ".npz"
+        return self.files[0].kind == "npz"
 
 
 def find_samples(paths: Sequence[Path], inputs: Mapping[str, Operand]) -> list[Sample]:
-    files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
-    singles = [Sample((file,)) for file in dict.fromkeys(files)]
-    if len(inputs) == 1 or all(sample.is_archive for sample in singles):
-        return singles
-    if files != list(paths) or len(files) != len(inputs) or any(sample.is_archive for sample in singles):
+    found = [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+    files = {path: InputFile.at(path) for path in dict.fromkeys(found)}
+    archives = [file.kind == "npz" for file in files.values()]
+    if len(inputs) == 1 or all(archives):
+        return [sample for file in files.values() for sample in _by_frame(file)]
+    if found != list(paths) or len(found) != len(inputs) or any(archives):
         raise BadData(
             f"the model has {len(inputs)} inputs ({', '.join(map(repr, inputs))}):"
             " give one file for each, in that order, or .npz files that hold them by name"
         )
-    return [Sample(tuple(files))]
+    for file in files.values():
+        if len(_by_frame(file)) > 1:
+            warn(f"{file.path}: taking only its first frame, since the model has several inputs")
+    return [Sample(tuple(files[path] for path in found))]
 
 
-def _files_in(folder: Path) -> list[Path]:
-    visible = list(_visible_files(folder))
-    usable = [file for file in visible if file.suffix.lower() in _ARRAY_SUFFIXES | _IMAGE_SUFFIXES]
-    if not usable:
-        raise BadData(f"{folder} holds no images, .npy or .npz files")
-    if others := len(visible) - len(usable):
-        warn(f"{folder}: passing over {others} files that are not named as images or arrays")
-    return usable
-
-
-def _visible_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, onerror=lambda error: warn(f"nnapy: {error}")):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from (file for file in files if not file.is_fifo())
+def _by_frame(file: InputFile) -> list[Sample]:
+    try:
+        count = frame_count(file.source) if file.kind == "image" else 1
+    except Exception:  # It is reported when its turn comes, and the other files go on.
+        count = 1
+    frames = Frames(file.source, count) if count > 1 else None
+    return [Sample((file,), frames, frame) for frame in range(count)]
 
 
 class SampleReader:
@@ -76,7 +69,7 @@ class SampleReader:
         self.images: dict[str, ImageInput] = {}
         for sample in samples:
             for (name, operand), file in zip(net.inputs.items(), sample.files, strict=False):
-                if name in self.images or file.suffix.lower() in _ARRAY_SUFFIXES:
+                if name in self.images or file.kind != "image":
                     continue
                 self.images[name] = ImageInput(operand, _normalisation(net, name, mean, std))
         if (mean or std) and not self.images:
@@ -85,16 +78,22 @@ class SampleReader:
     def read(self, sample: Sample) -> list[Array]:
         if sample.is_archive:
             return self._read_archive(sample.files[0])
+        if sample.frames:
+            (image,) = self.images.values()
+            return [image.fitted(sample.frames.take(sample.frame, image.mode))]
         return [
             self._fitted(name, _read_array(file))
-            if file.suffix.lower() == ".npy"
-            else self.images[name].read(file)
+            if file.kind == "npy"
+            else self.images[name].read(file.source)
             for name, file in zip(self._inputs, sample.files, strict=True)
         ]
 
-    def _read_archive(self, path: Path) -> list[Array]:
+    def _read_archive(self, file: InputFile) -> list[Array]:
+        source = file.source
         try:
-            archive = np.lib.npyio.NpzFile(path.open("rb"), own_fid=True)
+            archive = np.lib.npyio.NpzFile(
+                source.open("rb") if isinstance(source, Path) else source, own_fid=True
+            )
         except zipfile.BadZipFile:
             raise BadData("not a .npz file") from None
         with archive:
@@ -119,10 +118,12 @@ class SampleReader:
         return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def _read_array(path: Path) -> Array:
+def _read_array(file: InputFile) -> Array:
     try:
+        if file.content is not None:
+            return np.lib.format.read_array(io.BytesIO(file.content), allow_pickle=False)
         # Mapping checks the header against the file's size before any memory is taken.
-        return np.lib.format.open_memmap(path, "r")
+        return np.lib.format.open_memmap(file.path, "r")
     except (ValueError, EOFError) as error:
         raise BadData(f"not a .npy file of numbers ({error})") from None
 
