@@ -30,20 +30,17 @@ BOUNDS = {
 def expanded(name, *arguments):
     formula = elementary.expand(apply(name, *(load(View.constant(values)) for values in arguments)))
     assert not any(node.op in elementary.EXPANSIONS for node in formula.walk())
-    if formula.op == "require":
-        formula, condition = formula.args
-        return numeric.evaluate(formula), numeric.evaluate(condition)
-    return numeric.evaluate(formula), np.ones(len(arguments[0]), bool)
+    return numeric.evaluate(formula)
 
 
 def assert_accurate(name, arguments, places, floor=0):
-    actual, is_claimed = expanded(name, *arguments)
+    actual = expanded(name, *arguments)
     with np.errstate(all="ignore"):
         exact = numeric.FUNCTIONS[name](*(values.astype(np.float64) for values in arguments))
         nearest = exact.astype(FLOAT32)
         is_close = np.abs(actual - exact) <= np.maximum(places * np.spacing(np.abs(nearest)), floor)
     is_right = is_close | (actual == nearest) | (np.isnan(actual) & np.isnan(nearest))
-    wrong = np.column_stack([*arguments, actual, nearest])[is_claimed & ~is_right]
+    wrong = np.column_stack([*arguments, actual, nearest])[~is_right]
     assert not len(wrong), wrong[:10]
 
 
@@ -69,13 +66,12 @@ def test_powers_of_every_pair_of_edges():
     assert_accurate("pow", [grid.ravel() for grid in np.meshgrid(EDGES, EDGES)], 2)
 
 
-@pytest.mark.parametrize("name", ["sin", "cos"])
-def test_sines_decline_only_huge_finite_arguments(name):
-    _, is_claimed = expanded(name, np.float32([0, 2**28, -(2**29), 3e38, math.inf, math.nan]))
-    assert is_claimed.tolist() == [True, True, False, False, True, True]
+@pytest.mark.parametrize("name", ["sin", "tanh", "erf"])
+def test_odd_functions_keep_the_sign_of_zero(name):
+    assert np.signbit(expanded(name, np.float32([0, -0.0]))).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(("name", "low", "high"), [("logistic", 0, 1), ("tanh", -1, 1), ("erf", -1, 1)])
 def test_saturating_functions_reach_their_limits_and_never_pass_them(name, low, high):
-    values, _ = expanded(name, np.float32([-math.inf, *np.linspace(-100, 100, 100_001), math.inf]))
+    values = expanded(name, np.float32([-math.inf, *np.linspace(-100, 100, 100_001), math.inf]))
     assert (values[0], values.min(), values.max(), values[-1]) == (low, low, high, high)

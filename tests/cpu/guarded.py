@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from nnapy.drivers.cpu.abi import Block, Slot, StageWords
+from nnapy.drivers.cpu.abi import Block, RunStatus, Slot, StageWords
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
 
@@ -60,8 +60,8 @@ def with_tasks_reversed(image):
     return image._replace(table=table.tobytes(), helpers=0)
 
 
-def run_natively(image, inputs, output_types, at_end):
-    """The status and the outputs."""
+def run_natively(image, inputs, output_types, at_end, graph=None):
+    """The status and the outputs. Given the graph, a bad index raises its error."""
     loaded = Executable(image)
     workspace = Workspace(loaded, len(inputs) + len(output_types))
     arrays = [
@@ -69,4 +69,7 @@ def run_natively(image, inputs, output_types, at_end):
         for slot, array in enumerate(slots(image, inputs, output_types, is_nan=at_end))
     ]
     workspace.block[Block.BASES :] = [address(array) for array in arrays]
-    return workspace.finish(loaded.pool.run(workspace.argument)), arrays[Slot.ARGUMENTS + len(inputs) :]
+    status = workspace.finish(loaded.pool.run(workspace.argument))
+    if graph and status == RunStatus.BAD_INDEX:
+        raise workspace.fault().error(graph)
+    return status, arrays[Slot.ARGUMENTS + len(inputs) :]

@@ -17,10 +17,6 @@ from nnapy.testing.comparison import check_outputs
 ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
 
 
-class VoidRun(Exception):
-    """The generated code left the run to the reference."""
-
-
 def run(graph, inputs, processor):
     """The outputs, which must be the same bytes whichever end is guarded and whichever task goes first."""
     assert not any(refusals(graph)), refusals(graph)
@@ -29,9 +25,7 @@ def run(graph, inputs, processor):
     execute = run_natively if is_native else functools.partial(run_emulated, processor.target)
     status, outputs = execute(image, inputs, types, at_end=True)
     other_status, others = execute(with_tasks_reversed(image), inputs, types, at_end=False)
-    assert status == other_status
-    if status:
-        raise VoidRun([name for name, *_ in image.kernels])
+    assert status == other_status == 0
     assert_same_bytes(others, outputs)
     return outputs
 
@@ -73,14 +67,10 @@ def checked(s, processor):
 
 
 def check_family(name, target, seed, extremes=False):
-    """With `extremes`, the inputs hold a few NaNs and infinities, which Winograd's kernels may decline."""
+    """With `extremes`, the inputs hold a few NaNs and infinities."""
     draw, forms = FAMILIES[name]
     s = drawn(draw, FLOATS if extremes else forms, target, seed, extremes)
-    try:
-        checked(s, random_processor(s, target, s.pick(1, 1, 2, 3, 5, 16)))
-    except VoidRun as kernels:
-        if not (extremes and "winograd" in str(kernels)):
-            raise
+    checked(s, random_processor(s, target, s.pick(1, 1, 2, 3, 5, 16)))
 
 
 def check_network(draw, target, seed):

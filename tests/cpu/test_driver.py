@@ -1,15 +1,16 @@
 """What the driver does around its kernels: failures, deadlines, names and the cache."""
 
 import time
+import weakref
 
 import numpy as np
 import pytest
 from cpu.chains import chain, inverted_residual
-from cpu.families import weighted
 from cpu.guarded import run_natively
 from cpu.harness import assert_same_bytes
 from cpu.sketch import Sketch
 
+import nnapy
 from nnapy.drivers.cpu import CpuDriver
 from nnapy.drivers.cpu.abi import RunStatus
 from nnapy.drivers.cpu.codegen import assemble
@@ -17,7 +18,7 @@ from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.graph import BadData
 from nnapy.graph.errors import MissedDeadlineTransient
 from nnapy.hal import PrepareOptions
-from nnapy.ops import arithmetic, convolution, indexing
+from nnapy.ops import indexing
 
 NAMES = ("</script><b>x", 'a"; ret void', "}\ndefine void @injected() {", "nul\0", "%s {0} \\22 é")
 LOOKUPS = {
@@ -64,6 +65,19 @@ def test_a_bad_index_is_named_and_the_next_run_is_right(kind, index):
     s.check(outputs)
 
 
+@pytest.mark.parametrize("device", ["nnapy-cpu", "nnapi-reference", None])
+def test_the_first_bad_index_of_the_first_operation_is_named_and_nothing_runs_again(device):
+    model = nnapy.Model()
+    x, first, second = model.input([4]), model.input([40_000], np.int32), model.input([3], np.int32)
+    picked = model.gather(model.gather(model.neg(x), first, axis=0), second, axis=0)
+    model.output(*(model.topk_v2(picked, k=1) if device is None else [picked]))
+    indexes = np.zeros(40_000, np.int32)
+    indexes[[30_000, 35_000]] = 4, -1
+    compilation = nnapy.Compilation(model.finish(), device and [device], threads=2)
+    with pytest.raises(BadData, match=r"operation 1 \(GATHER\): index 4 is outside an axis of length 4$"):
+        compilation.run([np.zeros(4, np.float32), indexes, np.int32([0, -7, 0])])
+
+
 @pytest.mark.parametrize("target", runnable_targets())
 @pytest.mark.parametrize("kind", ["gather", "gather nd"])
 def test_generated_code_notices_a_bad_index_in_any_lane_without_following_it(kind, target):
@@ -72,24 +86,9 @@ def test_generated_code_notices_a_bad_index_in_any_lane_without_following_it(kin
     for place in range(len(indexes)):
         bad = indexes.copy()
         bad[place] = (10, -11, 2**32, -(2**63))[place % 4]
-        assert run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == RunStatus.VOID
-
-
-@pytest.mark.falls_back
-def test_a_value_beyond_the_generated_formula_still_gets_its_answer():
-    s = Sketch(0, "float32")
-    s.apply(arithmetic.Sin(), s.plain(np.float32([1, 1e30, -3e38])))
-    s.check(prepared(s).run(s.arguments()))
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.falls_back
-def test_an_infinity_spreads_no_further_through_winograd_than_through_the_reference(seed):
-    s = Sketch(seed, "float32", extremes=True)
-    weighted(s, convolution.Conv2D(padding="same"), s.tensor((1, 24, 24, 64)), (64, 3, 3, 64), run_time=0)
-    model = prepared(s)
-    assert any("winograd" in kernel.name for kernel in model.kernels())
-    s.check(model.run(s.arguments()))
+        assert (
+            run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == RunStatus.BAD_INDEX
+        )
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -100,6 +99,16 @@ def test_a_deadline_binds_only_its_own_run(threads):
         model.run(s.arguments(), deadline=time.monotonic_ns() - 1)
     s.check(model.run(s.arguments()))
     s.check(model.run(s.arguments(), deadline=time.monotonic_ns() + 3600 * 10**9))
+
+
+def test_a_bound_run_keeps_its_arrays_alive():
+    s = lookup("gather")
+    inputs, output = [array.copy() for array in s.arguments()], np.empty((37, 3), np.float32)
+    bound, held = prepared(s).bind(inputs, [output]), list(map(weakref.ref, [*inputs, output]))
+    del inputs, output
+    assert all(array() is not None for array in held)
+    bound()
+    s.check([held[-1]()])
 
 
 def test_arguments_need_no_alignment():

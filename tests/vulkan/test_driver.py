@@ -13,6 +13,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 import nnapy
+from nnapy.hal import PrepareOptions
 from nnapy.tflite import NnApiDelegate
 
 LENGTH = 8192
@@ -275,3 +276,15 @@ def test_a_published_model_is_one_partition_of_the_delegate(shared, name, tolera
     assert [op["op_name"] for op in interpreter._get_ops_details()].count("DELEGATE") == 1
     assert not delegate.has_errors
     np.testing.assert_allclose(*results, atol=tolerance)
+
+
+def test_a_bound_run_names_a_bad_index_and_the_next_is_right(gpu):
+    model = nnapy.Model()
+    model.output(model.gather(model.input([LENGTH]), model.input([2], np.int32), axis=0))
+    indexes, output = np.int32([3, LENGTH]), np.zeros(2, np.float32)
+    run = gpu.prepare(model.finish().graph, PrepareOptions()).bind([X, indexes], [output])
+    with pytest.raises(nnapy.BadData, match=f"index {LENGTH} is outside"):
+        run()
+    indexes[1] = 5
+    run()
+    assert output.tolist() == [3, 5]

@@ -280,7 +280,6 @@ def test_float16_is_rounded_to_nearest_even(gpu):
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "tanh", "logistic", "relu", "floor", "sin"])
-@pytest.mark.falls_back
 def test_extreme_values(gpu, name):
     x = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-30, 88, -80, 1, -1])
     model = nnapy.Model()

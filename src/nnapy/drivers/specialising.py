@@ -12,7 +12,7 @@ from nnapy.compiler.support import parameter_inputs
 from nnapy.graph import Array, DType, Graph, Shape
 from nnapy.graph.backing import Reclaimable, held, owner_of, reclaim
 from nnapy.hal import PreparedModel, PrepareOptions
-from nnapy.ops.evaluate import evaluate, specialize
+from nnapy.ops.evaluate import specialize
 
 KEPT_SPECIALISATIONS = 32
 _PAGE = 4096
@@ -54,7 +54,6 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
     """Has code made at once if the graph admits only one shape of inputs, or else as each is first met."""
 
     holds_constants = True
-    _was_repeated = False
 
     def __init__(self, graph: Graph, options: PrepareOptions, maker: CodeMaker[Loaded]) -> None:
         load = functools.partial(_loaded, graph, DiskCache(options.cache_dir), maker)
@@ -80,17 +79,6 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
                 for place, array in enumerate(inputs)
             )
         )
-
-    def _by_reference(self, inputs: Sequence[Array | None]) -> list[Array]:
-        """For a void run: the reference either names the bad index, or copes with the extreme value."""
-        import logging  # Slow to import, and seldom needed.
-
-        with held(self.graph):
-            outputs = [np.array(value, order="C") for value in evaluate(self.graph, inputs)]
-        if not self._was_repeated:
-            logging.getLogger("nnapy").warning("a run met NaN or infinity; repeating such runs in NumPy")
-        self._was_repeated = True
-        return outputs
 
 
 def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:

@@ -55,10 +55,10 @@ class Dequantize(Conversion):
 
 
 class Cast(Elementwise):
-    """Converts stored values, whatever their quantization. Floats are truncated, and NaN gives 0.
+    """Converts stored values, whatever their quantization. Floats are truncated and clamped.
 
-    With `saturate`, a value outside an integer type is clamped. Without it, an integer wraps
-    around, and a float is clamped to 32 or 64 bits first.
+    With `saturate`, as in NNAPI, an integer is clamped too, and NaN gives 0. Without it, as in LiteRT,
+    an integer wraps around, and NaN gives the greatest value.
     """
 
     name = "CAST"
@@ -75,16 +75,15 @@ class Cast(Elementwise):
         if values.dtype.kind == "c" and target.kind not in "cb":
             values = values.real
         if target.kind in "iu" and values.dtype.kind == "f":
-            narrow = target.itemsize < 4 and not self.saturate
-            values = _truncated(values, np.dtype(np.int32) if narrow else target)
+            values = _truncated(values, target, nan=0 if self.saturate else np.inf)
         elif target.kind in "iu" and values.dtype.kind in "iu" and self.saturate:
             values = np.clip(values, np.iinfo(target).min, np.iinfo(target).max)
         return np.asarray(values).astype(target)
 
 
-def _truncated(floats: Array, target: DType) -> Array:
+def _truncated(floats: Array, target: DType, nan: float) -> Array:
     limits = np.iinfo(target)
-    wide = np.nan_to_num(floats.astype(np.float64))
+    wide = np.nan_to_num(floats.astype(np.float64), nan=nan)
     # The largest 64-bit integers are not floats, so clipping alone would overflow.
     too_large = wide >= limits.max
     inside = np.where(too_large, 0, np.maximum(wide, limits.min)).astype(target)

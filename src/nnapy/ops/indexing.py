@@ -13,6 +13,7 @@ from nnapy.ops.base.checks import (
     check_channel_axis,
     check_equal,
     check_rank,
+    index_outside,
 )
 from nnapy.ops.base.function import Function, converted
 from nnapy.ops.nnapi.rules import moving, quantized_like
@@ -24,7 +25,7 @@ TABLE = Kind.ANY | Kind.PER_CHANNEL
 def check_indexes(indexes: Array, length: int) -> None:
     outside = indexes[(indexes < 0) | (indexes >= length)]
     if outside.size:
-        raise BadData(f"index {outside[0]} is outside an axis of length {length}")
+        raise index_outside(outside[0], length)
 
 
 def _picked(table: Operand, index: tuple[Array | slice, ...], output: Operand) -> Array:
@@ -46,6 +47,8 @@ class Gather(Function):
     takes = {"input": TABLE, "indexes": Kind.INTEGER}
     axis: int = 0
     batch_dims: int = 0
+    # Whether the indexes were made to be in range, so that generated code need not report one that is not.
+    is_in_range: bool = False
     nnapi = moving(51, [X, AXIS, Data("indexes", I32)], since(3, *REAL, I32))
 
     def axes(self, x: Operand, indexes: Operand) -> tuple[int, int]:

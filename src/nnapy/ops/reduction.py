@@ -115,7 +115,7 @@ class ReduceAll(Reducing):
 
 
 class ArgExtreme(MayGiveScalar):
-    """The first position of the extreme value along `axis`."""
+    """The first position of the extreme value along `axis`. NaN is passed over, and all NaN gives 0."""
 
     compiled = True
     takes = {"input": Kind.NUMBER | Kind.BOOL}
@@ -132,7 +132,7 @@ class ArgMax(ArgExtreme):
     nnapi = _arg_extreme(39)
 
     def compute(self, x: Array) -> Array:
-        return np.asarray(x.argmax(self.axis))
+        return np.asarray((x == np.fmax.reduce(x, self.axis, keepdims=True)).argmax(self.axis))
 
 
 class ArgMin(ArgExtreme):
@@ -140,7 +140,7 @@ class ArgMin(ArgExtreme):
     nnapi = _arg_extreme(40)
 
     def compute(self, x: Array) -> Array:
-        return np.asarray(x.argmin(self.axis))
+        return np.asarray((x == np.fmin.reduce(x, self.axis, keepdims=True)).argmax(self.axis))
 
 
 class Cumsum(Function):

@@ -86,7 +86,8 @@ class Emitter:
         result_shape = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
         extent = tuple(shape[axis] for axis in axes)
         if math.prod(extent) <= 1:
-            return self.map(body if all(extent) else identity(combine, body.dtype), result_shape)
+            only = body + 0 if combine == "add" else body  # a sum starts from positive zero
+            return self.map(only if all(extent) else identity(combine, body.dtype), result_shape)
         if numeric.is_constant(body):
             values = np.broadcast_to(numeric.evaluate(body), shape)
             ufunc = numeric.COMBINES[combine]

@@ -3,15 +3,14 @@
 Equal formulas are the same object. A node that holds more than its arguments has a class of its own.
 """
 
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnapy.compiler.ir.interning import Interned
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.graph import Array, DType, Shape
 
@@ -24,7 +23,7 @@ Opcode: TypeAlias = Literal[
     "const", "load", "position", "lookup", "quantize",  # see the classes of these names
     "accumulator",  # what the step's core computed for this element
     "cast",  # integers wrap, floats are truncated and must fit, non-zero is true
-    "require",  # the first argument; the run is void unless the second holds everywhere
+    "fail",  # its first argument; if that holds, the run fails with the rest, which are an `IndexFault`
     "div", "rem",  # of integers: truncating, and the divisor may be neither 0 nor -1
     Combine, "sub", "neg", "abs", "sqrt", "floor", "ceil", "rint", "xor", "shl", "shr",
     "lt", "le", "eq", "ne", "select", "bitcast",
@@ -33,8 +32,8 @@ Opcode: TypeAlias = Literal[
 ]  # fmt: skip
 Node = TypeVar("Node", bound="Expr")
 COMPARISONS = ("lt", "le", "eq", "ne")
-# The right argument that leaves the left unchanged.
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0, "xor": 0}
+# The right argument that leaves the left unchanged. Adding a positive zero would change a negative one.
+_NEUTRAL = {"add": -0.0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0, "xor": 0}
 
 
 def _operator(op: Opcode, reflected: bool = False) -> Callable[["Expr", ExprLike], "Expr"]:
@@ -76,9 +75,6 @@ class Expr:
     def bitcast(self, dtype: DTypeLike) -> "Expr":
         return self if self.dtype == dtype else node("bitcast", dtype, (self,))
 
-    def require(self, condition: "Expr") -> "Expr":
-        return node("require", self.dtype, (self, condition))
-
     @property
     def is_byte(self) -> bool:
         return self.dtype in (UINT8, INT8)
@@ -103,6 +99,10 @@ class Expr:
         """Everything that follows the iteration."""
         return [expr.view for expr in self.walk() if isinstance(expr, Viewing)]
 
+    def detail(self) -> Hashable:
+        """What tells it from another node of the same opcode, type and arguments."""
+        return None
+
     def with_args(self, args: tuple["Expr", ...]) -> Self:
         return self if args == self.args else _unique(replace(self, args=args))
 
@@ -126,10 +126,16 @@ class Expr:
 class Const(Expr):
     value: float
 
+    def detail(self) -> Hashable:
+        return repr(self.value)  # so that -0.0 is not 0.0, and NaN is itself
+
 
 @dataclass(eq=False, repr=False)
 class Viewing(Expr):
     view: View
+
+    def detail(self) -> Hashable:
+        return id(self.view.buffer), self.view[1:]
 
 
 class Load(Viewing):
@@ -146,6 +152,9 @@ class Lookup(Expr):
 
     entries: RawBuffer
 
+    def detail(self) -> Hashable:
+        return id(self.entries)
+
 
 @dataclass(eq=False, repr=False)
 class Quantize(Expr):
@@ -153,22 +162,16 @@ class Quantize(Expr):
 
     bounds: tuple[int, int]
 
-
-class _Interned(threading.local):
-    """Each thread has its own: two that filled one entry at once would each hold a different object."""
-
-    def __init__(self) -> None:
-        self.nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+    def detail(self) -> Hashable:
+        return self.bounds
 
 
-_interned = _Interned()
+_interned = Interned[Expr]()
 _NOWHERE = RawBuffer(INT32, 0)
 
 
 def _unique(expr: Node) -> Node:
-    # A number goes by its text, so that -0.0 is not 0.0 and NaN is itself.
-    key = (expr.dtype, repr(expr.value)) if isinstance(expr, Const) else tuple(vars(expr).values())
-    return cast(Node, _interned.nodes.setdefault(key, expr))
+    return cast(Node, _interned((expr.op, expr.dtype, *map(id, expr.args), expr.detail()), lambda: expr))
 
 
 def node(op: Opcode, dtype: DTypeLike, args: tuple[Expr, ...] = ()) -> Expr:
@@ -202,7 +205,7 @@ def quantize(steps: Expr, dtype: DType, low: float, high: float) -> Expr:
 
 def table(values: Array, shape: Shape) -> Expr:
     """A constant array, broadcast to `shape`."""
-    if values.size and values.min() == values.max():
+    if values.size and values.tobytes() == values.flat[0].tobytes() * values.size:
         return const(values.flat[0], values.dtype)
     return load(View.constant(values).broadcast(shape))
 
@@ -228,7 +231,7 @@ def _lifted(*operands: ExprLike) -> tuple[Expr, ...]:
 
 def apply(op: Opcode, *operands: ExprLike) -> Expr:
     args = _lifted(*operands)
-    if op in _NEUTRAL and isinstance(args[1], Const) and args[1].value == _NEUTRAL[op]:
+    if op in _NEUTRAL and args[1] is const(_NEUTRAL[op], args[1].dtype):
         return args[0]
     return node(op, BOOL if op in COMPARISONS else args[0].dtype, args)
 

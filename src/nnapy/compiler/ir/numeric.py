@@ -53,7 +53,7 @@ FUNCTIONS: dict[Opcode, Callable[..., ArrayLike]] = {
 def is_constant(expr: Expr) -> bool:
     """Whether `evaluate` can compute `expr` with nothing given."""
     return all(
-        node.view.is_constant if isinstance(node, Load) else node.op not in ("accumulator", "require")
+        node.view.is_constant if isinstance(node, Load) else node.op not in ("accumulator", "fail")
         for node in expr.walk()
     )
 

@@ -55,9 +55,13 @@ class Printer:
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             defaults = getattr(value, "_field_defaults", {})
             fields = (
-                f"{k}={self.value(v)}" for k, v in value._asdict().items() if (k, v) not in defaults.items()
+                f"{k}={self.value(v)}"
+                for k, v in value._asdict().items()
+                if k not in defaults or v != defaults[k]
             )
             return f"{type(value).__name__}({', '.join(fields)})"
+        if isinstance(value, np.ndarray):
+            return "…"
         return getattr(value, "__name__", str(value))
 
     def _loop(self, loop: Loop) -> list[str]:

@@ -153,12 +153,16 @@ class Program(NamedTuple):
     outputs: list[View]
 
 
+def _can_fail(step: Step | Loop) -> bool:
+    return any(map(_can_fail, step.body)) if isinstance(step, Loop) else step.result.op == "fail"
+
+
 def live(steps: list[Step | Loop]) -> list[Step | Loop]:
-    """Without the steps that no external buffer depends on."""
+    """Without the steps that no external buffer depends on, unless they check an index."""
     needed: set[RawBuffer] = set()
     kept = []
     for step in reversed(steps):
-        if any(buffer.external or buffer in needed for buffer in step.writes()):
+        if _can_fail(step) or any(buffer.external or buffer in needed for buffer in step.writes()):
             needed.update(view.buffer for view in step.reads())
             kept.append(step)
     return kept[::-1]

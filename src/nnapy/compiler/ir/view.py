@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 from blake3 import blake3
 from numpy.typing import DTypeLike
 
+from nnapy.compiler.ir.interning import Interned
 from nnapy.graph import Array, DType, Shape
 
 
@@ -40,7 +40,7 @@ class RawBuffer:
         return self.value is None and not self.external
 
 
-_constants: WeakValueDictionary[tuple[DType, bytes], RawBuffer] = WeakValueDictionary()
+_constants = Interned[RawBuffer]()
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -76,8 +76,8 @@ class View(NamedTuple):
             return self
         key = (value.dtype, blake3(value.view(np.uint8).data).digest())
         # Other models may come to share it, so it cannot stay a view of this one's constants.
-        shared = _constants.get(key) or RawBuffer(value.dtype, value.size, value.copy())
-        return self._replace(buffer=_constants.setdefault(key, shared))
+        shared = _constants(key, lambda: RawBuffer(value.dtype, value.size, value.copy()))
+        return self._replace(buffer=shared)
 
     @property
     def dtype(self) -> DType:

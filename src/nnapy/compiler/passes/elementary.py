@@ -1,5 +1,6 @@
 """Exponentials, logarithms and their kin, built from arithmetic, to within a few float32 roundings."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,8 @@ from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, INT32, INT64, Expr, Opcode,
 LN2 = math.log(2)
 # ln 2 cut to so few bits that its product with an exponent is exact.
 LN2_HIGH = 0.693359375
+# 1 / 2π, as a fraction of this many bits.
+_INVERSE_TURN, _INVERSE_TURN_BITS = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041, 194
 
 
 def expand(expr: Expr) -> Expr:
@@ -76,7 +79,8 @@ def tanh(x: Expr) -> Expr:
     n, r = _split_exponent((x + x).clamp(-20, 20))
     scale = _power_of_two(n)
     expm1 = _expm1_near_zero(r) * scale + (scale - 1)
-    return expm1 / (expm1 + 2)
+    sign = x.bitcast(INT32) & -(2**31)  # which the sums above lose for a zero
+    return ((expm1 / (expm1 + 2)).bitcast(INT32) | sign).bitcast(FLOAT32)
 
 
 def erf(x: Expr) -> Expr:
@@ -121,14 +125,32 @@ def power(x: Expr, y: Expr) -> Expr:
     return select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
 
 
+def _turns(x: Expr) -> Expr:
+    """x / 2π less some whole number, in double precision, for any float32.
+
+    A product of 24 bits and 29 is exact, so its whole part can be dropped. Two such pieces of 1 / 2π and a
+    rounded third serve up to 2^76. Larger numbers are multiples of 2^53, and skip as many leading bits.
+    """
+
+    def pieces(first: int) -> list[float]:
+        edges = itertools.pairwise((first, first + 29, first + 58, _INVERSE_TURN_BITS))
+        shift = _INVERSE_TURN_BITS
+        return [(_INVERSE_TURN >> shift - end) % 2 ** (end - start) / 2**end for start, end in edges]
+
+    wide, is_huge = x.cast(FLOAT64), abs(x) >= 2.0**76
+    factors = zip(pieces(53), pieces(2), strict=True)
+    *exact, rest = (wide * select(is_huge, const(far, FLOAT64), near) for far, near in factors)
+    high, low = (product - apply("rint", product) for product in exact)
+    return rest + (high + low)
+
+
 def _sine(x: Expr, half_turns_ahead: float) -> Expr:
-    """sin(x + π × half_turns_ahead). The reduction, in double precision, holds to 2^28."""
-    half_turns = x.cast(FLOAT64) * (1 / math.pi) + half_turns_ahead
+    """sin(x + π × half_turns_ahead)"""
+    half_turns = _turns(x) * 2 + half_turns_ahead
     n = apply("rint", half_turns)
     r = ((half_turns - n) * math.pi).cast(FLOAT32)
     value = _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]) * r
-    is_odd = apply("floor", n * 0.5).differs(n * 0.5)
-    return select(is_odd, -value, value).require(~((abs(x) > 2.0**28) & (abs(x) < math.inf)))
+    return (value.bitcast(INT32) ^ ((n.cast(FLOAT32) + 1.5 * 2**23).bitcast(INT32) << 31)).bitcast(FLOAT32)
 
 
 EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
@@ -136,7 +158,7 @@ EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
     "exp_below_zero": exp_below_zero,
     "log": log,
     "pow": power,
-    "sin": lambda x: _sine(x, 0),
+    "sin": lambda x: select(x.equals(0), x, _sine(x, 0)),
     "cos": lambda x: _sine(x, 0.5),
     "tanh": tanh,
     "logistic": logistic,

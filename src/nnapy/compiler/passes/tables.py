@@ -9,6 +9,7 @@ from nnapy.compiler.ir.expr import (
     Const,
     Expr,
     Quantize,
+    Viewing,
     apply,
     const,
     extremes,
@@ -26,12 +27,13 @@ def tabulate(expr: Expr, lookup_cost: int = 0) -> Expr:
     sources: dict[Expr, Expr | None] = {}
     for part in expr.walk():
         found = {sources[arg] for arg in part.args} - {None}
-        only = found.pop() if len(found) == 1 else None
-        if part.op == "const" or (part.args and only is None and not found):
+        only = next(iter(found)) if len(found) == 1 else None
+        if isinstance(part, Viewing) or part.op in ("accumulator", "fail"):
+            sources[part] = part  # more than a function of its arguments, even if those are constant
+        elif not found:
             sources[part] = None
         else:
-            derived = only is not None and only.is_byte and part.op not in ("load", "require")
-            sources[part] = only if derived else part
+            sources[part] = only if only is not None and only.is_byte else part
 
     done: dict[Expr, Expr] = {}
 
@@ -79,4 +81,5 @@ def _kept_in_float(expr: Expr) -> Expr:
     if expr.op != "cast" or expr.dtype != FLOAT32 or not isinstance(stored := expr.args[0], Quantize):
         return expr
     (steps,), (low, high) = stored.args, stored.bounds
-    return apply("rint", select(steps > low, steps, low).min(high))
+    rounded = apply("rint", select(steps > low, steps, low).min(high))
+    return rounded if low >= 0 else rounded + 0  # an integer has no negative zero

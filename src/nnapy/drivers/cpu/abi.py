@@ -14,7 +14,8 @@ class Block:
     CURSOR = 7  # the stage that `resume` starts from
     SLICE = 8  # nanoseconds after which to pause, or 0
     PAUSE_AT = 9  # when that is; 0 until the run has done enough work to look at the clock
-    BASES = 10  # the address of each slot
+    FAULT = 10  # the words of an `IndexFault`
+    BASES = 15  # the address of each slot
 
 
 class Slot:
@@ -24,7 +25,7 @@ class Slot:
 
 
 class RunStatus:
-    VOID = 1  # a formula's requirement failed
+    BAD_INDEX = 1
     LATE = 2
     PAUSED = 3
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnapy.compiler.faults import IndexFault
 from nnapy.drivers.cpu.abi import Block, RunStatus, Slot
 from nnapy.drivers.cpu.image import Image
 from nnapy.drivers.cpu.native import ThreadPool, address, allocate, executable
@@ -61,7 +62,15 @@ class Workspace:
             status = self._resume(self.argument)
         return status
 
+    def fault(self) -> IndexFault:
+        return IndexFault(*self.block[Block.FAULT : Block.FAULT + len(IndexFault._fields)])
+
     def point_at(self, arrays: Sequence[Array | None]) -> None:
         self.block[Block.BASES + Slot.ARGUMENTS :] = [
             0 if array is None else address(array) for array in arrays
         ]
+
+    def hold(self, arrays: Sequence[Array | None]) -> None:
+        """Points at the arrays for good, and so keeps them alive."""
+        self._held = arrays
+        self.point_at(arrays)

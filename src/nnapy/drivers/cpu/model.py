@@ -32,12 +32,19 @@ class CpuModel(SpecialisingModel[Executable]):
             workspace = Workspace(loaded, len(inputs) + len(outputs))
         workspace.point_at([*inputs, *outputs])
         workspace.block[Block.DEADLINE], workspace.block[Block.TIMINGS] = deadline or 0, timings
-        status = loaded.pool.run(workspace.argument)
-        status = status and workspace.finish(status)
-        loaded.idle.append(workspace)
+        try:
+            if status := loaded.pool.run(workspace.argument):
+                self._finish(workspace, status)
+        finally:
+            loaded.idle.append(workspace)
+        return outputs
+
+    def _finish(self, workspace: Workspace, status: int) -> None:
+        status = workspace.finish(status)
         if status == RunStatus.LATE:
             raise MissedDeadlineTransient("the deadline passed between two operations")
-        return self._by_reference(inputs) if status else outputs
+        if status == RunStatus.BAD_INDEX:
+            raise workspace.fault().error(self.graph)
 
     def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
         if self._parameters:
@@ -47,13 +54,12 @@ class CpuModel(SpecialisingModel[Executable]):
             if (array.shape, array.dtype) != (shape, dtype):
                 raise BadData(f"an output must be {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}")
         workspace = Workspace(loaded, len(inputs) + len(outputs))
-        workspace.point_at([*inputs, *outputs])
+        workspace.hold([*inputs, *outputs])
         native = loaded.pool.run
 
         def run() -> None:
-            if (status := native(workspace.argument)) and workspace.finish(status):
-                for output, value in zip(outputs, self._by_reference(inputs), strict=True):
-                    output[...] = value
+            if status := native(workspace.argument):
+                self._finish(workspace, status)
 
         return run
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import vulkan as vk
 
+from nnapy.compiler.faults import IndexFault
 from nnapy.drivers.vulkan.api import Handle
 from nnapy.drivers.vulkan.buffers import upload
 from nnapy.drivers.vulkan.device import COMPUTE, Address, Commands, Device
@@ -52,8 +53,8 @@ class Executable:
         # Appending and popping are atomic, so threads share this without a lock.
         self._idle: list[Workspace] = []
 
-    def run(self, places: Sequence[Place], seconds: Array | None = None) -> bool:
-        """Runs on the inputs and then the outputs in `places`. False if the run is void.
+    def run(self, places: Sequence[Place], seconds: Array | None = None) -> IndexFault | None:
+        """Runs on the inputs and then the outputs in `places`.
 
         Each launch's time is added to `seconds`, if that is given.
         """
@@ -61,9 +62,9 @@ class Executable:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        is_valid = workspace.run(self, places, seconds)
+        fault = workspace.run(self, places, seconds)
         self._idle.append(workspace)
-        return is_valid
+        return fault
 
 
 class Workspace:
@@ -72,13 +73,13 @@ class Workspace:
     def __init__(self, loaded: Executable) -> None:
         self._device, self._sizes = loaded.device, loaded.image.argument_bytes
         self._arena = self._device.allocate(loaded.image.arena_bytes, Use.DEVICE)
-        self._void_flag = self._device.allocate(4, Use.DOWNLOAD)
+        self._fault = self._device.allocate(4 * len(IndexFault._fields), Use.DOWNLOAD)
         self._own: dict[tuple[int, Use], Allocation] = {}
         # By where the arguments lie. They keep no argument alive: a freed one's serial never comes again.
         self._recordings: dict[tuple[object, ...], Commands] = {}
 
-    def run(self, loaded: Executable, places: Sequence[Place], seconds: Array | None) -> bool:
-        self._void_flag.bytes[:] = 0
+    def run(self, loaded: Executable, places: Sequence[Place], seconds: Array | None) -> IndexFault | None:
+        self._fault.bytes[:] = 0
         staged = [(n, p) for n, p in enumerate(places) if self._sizes[n] and isinstance(p, np.ndarray)]
         for slot, data in staged:
             if slot < loaded.input_count:
@@ -87,12 +88,12 @@ class Workspace:
             self._recording(loaded, places).run()
         else:
             self._run_timed(loaded, places, seconds)
-        if self._void_flag.bytes[0]:
-            return False
+        if self._fault.bytes.any():
+            return IndexFault(*self._fault.bytes.view(np.int32).tolist())
         for slot, data in staged:
             if slot >= loaded.input_count:
                 data[: self._sizes[slot]] = self._memory(slot, Use.DOWNLOAD).bytes
-        return True
+        return None
 
     def _memory(self, slot: int, use: Use) -> Allocation:
         if (slot, use) not in self._own:
@@ -112,7 +113,7 @@ class Workspace:
         spaces: dict[int, Address] = {
             Space.CONSTANTS: (loaded.constants, 0),
             Space.ARENA: (self._arena, 0),
-            Space.VOID_FLAG: (self._void_flag, 0),
+            Space.FAULT: (self._fault, 0),
         }
         for slot, (place, nbytes) in enumerate(zip(places, self._sizes, strict=True)):
             if not nbytes:

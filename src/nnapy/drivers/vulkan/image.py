@@ -13,7 +13,7 @@ class Space(IntEnum):
 
     CONSTANTS = 0
     ARENA = 1
-    VOID_FLAG = 2
+    FAULT = 2
     ARGUMENTS = 3
 
 

@@ -68,9 +68,10 @@ class VulkanModel(SpecialisingModel[Executable]):
                 buffer.resize(result.dims)
         places = self._places(request)
         _check_in_time(request)
-        is_valid = loaded.run(places)
+        if fault := loaded.run(places):
+            raise fault.error(self.graph)
         _check_in_time(request)
-        return Reply(Status.NONE, shapes) if is_valid else request.write(self._by_reference(request.read()))
+        return Reply(Status.NONE, shapes)
 
     def bind(self, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> Callable[[], object]:
         graph, shapes = self.graph, [output.shape for output in outputs]
@@ -83,8 +84,8 @@ class VulkanModel(SpecialisingModel[Executable]):
             if loaded.image.output_shapes != shapes:
                 raise BadData(f"the outputs have the shapes {loaded.image.output_shapes}, not {shapes}")
             with translated():
-                if not loaded.run(self._places(request)):
-                    request.write(self._by_reference(inputs))
+                if fault := loaded.run(self._places(request)):
+                    raise fault.error(graph)
 
         return run
 

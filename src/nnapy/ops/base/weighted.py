@@ -75,7 +75,7 @@ def is_dynamic_range(x: Operand, weights: Operand, axis: int) -> bool:
 def rounded_by_row(x: Array, depth: int) -> Array:
     """`x` with each run of `depth` elements rounded to 256 levels over its range and zero, as XNNPACK does.
 
-    A row whose range is not finite is left as it is, and so is all of `x` if `depth` is 0.
+    A row whose range is not finite becomes NaN. If `depth` is 0, `x` is left as it is.
     """
     if not depth:
         return x
@@ -84,7 +84,7 @@ def rounded_by_row(x: Array, depth: int) -> Array:
     scale = 255 / np.maximum(high - low, LEAST_DYNAMIC_RANGE)
     zero = np.rint(np.where((low + high) * scale > 1, -128 - low * scale, 127 - high * scale))
     steps = np.clip(np.rint(rows * scale) + zero, -128, 127) - zero
-    return np.where(scale > 0, steps * (1 / scale), rows).reshape(x.shape)
+    return np.where(scale > 0, steps * (1 / scale), np.nan).reshape(x.shape)
 
 
 def _steps(operand: Operand) -> Array:

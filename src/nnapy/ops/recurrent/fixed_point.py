@@ -94,7 +94,7 @@ def tanh(x: Symbol, integer_bits: int = GATE_INTEGER_BITS) -> Symbol:
 
 
 def _look_up(table: Array, x: Symbol) -> Symbol:
-    return integers(constant(table, np.int16).apply(Gather(axis=0), x + 32768))
+    return integers(constant(table, np.int16).apply(Gather(is_in_range=True), x + 32768))
 
 
 @cache

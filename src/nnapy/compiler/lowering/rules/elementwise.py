@@ -9,7 +9,6 @@ import numpy as np
 from nnapy.compiler.ir.expr import (
     FLOAT16,
     FLOAT32,
-    INT32,
     Const,
     Expr,
     Opcode,
@@ -164,16 +163,16 @@ def _convert(op: Op, emit: Lowering, out: Operand, x: Held) -> Held:
     return emit.store(real, x.shape, out)
 
 
-def _truncated(x: Expr, dtype: DType) -> Expr:
+def _truncated(x: Expr, dtype: DType, is_nan_zero: bool) -> Expr:
     low, high = extremes(dtype)
-    too_large = x >= high
+    too_large = x >= high if is_nan_zero else ~(x < high)
     return select(too_large, high, select(too_large | x.differs(x), 0, x.max(low)).cast(dtype))
 
 
 def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Held) -> Held:
     value = to_real(x.stored(), None, x.shape)
     if out.dtype.kind in "iu" and value.dtype.kind == "f":
-        value = _truncated(value, INT32 if out.dtype.itemsize < 4 and not op.saturate else out.dtype)
+        value = _truncated(value, out.dtype, is_nan_zero=op.saturate)
     elif out.dtype.kind in "iu" and value.dtype.kind in "iu" and op.saturate:
         (low, high), (own_low, own_high) = extremes(out.dtype), extremes(value.dtype)
         value = value.clamp(max(low, own_low), min(high, own_high))

@@ -4,7 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT32, UINT8, Expr, apply, extremes, load, quantize, select, table
+from nnapy.compiler.ir.expr import (
+    FLOAT32,
+    INT32,
+    UINT8,
+    Expr,
+    apply,
+    const,
+    extremes,
+    load,
+    quantize,
+    select,
+    table,
+)
 from nnapy.compiler.ir.steps import Contraction
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
@@ -55,7 +67,7 @@ class Factors:
         low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
         least, most = load(low).min(0), load(high).max(0)
         scale = 255 / (most - least).max(LEAST_DYNAMIC_RANGE)
-        steps = emit.map(1 / scale.require(scale > 0), low.shape)
+        steps = emit.map(select(scale > 0, 1 / scale, np.nan), low.shape)
         bounds = extremes(dtype)
         signed = apply("rint", select((least + most) * scale > 1, -128 - least * scale, 127 - most * scale))
         zeros = emit.map(quantize(signed + (bounds[0] + 128), dtype, *bounds), low.shape)
@@ -106,7 +118,8 @@ class Factors:
             values = bias.real().cast(FLOAT32)
         else:
             values = bias.stored().cast(FLOAT32) * _by_channel(self.units.astype(FLOAT32), channels, channels)
-        return real + load(self.emit.map(values, channels).broadcast(shape))
+        added = load(self.emit.map(values, channels).broadcast(shape))
+        return real if added is const(0, FLOAT32) else real + added  # a sum is never negative zero
 
 
 def _as_float(emit: Lowering, tensor: Held) -> Held:

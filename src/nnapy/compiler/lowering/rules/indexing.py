@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnapy.compiler.ir.expr import (
+    BOOL,
     FLOAT32,
     INT32,
     INT64,
@@ -13,6 +14,7 @@ from nnapy.compiler.ir.expr import (
     coordinate,
     extremes,
     load,
+    node,
     select,
     table,
 )
@@ -23,11 +25,33 @@ from nnapy.graph import Array, Op, Operand, Shape
 from nnapy.ops import indexing, resize
 
 
-def _checked(indexes: View, length: int) -> Expr:
-    """The indexes, as int32. One that is out of range voids the run, and reads as 0 meanwhile."""
-    index = load(indexes)
-    is_inside = (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
-    return select(is_inside, index, 0).cast(INT32).require(is_inside & const(length > 0, bool))
+def _is_inside(index: Expr, length: int) -> Expr:
+    if not length:
+        return const(False, bool)
+    return (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
+
+
+def _check(emit: Lowering, indexes: View, length: int) -> None:
+    """Fails the run with the first index that is out of range. A single element of a step reports it, so
+    threads never compete to do so.
+    """
+    flat = emit.reshape(indexes, (indexes.size,))
+    places = select(_is_inside(load(flat), length), flat.size, coordinate(flat.shape, 0))
+    first = emit.reduce("min", places, flat.shape, [0])
+    if first.is_constant and first.array()[0] == flat.size:
+        return
+    index = load(flat.select(slice(1)), _offset(load(first).min(flat.size - 1), flat.strides[0], flat))
+    is_negative = (index < 0).cast(INT32)
+    high_bits = (index >> 32).cast(INT32) if index.dtype.itemsize == 8 else -is_negative
+    # A float is an argument of a CPU kernel, so that the checks of different operations can share one.
+    operand = const(emit.operands[0] + 1, FLOAT32).cast(INT32)
+    fault = operand, const(length, INT32), is_negative, index.cast(INT32), high_bits
+    emit.write(View.new(BOOL, (1,)), node("fail", BOOL, (load(first) < flat.size, *fault)))
+
+
+def _confined(indexes: View, length: int) -> Expr:
+    """The indexes, as int32. One that is out of range reads as 0, until the run stops."""
+    return select(_is_inside(load(indexes), length), load(indexes), 0).cast(INT32)
 
 
 def _offset(index: Expr, stride: int, view: View) -> Expr:
@@ -37,7 +61,7 @@ def _offset(index: Expr, stride: int, view: View) -> Expr:
 def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[View], Expr]) -> Held:
     """`pick` reads any view that has the shape of `x`, as a formula over `shape`."""
     if not x.view.size:
-        return Held.of(emit.map(const(0, out.dtype).require(const(False, bool)), shape), out)
+        return Held.of(emit.map(const(0, out.dtype), shape), out)
     if not x.quantization or x.quantization.axis is None:
         return emit.converted(x.seen_as(emit.map(pick(x.view), shape)), out)
     parameters = (View.constant(values.astype(FLOAT32)) for values in x.quantization.broadcast(x.view.rank))
@@ -46,7 +70,7 @@ def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[V
 
 
 def _gather_along(emit: Lowering, out: Operand, x: Held, indexes: View, axis: int, batch: int) -> Held:
-    indexes = emit.map(_checked(indexes, x.shape[axis]), indexes.shape)
+    indexes = emit.map(_confined(indexes, x.shape[axis]), indexes.shape)
     picked = indexes.shape[batch:]
     spread = indexes.expand(indexes.rank, *x.shape[axis + 1 :]).expand(batch, *x.shape[batch:axis])
 
@@ -59,23 +83,28 @@ def _gather_along(emit: Lowering, out: Operand, x: Held, indexes: View, axis: in
 
 
 def _gather(op: indexing.Gather, emit: Lowering, out: Operand, x: Held, indexes: Held) -> Held:
-    return _gather_along(emit, out, x, indexes.view, *op.axes(x.declared, indexes.declared))
+    axis, batch = op.axes(x.declared, indexes.declared)
+    if not op.is_in_range:
+        _check(emit, indexes.view, x.shape[axis])
+    return _gather_along(emit, out, x, indexes.view, axis, batch)
 
 
 def _embed(op: Op, emit: Lowering, out: Operand, indexes: Held, rows: Held) -> Held:
+    _check(emit, indexes.view, rows.shape[0])
     return _gather_along(emit, out, rows, indexes.view, axis=0, batch=0)
 
 
 def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Held, indexes: Held) -> Held:
     *leading, depth = indexes.shape
+    coordinates = []
+    for axis in range(depth):
+        _check(emit, indexes.view.along(-1, axis), x.shape[axis])
+        coordinates.append(_confined(indexes.view.along(-1, axis), x.shape[axis]))
 
     def pick(view: View) -> Expr:
         offset = _offset(const(0, INT32), 1, view)
-        for axis in range(depth):
-            offset = (
-                _offset(_checked(indexes.view.along(-1, axis), view.shape[axis]), view.strides[axis], view)
-                + offset
-            )
+        for index, stride in zip(coordinates, view.strides, strict=False):
+            offset = _offset(index, stride, view) + offset
         offsets = emit.map(offset, tuple(leading)).expand(len(leading), *view.shape[depth:])
         return load(view.select(*[0] * depth).expand(0, *leading), load(offsets))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from nnapy.compiler.ir.emitter import identity
 from nnapy.compiler.ir.expr import (
     BOOL,
     FLOAT32,
@@ -70,10 +71,11 @@ def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held
         turn = mask if combine == "max" else 0
         best = emit.reduce(combine, (value.cast(INT32) << index_bits) | (index ^ turn), x.shape, [axis])
         return emit.store((load(best) & mask) ^ turn, best.shape, out)
-    best = emit.reduce(combine, value, x.shape, [axis])
-    is_best = value.equals(load(best.broadcast(x.shape))) | value.differs(value)
+    is_float = value.dtype.kind == "f"
+    numbers = select(value.equals(value), value, identity(combine, value.dtype)) if is_float else value
+    is_best = value.equals(load(emit.reduce(combine, numbers, x.shape, [axis]).broadcast(x.shape)))
     first = emit.reduce("min", select(is_best, index, const(length, INT32)), x.shape, [axis])
-    return emit.store(load(first), first.shape, out)
+    return emit.store(select(load(first) < length, load(first), 0), first.shape, out)
 
 
 def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:

@@ -1,7 +1,7 @@
 """A small typed builder of LLVM IR. It writes text, which is several times quicker than building objects."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -225,6 +225,21 @@ class Builder:
             yield
         self.lines.append(f"br label %{after}")
         self.start_block(after)
+
+    def seldom(self, condition: Value, usual: list[Value], instead: Callable[[], list[Value]]) -> list[Value]:
+        """`usual`, or if `condition` holds what `instead` emits, which is laid out of the way."""
+        before, inside, after = self.block, self.fresh("seldom"), self.fresh("after")
+        odds = '!prof !{!"branch_weights", i32 1, i32 1000000}'
+        self.lines.append(f"br {condition}, label %{inside}, label %{after}, {odds}")
+        self.start_block(inside)
+        with self.scope():
+            others, last = instead(), self.block
+        self.lines.append(f"br label %{after}")
+        self.start_block(after)
+        return [
+            self.effect(a.type, f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{last}]")
+            for a, b in zip(usual, others, strict=True)
+        ]
 
     @contextmanager
     def loop(

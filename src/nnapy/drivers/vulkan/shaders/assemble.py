@@ -17,7 +17,7 @@ from nnapy.drivers.vulkan.shaders.halving import halved
 from nnapy.drivers.vulkan.shaders.legalising import legal_steps
 from nnapy.drivers.vulkan.shaders.packing import Packed
 from nnapy.drivers.vulkan.shaders.scheduling import Job, assign_stages, buffer_lifetimes, calls_of
-from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader, most_bindings
+from nnapy.drivers.vulkan.shaders.shader import FAULT, Shader, most_bindings
 from nnapy.drivers.vulkan.shaders.spirv import Capability
 from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import Graph, OpFailed
@@ -50,7 +50,7 @@ def compile_image(graph: Graph, target: Target) -> Image:
     offsets, constants = laid_end_to_end(lifetimes, target.alignment)
     arguments = [*program.inputs, *program.outputs]
     homes: dict[RawBuffer, tuple[int, int]] = {
-        VOID_FLAG: (Space.VOID_FLAG, 0),
+        FAULT: (Space.FAULT, 0),
         **{buffer: (Space.ARENA, offset) for buffer, offset in temporaries.items()},
         **{buffer: (Space.CONSTANTS, offset) for buffer, offset in offsets.items()},
         **{view.buffer: (Space.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view},

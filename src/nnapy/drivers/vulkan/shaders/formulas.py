@@ -8,7 +8,7 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.vulkan.shaders import rounding
 from nnapy.drivers.vulkan.shaders.builder import Index, Value
-from nnapy.drivers.vulkan.shaders.shader import QUAD, VOID_FLAG, Shader, register_type
+from nnapy.drivers.vulkan.shaders.shader import FAULT, QUAD, Shader, register_type
 from nnapy.drivers.vulkan.shaders.spirv import BOOLEAN, F32, I32, U32
 from nnapy.graph import DType
 
@@ -80,10 +80,10 @@ class Site(NamedTuple):
                 raised = args[0].where(low < args[0], low)
                 return f.apply("rint", raised.where(raised < high, high)).to(type)
         match node.op:
-            case "require":
-                holds = args[1] if self.lanes == 1 else f.pure("All", BOOLEAN, args[1].id)
-                with f.when(f.pure("LogicalNot", BOOLEAN, holds.id)):
-                    f.store(VOID_FLAG, 0, f.constant(I32, 1))
+            case "fail":
+                with f.when(args[0]), f.when(f.load(FAULT, I32, 0, is_written=True).equals(0)):
+                    for place, word in enumerate(args[1:]):
+                        f.store(FAULT, place, word)
                 return args[0]
             case "select":
                 return args[1].where(args[0], args[2])

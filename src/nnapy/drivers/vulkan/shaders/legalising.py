@@ -36,7 +36,7 @@ def _within_bindings(step: Step, most: int) -> Iterator[Step]:
         looked_up = {node.entries for node in formula.walk() if isinstance(node, Lookup)}
         return looked_up | {node.view.buffer for node in formula.loads()}
 
-    # The output and the void flag are bound too.
+    # The output and the record of a fault are bound too.
     core, room = step.core, most - 2
     if isinstance(core, Reduction):
         factors = buffers_of(core.body)

@@ -6,7 +6,7 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.passes.loops import Repeated, unrolled
 from nnapy.compiler.passes.planning import LiveRange
-from nnapy.drivers.vulkan.shaders.shader import VOID_FLAG, Shader
+from nnapy.drivers.vulkan.shaders.shader import FAULT, Shader
 
 
 class Job(NamedTuple):
@@ -35,16 +35,12 @@ def assign_stages(calls: list[Call]) -> list[int]:
     read: set[RawBuffer] = set()
     written: set[RawBuffer] = set()
     for (step, shader), bound in calls:
-        homes = {
-            inner: home
-            for inner, (home, _) in zip(shader.bindings, bound, strict=True)
-            if inner is not VOID_FLAG
-        }
+        homes = {inner: home for inner, (home, _) in zip(shader.bindings, bound, strict=True)}
         out = homes.pop(step.out.buffer)
         if out in read or not written.isdisjoint(homes.values()):
             stage, read, written = stage + 1, set(), set()
         read.update(homes.values())
-        written.add(out)
+        written.update({out, FAULT} if FAULT in homes else {out})
         stages.append(stage)
     return stages
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from nnapy.compiler.faults import IndexFault
 from nnapy.compiler.ir.expr import BOOL, INT32
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders.builder import Builder, Index, Value
@@ -19,8 +20,8 @@ from nnapy.drivers.vulkan.shaders.spirv import (
 from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import DType
 
-# Set by any thread that finds the run void.
-VOID_FLAG = RawBuffer(INT32, 1, external=True)
+# Where a run keeps the first index that it finds out of range.
+FAULT = RawBuffer(INT32, len(IndexFault._fields), external=True)
 # Each binding has one push constant, and Vulkan promises room for this many.
 MOST_BINDINGS = 32
 QUAD = 4
@@ -83,9 +84,9 @@ class Shader(Builder):
             view.strides[axis] == 1 and not any(n % count for n in others) and view.buffer not in self.moved
         )
 
-    def load(self, buffer: RawBuffer, type: Type, place: Index) -> Value:
+    def load(self, buffer: RawBuffer, type: Type, place: Index, is_written: bool = False) -> Value:
         """Item number `place` of the buffer, seen as an array of `type`."""
-        return self.pure("Load", type, self._item(buffer, type, place, is_written=False))
+        return self.pure("Load", type, self._item(buffer, type, place, is_written))
 
     def store(self, buffer: RawBuffer, place: Index, value: Value) -> None:
         self.emit("Store", self._item(buffer, value.type, place, is_written=True), value.id)

@@ -114,11 +114,8 @@ class Bundle:
                     f.convert("trunc", vector, Type.of(expr.dtype))
                     for vector in self._rounded(expr, clamp=True)
                 ]
-            case Expr(op="require"):
-                for place, holds in enumerate(self.vectors(expr.args[1])):
-                    failed = f.bitcast(f.select(self.mask(place), holds ^ 1, 0), Type(f"i{self.width}"))
-                    with f.when(failed.differs(0)):
-                        f.void_run()
+            case Expr(op="fail"):
+                f.fail_if(*(f.lane(self.vectors(arg)[0], 0) for arg in expr.args))
                 return self.vectors(expr.args[0])
             case Expr(op="add") if expr.dtype.kind == "f" and "mul" in (expr.args[0].op, expr.args[1].op):
                 product, addend = expr.args if expr.args[0].op == "mul" else expr.args[::-1]

@@ -71,8 +71,13 @@ class Routine(Builder):
         scalar = self.load(FLOAT, self.address(self.pointer(self._float_buffer), place, FLOAT))
         return self.splat(scalar, self.target.lanes)
 
-    def void_run(self) -> None:
-        self.store(self.constant(I64, RunStatus.VOID), self.address(self.control, Block.STATUS, I64))
+    def fail_if(self, condition: Value, *fault: Value) -> None:
+        """Jobs of one row all fall to a stage's first task, so they come here one by one, in order."""
+        status = self.address(self.control, Block.STATUS, I64)
+        with self.when(condition), self.when(self.effect(I64, f"load i64, {status}").equals(0)):
+            self.store(self.constant(I64, RunStatus.BAD_INDEX), status)
+            for word, value in enumerate(fault, Block.FAULT):
+                self.store(self.convert("sext", value, I64), self.address(self.control, word, I64))
 
     def rows(self, total: int) -> tuple[Index, Index]:
         """This call's share of the `total` rows."""

@@ -1,12 +1,12 @@
 """Winograd's 3×3 convolution: tiles of 2×2 or 4×4 outputs from 16 or 36 products, in place of 36 or 144.
 
 A tile of the input and the weights are read as polynomials and evaluated at a few points. There one
-contraction multiplies them, and the products are turned back into outputs.
+contraction multiplies them, and the products are turned back into outputs. See also `outliers`.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from nnapy.compiler.ir.expr import FLOAT32, accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.cpu.codegen.ir import Value
+from nnapy.drivers.cpu.codegen.kernels.contraction.outliers import Guard, energies, guarding, is_guardable
 from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
-from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, accesses
+from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, accesses, without_bias
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle, grid
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
@@ -27,26 +28,27 @@ from nnapy.graph.operand import ceil_div
 # These round about three times better than the usual 1 and 2.
 P, Q = 0.625, 1.5
 POINTS = {2: (0, 1, -1), 4: (0, P, -P, Q, -Q)}
+# The transforms work on vectors in a kernel, and on the rows of a matrix to find their own coefficients.
+Term = TypeVar("Term", Value, Array)
 Line = Sequence[Value]
 
 
-def _add(x: Value, factor: float, y: Value) -> Value:
+def _add(x: Term, factor: float, y: Term) -> Term:
     """x + factor × y"""
-    return x.builder.intrinsic("fmuladd", y, factor, x)
+    return x.builder.intrinsic("fmuladd", y, factor, x) if isinstance(x, Value) else x + factor * y
 
 
-def _evaluate(d: Line) -> Line:
+def _evaluate(d: Sequence[Term]) -> Sequence[Term]:
     if len(d) == 4:
         return d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]
-    ends = [_add(_add(d[i + 4], -(P * P + Q * Q), d[i + 2]), (P * Q) ** 2, d[i]) for i in (0, 1)]
-    middle = []
+    values = [_add(_add(d[i + 4], -(P * P + Q * Q), d[i + 2]), (P * Q) ** 2, d[i]) for i in (0, 1)]
     for point, other in (P, Q), (Q, P):
         even, odd = _add(d[4], -other * other, d[2]), _add(d[3], -other * other, d[1])
-        middle += [_add(even, point, odd), _add(even, -point, odd)]
-    return ends[0], *middle, ends[1]
+        values[-1:-1] = [_add(even, point, odd), _add(even, -point, odd)]
+    return values
 
 
-def _interpolate(m: Line) -> Line:
+def _interpolate(m: Sequence[Term]) -> Sequence[Term]:
     even, odd = m[1] + m[2], m[1] - m[2]
     if len(m) == 4:
         return m[0] + even, odd + m[3]
@@ -61,14 +63,22 @@ def _weight_matrix(side: int) -> Array:
     return np.array([*rows, (0, 0, 1)], FLOAT32)
 
 
+def _gains(side: int) -> Array:
+    """See `Guard.gains`."""
+    unit: list[Array] = list(np.eye(side + 2))
+    spread, gather = np.square(_evaluate(unit)), np.square(_interpolate(unit))
+    return np.asarray(gather * np.square(_weight_matrix(side)).sum(1) @ spread)
+
+
 class Transform(NamedTuple):
     """`function` applied down and across each tile of x[batch, tile row, y, tile column, x, channel]."""
 
     x: View
     function: Callable[[Line], Line]
+    guard: Guard | None = None
 
     def reads(self) -> list[View]:
-        return [self.x]
+        return [self.x, *(self.guard[:3] if self.guard else ())]
 
 
 def best_side(step: Step, core: Contraction, processor: Processor) -> int | None:
@@ -92,7 +102,7 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
 
     direct = costs.winograd_margin * cycles(batch * height * width, 9, 0) - costs.winograd_setup
     ways: dict[int | None, float] = {None: direct}
-    for side in POINTS:
+    for side in (side for side in POINTS if is_guardable(_gains(side), depth)):
         tiles = batch * ceil_div(height, side) * ceil_div(width, side)
         ways[side] = cycles(tiles, (side + 2) ** 2, costs.winograd_move)
     return min(ways, key=ways.__getitem__)
@@ -103,7 +113,10 @@ def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor:
     depth, span = core.x.shape[6], side + 2
     down, across = ceil_div(height, side), ceil_div(width, side)
     image = core.x.restride((batch, height + 2, width + 2, depth), (core.x.strides[0], *core.x.strides[4:]))
-    windows = emit.cover(image, 0, (down, across), (span, span), (side, side), (1, 1), (0, 0))
+    image = emit.pad(image, [(0, 0), (0, down * side - height), (0, across * side - width), (0, 0)], 0)
+
+    def in_tiles(whole: View) -> View:
+        return whole.windows((down, across), (span, span), (side, side), (1, 1)).transpose((0, 1, 3, 2, 4, 5))
 
     def by_point(length: int) -> View:
         """[tile, point, channel]. The spare cache line keeps the tiles from sharing the sets of the cache."""
@@ -114,13 +127,19 @@ def convolve(emit: Emitter, step: Step, core: Contraction, side: int, processor:
         return tiles.regroup(0, 2, (batch, down, across, span, span)).transpose((0, 1, 3, 2, 4, 5))
 
     values, products, total = by_point(depth), by_point(channels), accumulator(FLOAT32)
-    emit.write(as_image(values), total, Transform(windows.transpose((0, 1, 3, 2, 4, 5)), _evaluate))
+    taps = core.weights.select(0, 0, 0, 0).array()
+    energy = energies(emit, image, taps)
+    emit.write(as_image(values), total, Transform(in_tiles(image), _evaluate))
     matrix = _weight_matrix(side)
-    taps = core.weights.select(0, 0, 0, 0).array().reshape(9, -1)
-    weights = View.constant((np.kron(matrix, matrix) @ taps).reshape(span * span, depth, channels))
+    weights = View.constant(
+        (np.kron(matrix, matrix) @ taps.reshape(9, -1)).reshape(span * span, depth, channels)
+    )
     pack(emit, Step(products, total, Contraction(values, weights.expand(0, values.shape[0]))), processor)
     sums = View.new(FLOAT32, (batch, down, side, across, side, channels))
-    emit.write(sums, total, Transform(as_image(products), _interpolate))
+    _, bias = without_bias(step.result, FLOAT32, [4])
+    floor = 0 if bias is None else float(np.median(np.square(np.nan_to_num(bias).clip(-1e18, 1e18))))
+    guard = Guard(in_tiles(image), in_tiles(energy), View.constant(taps), _gains(side), floor)
+    emit.write(sums, total, Transform(as_image(products), _interpolate, guard))
     wanted = sums.regroup(1, 5, (down * side, across * side)).select(slice(None), slice(height), slice(width))
     emit.write(step.out, step.result.substitute({total: load(wanted.expand(3, 1))}))
 
@@ -135,6 +154,9 @@ class TransformTiles(Job):
         self.core = step.core
         self.order = (1, 0, 2, 3, 4, 5) if self.shape[0] == 1 else (0, 1, 2, 3, 4, 5)
         self.x, self.out = self.core.x.transpose(self.order), step.out.transpose(self.order)
+        self.guard = self.core.guard and self.core.guard._replace(
+            x=self.core.guard.x.transpose(self.order), energies=self.core.guard.energies.transpose(self.order)
+        )
         self.result = step.result.with_views(lambda view: view.transpose(self.order))
         self.rows = self.out.shape[0]
         reading = self.costs.winograd_transform * self.x.size
@@ -144,25 +166,24 @@ class TransformTiles(Job):
         return Access.of(self.out)
 
     def read(self) -> list[Access]:
-        return [*accesses(self.result), Access.of(self.x)]
+        return [*accesses(self.result), *map(Access.of, (self.x, *(self.guard[:2] if self.guard else ())))]
 
     def emit(self, f: Routine) -> None:
-        count, transform = min(f.target.lanes, self.shape[5]), self.core.function
-        with f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1, 5: count}) as origin:
+        count = min(f.target.lanes, self.shape[5])
+        with f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1}) as tile:
+            guarded = guarding(f, self.guard, tile) if self.guard else None
+            with f.tiles(self.out.shape, {5: count}) as channel:
 
-            def at(y: int, x: int) -> Bundle:
-                return Bundle(f, origin, grid(6, {5: count}) + np.array([0, 0, y, 0, x, 0]))
+                def at(y: int, x: int) -> Bundle:
+                    return Bundle(
+                        f, [*tile[:5], channel[5]], grid(6, {5: count}) + np.array([0, 0, y, 0, x, 0])
+                    )
 
-            span = range(self.x.shape[2])
-            lines = [transform([at(y, x).vectors(load(self.x))[0] for x in span]) for y in span]
-            columns = [transform(column) for column in zip(*lines, strict=True)]
-            if transform is _interpolate:
-                # An infinity would have spread over the tile. The corners depend on every product.
-                check, total = at(0, 0), accumulator(FLOAT32)
-                check.known[total] = [columns[0][0] + columns[0][-1] + columns[-1][0] + columns[-1][-1]]
-                check.vectors(total.require(abs(total) < np.inf))
-            for x, column in enumerate(columns):
-                for y, value in enumerate(column):
+                span, side, transform = range(self.x.shape[2]), self.out.shape[2], self.core.function
+                lines = [transform([at(y, x).vectors(load(self.x))[0] for x in span]) for y in span]
+                outputs = [value for column in zip(*lines, strict=True) for value in transform(column)]
+                outputs = guarded(outputs, at(0, 0)) if guarded else outputs
+                for (x, y), value in zip(np.ndindex(side, side), outputs, strict=True):
                     bundle = at(y, x)
                     bundle.known[accumulator(FLOAT32)] = [value]
                     bundle.write(self.out, self.result)

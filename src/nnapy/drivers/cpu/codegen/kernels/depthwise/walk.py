@@ -157,7 +157,5 @@ def _keeps_any_order(result: Expr) -> bool:
     while result.op in ("lookup", "bitcast") or (result.op in BYTEWISE and result.args[1].op == "const"):
         result = result.args[0]
     inside, constants = result.walk()[:-1], channel_constants(result)
-    is_plain = all(
-        node.op not in ("load", "position", "lookup", "require") or node in constants for node in inside
-    )
+    is_plain = all(node.op not in ("load", "position", "lookup") or node in constants for node in inside)
     return result.op == "quantize" and result.is_byte and is_plain
