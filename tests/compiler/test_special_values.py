@@ -42,7 +42,8 @@ def test_a_formula_beside_each_special_constant(record):
         constants = [builder.add(Operand.constant(np.array(value))) for value in (*SPECIAL, mixed_zeros)]
         arguments = [pair for constant in constants for pair in itertools.permutations((0, constant))]
     is_test = record.__module__.endswith("logic")
-    op = record(**{"alpha": 0.5} if record.name in ("LEAKY_RELU", "ELU") else {})
+    attributes = {"alpha": 0.5, "low": -1.3, "high": 2.0, "bits": 5}
+    op = record(**{name: value for name, value in attributes.items() if name in record.fields})
     outputs = [
         builder.apply(op, pair, Operand(np.dtype(bool), None) if is_test else FLOAT) for pair in arguments
     ]

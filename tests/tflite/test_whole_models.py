@@ -33,7 +33,6 @@ QUANTIZED = (
     "ssd_mobilenet_v1_quant",
 )
 REFUSED = ("split_concat_edgetpu",)
-LEFT_TO_NUMPY = {"ssd_mobilenet_v1_quant": ["TFLite_Detection_PostProcess"]}
 CALLS = 6
 
 
@@ -56,8 +55,7 @@ def test_no_model_is_left_out(shared):
 @pytest.mark.parametrize("name", FLOAT + QUANTIZED)
 def test_a_model_runs_in_generated_code(shared, name):
     plan = nnapy.load(shared / "models" / f"{name}.tflite").compilation().plan
-    left = [placement.name for placement in plan.placements if placement.device == "nnapi-reference"]
-    assert left == LEFT_TO_NUMPY.get(name, [])
+    assert [placement.name for placement in plan.placements if placement.device != "nnapy-cpu"] == []
 
 
 @pytest.mark.parametrize("name", FLOAT)

@@ -10,6 +10,8 @@ from nnapy.ops.base.deferred import Deferred
 # Windows and their padding are laid out in memory, and a transposed convolution has a step per phase.
 LARGEST_WINDOW = 1 << 22
 MOST_PHASES = 1024
+# A Fourier transform has a square matrix for each prime factor of its length.
+LARGEST_RADIX = 1024
 # An attribute that arrives as an input is compiled in. A larger input is taken for data.
 LARGEST_PARAMETER = 64
 
@@ -62,10 +64,14 @@ def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
             return "its attributes depend on data"
     inputs, outputs = [graph.operands[index] for index in operation.reads], graph.outputs_of(operation)
     for operand in (*inputs, *outputs):
-        if operand.dtype.kind not in "biuf" or (operand.quantization and operand.dtype.kind not in "iu"):
+        if operand.dtype.kind not in "biufc" or (operand.quantization and operand.dtype.kind not in "iu"):
             return f"{operand.dtype} is not compiled"
-        if operand.dtype == np.float64:
-            return "float64 is not compiled"
+        if operand.dtype in (np.float64, np.complex128):
+            return f"{operand.dtype} is not compiled"
+        if operand.dtype.kind == "c" and not (record.exact or record.is_complex):
+            return f"{op.name} is not compiled for complex numbers"
+    if op.name == "BITCAST" and np.float16 in (inputs[0].dtype, outputs[0].dtype):
+        return "BITCAST is not compiled for float16, which a GPU holds widened"
     if any(
         out.quantization and (out.quantization.axis is not None or out.dtype.itemsize > 4) for out in outputs
     ):
@@ -80,15 +86,25 @@ def _is_plain_integer(operand: Operand) -> bool:
 def _type_refusal(name: str, inputs: list[Operand]) -> str | None:
     if any(map(_is_plain_integer, inputs[:1])) and name in ("POW", "RESIZE_BILINEAR"):
         return f"{name} is not compiled for plain integers"
-    if name == "FLOOR_MOD" and not all(map(_is_plain_integer, inputs)):
-        return "FLOOR_MOD is compiled only for plain integers"
+    if name == "FLOOR_MOD" and any(operand.quantization for operand in inputs):
+        return "FLOOR_MOD is not compiled for quantized numbers"
     return None
+
+
+def _has_small_factors(length: int) -> bool:
+    # A length that only has these divides a high enough power of their product.
+    return length < 1 or pow(math.factorial(LARGEST_RADIX), length.bit_length(), length) == 0
 
 
 def _size_refusal(op: Op) -> str | None:
     attributes = op.attributes
-    if op.name == "TRANSPOSE_CONV_2D" and math.prod(attributes.get("stride", ())) > MOST_PHASES:
+    if (
+        op.name in ("TRANSPOSE_CONV_2D", "CONV_3D_TRANSPOSE")
+        and math.prod(attributes.get("stride", ())) > MOST_PHASES
+    ):
         return f"the stride {attributes['stride']} is too large to compile"
+    if op.name == "RFFT2D" and not all(map(_has_small_factors, attributes.get("lengths", ()))):
+        return f"the lengths {attributes['lengths']} have a prime factor above {LARGEST_RADIX}"
     padding = attributes.get("padding", "")
     margins = [] if isinstance(padding, str) else [abs(before) + abs(after) + 1 for before, after in padding]
     dilations = [step**2 for step in attributes.get("dilation", ())]

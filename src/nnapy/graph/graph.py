@@ -21,6 +21,10 @@ class Op:
     reads_values: ClassVar[bool] = True
     # Whether the compiler has a rule for it. Stated here, so that a warm start need not import the rules.
     compiled: ClassVar[bool] = False
+    # Whether that rule needs a procedure: work that only a CPU does well.
+    sequential: ClassVar[bool] = False
+    # Whether that rule computes with complex numbers. One that is `exact` can move them in any case.
+    is_complex: ClassVar[bool] = False
     # Whether it only moves or picks values, so that its results need no rounding.
     exact: ClassVar[bool] = False
     # For estimates: how often it is taken to run each of its subgraphs.

@@ -127,7 +127,6 @@ class SquaredDifference(Binary):
 
 class Atan2(Binary):
     name = "ATAN2"
-    compiled = False
     takes = {"y": Kind.REAL, "x": Kind.REAL}
     formula = np.arctan2
 

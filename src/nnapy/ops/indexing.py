@@ -13,19 +13,13 @@ from nnapy.ops.base.checks import (
     check_channel_axis,
     check_equal,
     check_rank,
-    index_outside,
 )
+from nnapy.ops.base.complaints import check_indexes
 from nnapy.ops.base.function import Function, converted
 from nnapy.ops.nnapi.rules import moving, quantized_like
 from nnapy.ops.nnapi.signature import AXIS, F16, F32, I32, Q8, Q8_SIGNED, REAL, Data, Signature, X, since
 
 TABLE = Kind.ANY | Kind.PER_CHANNEL
-
-
-def check_indexes(indexes: Array, length: int) -> None:
-    outside = indexes[(indexes < 0) | (indexes >= length)]
-    if outside.size:
-        raise index_outside(outside[0], length)
 
 
 def _picked(table: Operand, index: tuple[Array | slice, ...], output: Operand) -> Array:
@@ -128,6 +122,7 @@ class ScatterNd(Function):
     """Adds the updates into zeros."""
 
     name = "SCATTER_ND"
+    compiled = sequential = True
     takes = {"indexes": Kind.INTEGER, "updates": Kind.NUMBER | Kind.BOOL}
     shape: tuple[int, ...]
 

@@ -25,6 +25,7 @@ class HashtableLookup(Op):
     """lookups, keys, values -> the row of each lookup's key (stored zeros if it has none), hits."""
 
     name = "HASHTABLE_LOOKUP"
+    compiled = sequential = True
     nnapi = Signature(
         10,
         [Data("lookups", I32), Data("keys", I32), Data("values")],

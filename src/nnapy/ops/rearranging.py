@@ -16,6 +16,7 @@ from nnapy.ops.base.checks import (
     check_rank,
     given,
 )
+from nnapy.ops.base.complaints import check_indexes, length_outside
 from nnapy.ops.base.function import Elementwise, Function
 
 
@@ -23,6 +24,7 @@ class MatrixDiag(Function):
     """Makes each vector along the last axis the diagonal of a matrix."""
 
     name = "MATRIX_DIAG"
+    compiled = True
     takes = {"input": Kind.NUMBER}
 
     def output_dims(self, x: Operand) -> Shape:
@@ -34,6 +36,7 @@ class MatrixDiag(Function):
 
 class MatrixSetDiag(Function):
     name = "MATRIX_SET_DIAG"
+    compiled = True
     takes = {"input": Kind.NUMBER, "diagonal": Kind.NUMBER}
 
     def output_dims(self, x: Operand, diagonal: Operand) -> Shape:
@@ -52,6 +55,7 @@ class ReverseSequence(Function):
     """Reverses the start of each sequence of a batch, up to its length."""
 
     name = "REVERSE_SEQUENCE"
+    compiled = True
     takes = {"input": Kind.NUMBER, "lengths": Kind.INTEGER}
     axis: int
     batch_axis: int
@@ -65,10 +69,7 @@ class ReverseSequence(Function):
     def compute(self, x: Array, lengths: Array) -> Array:
         axes = (self.batch_axis, self.axis)
         sequences, steps = np.moveaxis(x, axes, (0, 1)), np.arange(x.shape[self.axis])
-        if lengths.min() < 0 or lengths.max() > len(steps):
-            raise BadData(
-                f"the lengths must be from 0 to {len(steps)}, not {lengths.min()} to {lengths.max()}"
-            )
+        check_indexes(lengths, len(steps) + 1, length_outside)
         ends = lengths.astype(np.intp)[:, None]
         sources = np.where(steps < ends, ends - 1 - steps, steps)
         return np.moveaxis(sequences[np.arange(len(ends))[:, None], sources], (0, 1), axes)
@@ -78,6 +79,7 @@ class Dilate(Function):
     """Spreads the elements `dilations` apart, with the value in the gaps."""
 
     name = "DILATE"
+    compiled = True
     takes = {"input": Kind.NUMBER, "value": Kind.NUMBER}
     dilations: tuple[int, ...]
 
@@ -99,6 +101,7 @@ class Bitcast(Function):
     """The same bytes as elements of `width` bytes. A last axis is added or removed to fit."""
 
     name = "BITCAST"
+    compiled = is_complex = True
     takes = {"input": Kind.NUMBER | Kind.COMPLEX}
     width: int
 
@@ -133,7 +136,6 @@ class FakeQuant(Elementwise):
     """Rounds to the levels of `bits` bits between `low` and `high`, shifted so that zero is one of them."""
 
     name = "FAKE_QUANT"
-    compiled = False
     takes = {"input": Kind.FLOAT}
     low: float
     high: float
@@ -145,8 +147,13 @@ class FakeQuant(Elementwise):
             raise BadData(f"it needs a range and 2 to 16 bits, not {self.low} to {self.high} in {self.bits}")
         return operands[0].dims
 
-    def compute(self, x: Array) -> Array:
+    @property
+    def levels(self) -> tuple[int, float, float]:
+        """The highest, the distance between two, and the one that stands for zero."""
         steps = (1 << self.bits) - 1 - self.narrow_range
         scale = np.float32((self.high - self.low) / steps)
-        zero = np.clip(np.floor(-self.low / scale + 0.5), 0, steps)
+        return steps, float(scale), float(np.clip(np.floor(-self.low / scale + 0.5), 0, steps))
+
+    def compute(self, x: Array) -> Array:
+        steps, scale, zero = self.levels
         return np.asarray((np.floor(np.clip(x / scale + zero, 0, steps) + 0.5) - zero) * scale)

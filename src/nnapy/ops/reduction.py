@@ -145,6 +145,7 @@ class ArgMin(ArgExtreme):
 
 class Cumsum(Function):
     name = "CUMSUM"
+    compiled = sequential = True
     takes = {"input": Kind.NUMBER}
     axis: int
     exclusive: bool = False
@@ -166,6 +167,7 @@ class TopK(Op):
     """The `k` largest values along the last axis, and their positions. Equal values keep their order."""
 
     name = "TOPK_V2"
+    compiled = sequential = True
     k: int
     nnapi = Signature(
         90,

@@ -16,29 +16,37 @@ from nnapy.ops.base.checks import (
     given,
     sole_input,
 )
+from nnapy.ops.base.counted import Counted
 from nnapy.ops.base.function import Elementwise, stored_in
 
 
-class Where(Op):
+class Where(Counted):
     """The coordinates of the elements that are not zero, one row each."""
 
     name = "WHERE"
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
-        x = sole_input(inputs, Kind.NUMBER | Kind.BOOL)
-        return [None if x.value is None else (int(np.count_nonzero(x.value)), x.rank)]
+        sole_input(inputs, Kind.NUMBER | Kind.BOOL)
+        return [None]
+
+    def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        (x,) = given(inputs)
+        return [(x.size, x.rank)]
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         return [np.argwhere(given(inputs)[0].data).astype(outputs[0].dtype)]
 
 
-class Unique(Op):
+class Unique(Counted):
     """vector -> its distinct values in the order that they appear, and where each element is among them."""
 
     name = "UNIQUE"
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
         return [None, check_rank("input", sole_input(inputs, Kind.NUMBER), 1)]
+
+    def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        return [given(inputs)[0].dims] * 2
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         values, first, inverse = np.unique(given(inputs)[0].data, return_index=True, return_inverse=True)
@@ -50,7 +58,6 @@ class Bucketize(Elementwise):
     """How many of the boundaries each element has reached."""
 
     name = "BUCKETIZE"
-    compiled = False
     takes = {"input": Kind.FLOAT | Kind.INTEGER}
     boundaries: tuple[float, ...]
 
@@ -70,6 +77,7 @@ class NonMaxSuppression(Op):
     """
 
     name = "NON_MAX_SUPPRESSION"
+    compiled = sequential = True
     limit: int
     iou_threshold: float
     score_threshold: float
@@ -89,7 +97,7 @@ class NonMaxSuppression(Op):
         order = descending(scores)
         order = order[scores[order] > self.score_threshold]
         if self.sigma:
-            kept, scores = self._soft(boxes, scores.copy(), order)
+            kept, scores = self._soft(boxes, scores.copy(), np.sort(order))
         else:
             # An overlap that equals the threshold suppresses too.
             kept = order[suppress(boxes.__getitem__, order, self.limit, just_below(self.iou_threshold))[0]]

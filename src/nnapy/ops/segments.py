@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.graph import Array, Inputs, Op, Operand, Shape
 from nnapy.ops.base.checks import (
     Kind,
     check_alike,
@@ -15,6 +15,7 @@ from nnapy.ops.base.checks import (
     check_rank,
     given,
 )
+from nnapy.ops.base.complaints import check_indexes, segment_outside
 from nnapy.ops.base.function import Function
 
 _TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
@@ -22,8 +23,7 @@ _TAKES = {"input": Kind.FLOAT | Kind.INTEGER, "segments": Kind.INTEGER}
 
 def _combined(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array:
     """An empty segment gets the identity, and a negative one is dropped."""
-    if segments.size and segments.max() >= count:
-        raise BadData(f"segment {segments.max()} is not among the {count} segments")
+    check_indexes(segments[segments >= 0], count, segment_outside)
     bounds = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     identity = {"maximum": bounds.min, "minimum": bounds.max}.get(combine.__name__, combine.identity)
     totals = np.full((count, *x.shape[segments.ndim :]), identity, x.dtype)
@@ -34,6 +34,7 @@ def _combined(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array
 class UnsortedSegment(Function):
     """Combines the slices of the input that `segments` gives the same number."""
 
+    compiled = sequential = True
     takes = _TAKES
     combine: ClassVar[np.ufunc]
     count: int
@@ -89,6 +90,7 @@ class SparseToDense(Function):
     """The default value everywhere but at the coordinates, one row each, which get the values."""
 
     name = "SPARSE_TO_DENSE"
+    compiled = sequential = True
     takes = {
         "values": Kind.NUMBER | Kind.BOOL,
         "coordinates": Kind.INTEGER,
@@ -109,9 +111,8 @@ class SparseToDense(Function):
     def compute(self, values: Array, coordinates: Array, default: Array) -> Array:
         shape = self.shape or (1,)
         rows = coordinates.reshape(-1, len(shape))
-        outside = ((rows < 0) | (rows >= shape)).any(axis=1)
-        if outside.any():
-            raise BadData(f"the coordinates {rows[outside][0].tolist()} are outside the shape {list(shape)}")
+        for column, length in zip(rows.T, shape, strict=True):
+            check_indexes(column, length)
         dense = np.full(shape, default.item(), values.dtype)
         dense[tuple(rows.T)] = values
         return dense

@@ -11,6 +11,7 @@ class Rfft2D(Function):
     """Transforms the last two axes, which are first cropped or padded with zeros to `lengths`."""
 
     name = "RFFT2D"
+    compiled = is_complex = True
     takes = {"input": Kind.FLOAT}
     lengths: tuple[int, int]
 
@@ -23,7 +24,7 @@ class Rfft2D(Function):
 
 
 class ComplexPart(Elementwise):
-    compiled = False
+    is_complex = True
     takes = {"input": Kind.COMPLEX}
 
 

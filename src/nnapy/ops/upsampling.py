@@ -19,6 +19,7 @@ class MaxPoolWithArgmax2D(Op):
     """image -> the maxima, and the position of each in its window, counted row by row."""
 
     name = "MAX_POOL_WITH_ARGMAX_2D"
+    compiled = True
     window: Pair
     stride: Pair
     padding: Padding
@@ -50,6 +51,7 @@ class MaxUnpool2D(Function):
     """Puts each value at its position in a window of zeros."""
 
     name = "MAX_UNPOOL_2D"
+    compiled = True
     takes = {"input": Kind.FLOAT, "positions": Kind.FLOAT}
     window: Pair
     stride: Pair
@@ -72,7 +74,6 @@ class TransposeConv3D(Weighted):
 
     name = "CONV_3D_TRANSPOSE"
     channel_axis = 3
-    compiled = False
     output_shape: Shape
     stride: tuple[int, int, int] = (1, 1, 1)
     dilation: tuple[int, int, int] = (1, 1, 1)
@@ -87,10 +88,17 @@ class TransposeConv3D(Weighted):
         check_equal("the size of the input", tuple(size), forward)
         return (batch, *self.output_shape[1:4], self.check_channels(x, weights, bias))
 
+    def geometry(self, x_shape: Shape, weights_shape: Shape) -> tuple[Shape, Shape]:
+        """The output's size, and how much of the full result is cut from the start of each axis."""
+        size = self.output_shape[1:4]
+        _, margins = window_geometry(size, weights_shape[:3], self.stride, self.dilation, self.padding)
+        return size, tuple(before for before, _ in margins)
+
     def compute(self, x: Array, weights: Array) -> Array:
-        size, geometry = self.output_shape[1:4], (weights.shape[:3], self.stride, self.dilation)
-        _, margins = window_geometry(size, *geometry, self.padding)
+        size, cut = self.geometry(x.shape, weights.shape)
         sums = np.zeros((len(x), *size, weights.shape[3]), x.dtype)
-        for tap, sources, targets in window_taps(x.shape[1:4], size, *geometry, [cut for cut, _ in margins]):
+        for tap, sources, targets in window_taps(
+            x.shape[1:4], size, weights.shape[:3], self.stride, self.dilation, cut
+        ):
             sums[:, *targets] += x[:, *sources] @ weights[tap].T
         return sums

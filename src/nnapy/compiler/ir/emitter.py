@@ -7,6 +7,7 @@ import numpy as np
 
 from nnapy.compiler.ir import numeric
 from nnapy.compiler.ir.expr import Combine, Expr, Load, accumulator, const, extremes, load
+from nnapy.compiler.ir.procedures import Method, Procedure
 from nnapy.compiler.ir.steps import Contraction, Core, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.graph import DType, Shape
@@ -102,6 +103,9 @@ class Emitter:
         if not core.weights.size or not core.x.size:
             return self.map(const(0, dtype), shape)
         return self.write(View.new(dtype, shape), accumulator(dtype), core)
+
+    def procedure(self, method: Method, dtype: DType, shape: Shape, *views: View) -> View:
+        return self.write(View.new(dtype, shape), accumulator(dtype), Procedure(method, views))
 
     def cover(self, x: View, fill: View | float, counts: Shape, window: Shape, stride: Shape, dilation: Shape,
               margin: Shape) -> View:  # fmt: skip

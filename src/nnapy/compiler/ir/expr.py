@@ -28,7 +28,7 @@ Opcode: TypeAlias = Literal[
     Combine, "sub", "neg", "abs", "sqrt", "floor", "ceil", "rint", "xor", "shl", "shr",
     "lt", "le", "eq", "ne", "select", "bitcast",
     # `elementary.expand` builds these from the others.
-    "exp", "exp_below_zero", "log", "pow", "sin", "cos", "tanh", "logistic", "erf",
+    "exp", "exp_below_zero", "log", "pow", "sin", "cos", "tanh", "logistic", "erf", "atan2", "mod",
 ]  # fmt: skip
 Node = TypeVar("Node", bound="Expr")
 COMPARISONS = ("lt", "le", "eq", "ne")
@@ -179,6 +179,8 @@ def node(op: Opcode, dtype: DTypeLike, args: tuple[Expr, ...] = ()) -> Expr:
 
 
 def const(value: float, dtype: DTypeLike) -> Expr:
+    if np.dtype(dtype).kind == "c":
+        return const(np.asarray(value).astype(dtype).view(INT64).item(), INT64).bitcast(dtype)
     with np.errstate(over="ignore"):
         return _unique(Const("const", np.dtype(dtype), (), np.asarray(value).astype(dtype).item()))
 

@@ -45,6 +45,8 @@ FUNCTIONS: dict[Opcode, Callable[..., ArrayLike]] = {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
+    "atan2": np.arctan2,
+    "mod": np.mod,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf, otypes=[float]),
 }

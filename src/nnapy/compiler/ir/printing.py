@@ -62,6 +62,8 @@ class Printer:
             return f"{type(value).__name__}({', '.join(fields)})"
         if isinstance(value, np.ndarray):
             return "…"
+        if isinstance(value, tuple) and any(isinstance(item, View) for item in value):
+            return f"({', '.join(map(self.value, value))})"
         return getattr(value, "__name__", str(value))
 
     def _loop(self, loop: Loop) -> list[str]:

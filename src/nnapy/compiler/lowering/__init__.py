@@ -12,6 +12,7 @@ from nnapy.compiler.passes.fusion import fuse
 from nnapy.compiler.passes.tables import tabulate
 from nnapy.graph import DType, Graph, GraphBuilder, Op, Operand
 from nnapy.ops.attributes import nhwc_shape
+from nnapy.ops.base.counted import Padded
 from nnapy.ops.composite import Composite
 from nnapy.ops.control.scan import Scan
 from nnapy.ops.convolution import TransposeConv2D
@@ -95,9 +96,12 @@ def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Held | No
         return _decomposed(emit, op, outs, inputs)
     if isinstance(op, Scan):
         return _scanned(emit, op, outs, list(filter(None, inputs)))
-    if getattr(op, "layout", None) == "NCHW":
+    if getattr(op, "layout", None) == "NCHW" and len(outs) == 1:
         return [_channels_last(emit, op, outs[0], inputs)]
-    results = RULES[type(op)](op, emit, outs if isinstance(op, Parting) else outs[0], *inputs)
+    op = op.op if isinstance(op, Padded) else op
+    results = RULES[type(op)](
+        op, emit, outs if len(outs) > 1 or isinstance(op, Parting) else outs[0], *inputs
+    )
     return results if isinstance(results, list) else [results]
 
 

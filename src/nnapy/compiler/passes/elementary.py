@@ -38,6 +38,7 @@ _EXP_TAIL = _fitted(lambda r: (math.expm1(r) - r) / r**2, -LN2 / 2, LN2 / 2, 5)
 _EXP_SHORT = _fitted(math.exp, -LN2 / 2, LN2 / 2, 5)
 _ERF_NEAR = _fitted(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 6)
 _ERF_FAR = _fitted(lambda t: math.log(math.erfc(t + 2.5)), -1.5, 1.5, 8)
+_ARCTANGENT = _fitted(lambda square: math.atan(square**0.5) / square**0.5, 0, 1, 8)
 
 
 def _split_exponent(x: Expr) -> tuple[Expr, Expr]:
@@ -153,6 +154,27 @@ def _sine(x: Expr, half_turns_ahead: float) -> Expr:
     return (value.bitcast(INT32) ^ ((n.cast(FLOAT32) + 1.5 * 2**23).bitcast(INT32) << 31)).bitcast(FLOAT32)
 
 
+def atan2(y: Expr, x: Expr) -> Expr:
+    low, high = abs(x).min(abs(y)), abs(x).max(abs(y))
+    slope = select(high.equals(0), 0, select(low.equals(high), 1, low / high))
+    angle = _polynomial(slope * slope, _ARCTANGENT) * slope
+    angle = select(abs(x) < abs(y), math.pi / 2 - angle, angle)
+    angle = select(x.bitcast(INT32) < 0, math.pi - angle, angle)
+    return select(y.bitcast(INT32) < 0, -angle, angle)
+
+
+def floor_mod(x: Expr, y: Expr) -> Expr:
+    """Exactly: each round takes 28 bits off the quotient, and its product with 24 bits fits a double."""
+    rest, divisor = x.cast(FLOAT64), y.cast(FLOAT64)
+    inverse = 1 / divisor
+    for shift in range(252, -1, -28):
+        rest = rest - apply("rint", rest * (inverse * 2.0**-shift)) * (divisor * 2.0**shift)
+    rest = select(abs(y).equals(math.inf) & (abs(x) < math.inf), x, rest.cast(FLOAT32))
+    return select(
+        rest.equals(0), select(y < 0, const(-0.0, FLOAT32), 0), select((rest < 0) ^ (y < 0), rest + y, rest)
+    )
+
+
 EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
     "exp": exp,
     "exp_below_zero": exp_below_zero,
@@ -163,4 +185,6 @@ EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
     "tanh": tanh,
     "logistic": logistic,
     "erf": erf,
+    "atan2": atan2,
+    "mod": floor_mod,
 }

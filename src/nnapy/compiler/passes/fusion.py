@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from nnapy.compiler.ir.expr import Expr, Load, load
+from nnapy.compiler.ir.procedures import Procedure
 from nnapy.compiler.ir.steps import Loop, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer, View, coalesced
 
@@ -105,6 +106,9 @@ def _appended(producer: Step, consumer: Step, use: Load) -> Step | None:
     # A core or a gather keeps its order of work, so what joins it must suit that order.
     is_in_order = _is_streamed(consumer.result, consumer.out) and not _gathers(consumer.result, len(shape))
     if not is_in_order and (producer.core or _gathers(producer.result, len(shape))):
+        return None
+    is_copy = consumer.result is load(producer.out) and consumer.out.is_dense
+    if isinstance(producer.core, Procedure) and not is_copy:
         return None
     result = consumer.result.substitute({load(producer.out): producer.result})
     return producer._replace(out=consumer.out, result=result)

@@ -19,6 +19,7 @@ from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import DeviceType, Graph, Operand, Operation
 from nnapy.graph.errors import UnavailableDevice
 from nnapy.hal import Buffer, Driver, Overhead, Performance, PreparedModel, PrepareOptions, Role
+from nnapy.ops.base.deferred import Deferred
 
 NAME = "nnapy-vulkan"
 # Unmeasured, and so on the side of the CPU, whose time and power are 0.05.
@@ -73,7 +74,9 @@ class VulkanDriver(Driver):
         return buffer
 
     def _refusal(self, graph: Graph, operation: Operation) -> str | None:
-        target = self.target
+        op, target = operation.op, self.target
+        if (op.record if isinstance(op, Deferred) else op).sequential:
+            return f"{op.name} is sequential work, which has no shader"
         operands = [graph.operands[index] for index in (*operation.reads, *operation.outputs)]
         if any(operand.is_static and operand.nbytes > target.buffer_bytes for operand in operands):
             return f"a shader on this GPU binds at most {target.buffer_bytes} bytes of a tensor"

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand, Quantization
+from nnapy.graph import Array, Operand, Quantization
 from nnapy.ops.attributes import Layout, layout_shape
 from nnapy.ops.base.checks import Item
+from nnapy.ops.base.complaints import box_reversed
 from nnapy.ops.base.sizes import Elements
 from nnapy.ops.nnapi.signature import F16, F32, I32, Q8, Q8_SIGNED, Q16, Data, SlotType
 
@@ -45,13 +46,7 @@ def descending(scores: Array) -> Array:
 def check_corners(boxes: Array) -> None:
     wrong = ~(boxes[..., :2] <= boxes[..., 2:]).all(axis=-1)
     if wrong.any():
-        raise BadData(f"a box must have x1 <= x2 and y1 <= y2, unlike {boxes[wrong][0].tolist()}")
-
-
-def check_batches(batches: Array, count: int) -> None:
-    wrong = (batches < 0) | (batches >= count)
-    if wrong.any():
-        raise BadData(f"a box's batch index must be from 0 to {count - 1}, not {batches[wrong][0]}")
+        raise box_reversed(*boxes[wrong][0].tolist())
 
 
 def overlaps(first: Array, second: Array) -> Array:
@@ -111,3 +106,8 @@ def suppress(
 def just_below(threshold: float) -> float:
     """The float32 that turns `x >= threshold` into `x > just_below(threshold)`."""
     return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
+
+
+def just_above(threshold: float) -> float:
+    """The float32 that turns `x > threshold` into `x >= just_above(threshold)`."""
+    return -just_below(-threshold)

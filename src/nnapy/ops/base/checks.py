@@ -175,7 +175,3 @@ def check_positive(role: str, *values: float, or_zero: bool = False) -> None:
     for value in values:
         if not (value > 0 or (or_zero and value == 0)):
             raise BadData(f"the {role} must be positive{' or zero' * or_zero}, not {value}")
-
-
-def index_outside(index: int, length: int) -> BadData:
-    return BadData(f"index {index} is outside an axis of length {length}")

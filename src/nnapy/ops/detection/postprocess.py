@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nnapy.graph import Array, BadData, DType, Inputs, Op, Operand, Quantization, Shape
-from nnapy.ops.base.boxes import descending, floats, just_below, suppress
+from nnapy.ops.base.boxes import descending, floats, just_above, just_below, suppress
 from nnapy.ops.base.checks import check_positive, fixed_count, given
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import Elements, Sizes
@@ -43,6 +43,7 @@ class Detections(NamedTuple):
 class Postprocess(Op):
     """What NNAPI's and TFLite's forms share."""
 
+    compiled = sequential = True
     # What the encodings' y, x, height and width are divided by.
     scales: tuple[float, float, float, float]
     # Whether each class is suppressed on its own, rather than each anchor by its best class.
@@ -52,6 +53,16 @@ class Postprocess(Op):
     detections_per_class: int
     score_threshold: float
     iou_threshold: float
+
+    @property
+    def least_score(self) -> float:
+        """The lowest that counts."""
+        return self.score_threshold
+
+    @property
+    def most_overlap(self) -> float:
+        """The greatest that is tolerated."""
+        return self.iou_threshold
 
     def check(self, scores: Operand | None, encodings: Operand | None, anchors: Operand | None) -> Sizes:
         sizes = Sizes()
@@ -180,6 +191,15 @@ class DetectionPostprocessing(Postprocess):
         since(3, *FLOATS),
         outputs=[Data("scores"), Data("boxes"), Data("classes", I32), Data("counts", I32)],
     )
+
+    # NNAPI drops a score equal to its threshold, and a box whose overlap equals its threshold.
+    @property
+    def least_score(self) -> float:
+        return just_above(self.score_threshold)
+
+    @property
+    def most_overlap(self) -> float:
+        return just_below(self.iou_threshold)
 
     @property
     def capacity(self) -> int:

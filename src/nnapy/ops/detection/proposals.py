@@ -1,5 +1,6 @@
 """The box operations of two-stage detectors. Boxes are (x1, y1, x2, y2); image sizes are (height, width)."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
@@ -13,7 +14,6 @@ from nnapy.ops.base.boxes import (
     BOXES,
     COORDINATES,
     COORDINATES_OF_T,
-    check_batches,
     check_corners,
     descending,
     floats,
@@ -23,6 +23,8 @@ from nnapy.ops.base.boxes import (
     suppress,
 )
 from nnapy.ops.base.checks import fixed_count, given
+from nnapy.ops.base.complaints import batch_outside, check_indexes
+from nnapy.ops.base.counted import Counted
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
 from nnapy.ops.nnapi import signature as sig
@@ -47,6 +49,7 @@ class AxisAlignedBboxTransform(Op):
     """boxes, deltas for each class, batch indexes, image sizes -> a box for each class."""
 
     name = "AXIS_ALIGNED_BBOX_TRANSFORM"
+    compiled = True
     nnapi = Signature(
         41,
         [
@@ -73,13 +76,13 @@ class AxisAlignedBboxTransform(Op):
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         boxes, deltas, batches, image_sizes = given(inputs)
-        check_batches(batches.data, image_sizes.dims[0])
+        check_indexes(batches.data, image_sizes.dims[0], batch_outside)
         by_class = floats(deltas).reshape(deltas.dims[0], deltas.dims[1] // 4, 4)
         result = moved(floats(boxes)[:, None], by_class, floats(image_sizes)[batches.data, None])
         return stored_in(outputs, result.reshape(deltas.dims))
 
 
-class BoxWithNmsLimit(Op):
+class BoxWithNmsLimit(Counted):
     """scores, a box for each class, batch indexes -> scores, boxes, classes, batch indexes.
 
     Class 0 is the background. Each image's results are ordered by class, and then by falling score.
@@ -119,6 +122,11 @@ class BoxWithNmsLimit(Op):
         sizes.match("batch indexes", batches, "boxes", kind=INT32)
         sizes.at_least(2, "classes")
         return [None] * 4
+
+    def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        boxes, classes = given(inputs)[0].dims
+        rows = boxes * (classes - 1)
+        return [(rows,), (rows, 4), (rows,), (rows,)]
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         scores_in, boxes_in, batches = given(inputs)
@@ -160,7 +168,7 @@ class BoxWithNmsLimit(Op):
         return np.where(overlap < self.iou_threshold, 1, 1 - overlap if self.kernel == "linear" else 0)
 
 
-class GenerateProposals(Op):
+class GenerateProposals(Counted):
     """scores, deltas, anchors, image sizes -> scores, boxes, batch indexes."""
 
     name = "GENERATE_PROPOSALS"
@@ -204,6 +212,16 @@ class GenerateProposals(Op):
         sizes.at_least(1, "batch")
         return [None] * 3
 
+    def counts(self, boxes: int) -> tuple[int, int]:
+        """Of an image's boxes, how many enter the suppression, and the most that leave it."""
+        entering = min(boxes, self.pre_nms_limit) if self.pre_nms_limit > 0 else boxes
+        return entering, min(entering, self.post_nms_limit) if self.post_nms_limit > 0 else entering
+
+    def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
+        batch, *places = given(inputs)[0].dims
+        rows = batch * self.counts(math.prod(places))[1]
+        return [(rows,), (rows, 4), (rows,)]
+
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         scores, deltas, anchors, image_sizes = map(floats, given(inputs))
         scores, deltas = to_nhwc(scores, self.layout), to_nhwc(deltas, self.layout)
@@ -220,12 +238,12 @@ class GenerateProposals(Op):
     def _propose(
         self, scores: Array, deltas: Array, anchors: Array, image_size: Array
     ) -> tuple[Array, Array]:
-        best = descending(scores)[: self.pre_nms_limit if self.pre_nms_limit > 0 else None]
+        entering, limit = self.counts(len(scores))
+        best = descending(scores)[:entering]
         boxes = moved(anchors[best], deltas[best], image_size)
         sides = boxes[:, 2:] - boxes[:, :2]
         usable = np.flatnonzero(
             ((sides > self.min_size) & (boxes[:, :2] + sides / 2 < image_size[::-1])).all(axis=1)
         )
-        limit = self.post_nms_limit if self.post_nms_limit > 0 else len(usable)
         kept, kept_boxes = suppress(boxes.__getitem__, usable, limit, just_below(self.iou_threshold))
         return scores[best[usable[kept]]], kept_boxes

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
+from nnapy.graph import Array, Inputs, Op, Operand, Shape, limits
 from nnapy.ops.attributes import Layout, to_nhwc
 from nnapy.ops.base.boxes import (
     BATCHES,
     BOXES,
     COORDINATES,
     COORDINATES_OF_T,
-    check_batches,
     check_corners,
     floats,
     image_axes,
 )
 from nnapy.ops.base.checks import check_positive, fixed_count, given
+from nnapy.ops.base.complaints import batch_outside, box_outside, check_indexes
 from nnapy.ops.base.function import stored_in
 from nnapy.ops.base.sizes import INT32, Sizes
 from nnapy.ops.nnapi.rules import keeps_quantization, quantized_as
@@ -31,6 +31,7 @@ MOST_REFINEMENT = 1.5
 class RegionPool(Op):
     """feature maps, boxes, batch indexes -> for each box, its features on a grid of `size`."""
 
+    compiled = True
     size: tuple[int, int]
     # The image's pixels per step of the feature map, as (height, width).
     stride: tuple[float, float]
@@ -50,13 +51,13 @@ class RegionPool(Op):
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         x, boxes, batches = given(inputs)
         features = to_nhwc(floats(x), self.layout)
-        check_batches(batches.data, len(features))
+        check_indexes(batches.data, len(features), batch_outside)
         check_corners(floats(boxes))
         regions = floats(boxes) * (1 / np.array(self.stride[::-1] * 2, np.float32))
         height, width = features.shape[1:3]
         outside = ~((regions >= 0) & (regions <= (width, height) * 2)).all(axis=1)
         if outside.any():
-            raise BadData(f"the box {floats(boxes)[outside][0].tolist()} must lie within the image")
+            raise box_outside(*floats(boxes)[outside][0].tolist())
         limits.TENSOR_BYTES.check(self.size[0] * features[0, 0].nbytes, "the pooling of a box")
         result = np.empty(outputs[0].dims, np.float32)
         grids = to_nhwc(result, self.layout)
@@ -120,6 +121,7 @@ class HeatmapMaxKeypoint(Op):
     """
 
     name = "HEATMAP_MAX_KEYPOINT"
+    compiled = True
     layout: Layout = "NHWC"
 
     nnapi = Signature(
@@ -138,6 +140,11 @@ class HeatmapMaxKeypoint(Op):
         sizes.at_least(2, "side")
         return [(sizes["boxes"], sizes["keypoints"]), (sizes["boxes"], sizes["keypoints"], 2)]
 
+    @staticmethod
+    def tolerance(heatmaps: Operand) -> float:
+        """The curvature below which a peak is too flat to refine."""
+        return 1e-3 if heatmaps.dtype == np.float16 else 1e-5
+
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         heatmaps, boxes = given(inputs)
         corners = floats(boxes)[:, None]
@@ -150,7 +157,7 @@ class HeatmapMaxKeypoint(Op):
         grid = np.array(
             [[maps[box, mirrored[y + i], mirrored[x + j], keypoint] for j in range(3)] for i in range(3)]
         )
-        shift, scores = _peak(grid, tolerance=1e-3 if heatmaps.dtype == np.float16 else 1e-5)
+        shift, scores = _peak(grid, self.tolerance(heatmaps))
         relative = (np.stack([x, y], axis=-1).astype(np.float32) + shift + 0.5) / side
         return stored_in(outputs, scores, relative * (corners[..., 2:] - corners[..., :2]) + corners[..., :2])
 

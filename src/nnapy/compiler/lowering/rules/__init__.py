@@ -2,17 +2,24 @@
 
 from nnapy.compiler.lowering.held import Rules
 from nnapy.compiler.lowering.rules import (
+    accumulating,
+    detection,
     elementwise,
     indexing,
     movement,
     normalization,
+    ordering,
     pooling,
     products,
+    proposals,
+    rearranging,
     reduction,
+    regions,
+    spectral,
 )
 
-RULES: Rules = {
-    record: rule
-    for family in (elementwise, indexing, movement, normalization, pooling, products, reduction)
-    for record, rule in family.RULES.items()
-}
+_FAMILIES = (
+    accumulating, detection, elementwise, indexing, movement, normalization, ordering,
+    pooling, products, proposals, rearranging, reduction, regions, spectral,
+)  # fmt: skip
+RULES: Rules = {record: rule for family in _FAMILIES for record, rule in family.RULES.items()}

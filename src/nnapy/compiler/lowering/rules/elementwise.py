@@ -21,7 +21,7 @@ from nnapy.compiler.ir.expr import (
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import DType, Op, Operand
-from nnapy.ops import activation, arithmetic, conversion, logic
+from nnapy.ops import activation, arithmetic, conversion, logic, rearranging
 from nnapy.ops.attributes import Activation
 
 REPEATED = 16
@@ -62,6 +62,15 @@ def _floor_divide(op: Op, x: Expr, y: Expr) -> Expr:
     return apply("floor", x / y) if x.dtype.kind == "f" else divided(x, y, floor=True)[0]
 
 
+def _floor_mod(op: Op, x: Expr, y: Expr) -> Expr:
+    return apply("mod", x, y) if x.dtype.kind == "f" else divided(x, y, floor=True)[1]
+
+
+def _fake_quantize(op: rearranging.FakeQuant, x: Expr) -> Expr:
+    steps, scale, zero = op.levels
+    return (apply("floor", (x / scale + zero).clamp(0, steps) + 0.5) - zero) * scale
+
+
 def power(x: Expr, y: Expr) -> Expr:
     by_products: dict[float, Expr] = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x}
     return (isinstance(y, Const) and by_products.get(y.value)) or apply("pow", x, y)
@@ -90,7 +99,9 @@ FORMULAS: dict[type[Op], Callable[..., Expr]] = {
     arithmetic.Mul: _named("mul"),
     arithmetic.Div: _divide,
     arithmetic.FloorDiv: _floor_divide,
-    arithmetic.FloorMod: lambda op, x, y: divided(x, y, floor=True)[1],
+    arithmetic.FloorMod: _floor_mod,
+    arithmetic.Atan2: _named("atan2"),
+    rearranging.FakeQuant: _fake_quantize,
     arithmetic.Pow: lambda op, x, y: power(x, y),
     arithmetic.Maximum: _named("max"),
     arithmetic.Minimum: _named("min"),

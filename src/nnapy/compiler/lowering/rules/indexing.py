@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnapy.compiler.faults import COMPLAINTS, Complaint
 from nnapy.compiler.ir.expr import (
     BOOL,
     FLOAT32,
@@ -23,6 +24,7 @@ from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import Array, Op, Operand, Shape
 from nnapy.ops import indexing, resize
+from nnapy.ops.base.complaints import index_outside
 
 
 def _is_inside(index: Expr, length: int) -> Expr:
@@ -31,30 +33,40 @@ def _is_inside(index: Expr, length: int) -> Expr:
     return (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
 
 
-def _check(emit: Lowering, indexes: View, length: int) -> None:
+def cause(emit: Lowering, complaint: Complaint) -> Expr:
+    # A float is an argument of a CPU kernel, so that the checks of different operations can share one.
+    return const(emit.operands[0] + 1, FLOAT32).cast(INT32) * len(COMPLAINTS) + COMPLAINTS.index(complaint)
+
+
+def check(emit: Lowering, indexes: View, length: int, complaint: Complaint = index_outside) -> None:
     """Fails the run with the first index that is out of range. A single element of a step reports it, so
     threads never compete to do so.
     """
+    if not indexes.size:
+        return
     flat = emit.reshape(indexes, (indexes.size,))
     places = select(_is_inside(load(flat), length), flat.size, coordinate(flat.shape, 0))
     first = emit.reduce("min", places, flat.shape, [0])
     if first.is_constant and first.array()[0] == flat.size:
         return
-    index = load(flat.select(slice(1)), _offset(load(first).min(flat.size - 1), flat.strides[0], flat))
+    index = load(flat.select(slice(1)), offset_of(load(first).min(flat.size - 1), flat.strides[0], flat))
     is_negative = (index < 0).cast(INT32)
     high_bits = (index >> 32).cast(INT32) if index.dtype.itemsize == 8 else -is_negative
-    # A float is an argument of a CPU kernel, so that the checks of different operations can share one.
-    operand = const(emit.operands[0] + 1, FLOAT32).cast(INT32)
-    fault = operand, const(length, INT32), is_negative, index.cast(INT32), high_bits
+    fault = cause(emit, complaint), const(length, INT32), is_negative, index.cast(INT32), high_bits
     emit.write(View.new(BOOL, (1,)), node("fail", BOOL, (load(first) < flat.size, *fault)))
 
 
-def _confined(indexes: View, length: int) -> Expr:
+def confined(indexes: View, length: int) -> Expr:
     """The indexes, as int32. One that is out of range reads as 0, until the run stops."""
     return select(_is_inside(load(indexes), length), load(indexes), 0).cast(INT32)
 
 
-def _offset(index: Expr, stride: int, view: View) -> Expr:
+def checked(emit: Lowering, indexes: View, length: int, complaint: Complaint = index_outside) -> Expr:
+    check(emit, indexes, length, complaint)
+    return confined(indexes, length)
+
+
+def offset_of(index: Expr, stride: int, view: View) -> Expr:
     return index.cast(INT32 if view.buffer.size < 2**31 else INT64) * stride
 
 
@@ -70,13 +82,13 @@ def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[V
 
 
 def _gather_along(emit: Lowering, out: Operand, x: Held, indexes: View, axis: int, batch: int) -> Held:
-    indexes = emit.map(_confined(indexes, x.shape[axis]), indexes.shape)
+    indexes = emit.map(confined(indexes, x.shape[axis]), indexes.shape)
     picked = indexes.shape[batch:]
     spread = indexes.expand(indexes.rank, *x.shape[axis + 1 :]).expand(batch, *x.shape[batch:axis])
 
     def pick(view: View) -> Expr:
         return load(
-            view.along(axis, 0).expand(axis, *picked), _offset(load(spread), view.strides[axis], view)
+            view.along(axis, 0).expand(axis, *picked), offset_of(load(spread), view.strides[axis], view)
         )
 
     return _pick(emit, out, x, spread.shape, pick)
@@ -85,12 +97,12 @@ def _gather_along(emit: Lowering, out: Operand, x: Held, indexes: View, axis: in
 def _gather(op: indexing.Gather, emit: Lowering, out: Operand, x: Held, indexes: Held) -> Held:
     axis, batch = op.axes(x.declared, indexes.declared)
     if not op.is_in_range:
-        _check(emit, indexes.view, x.shape[axis])
+        check(emit, indexes.view, x.shape[axis])
     return _gather_along(emit, out, x, indexes.view, axis, batch)
 
 
 def _embed(op: Op, emit: Lowering, out: Operand, indexes: Held, rows: Held) -> Held:
-    _check(emit, indexes.view, rows.shape[0])
+    check(emit, indexes.view, rows.shape[0])
     return _gather_along(emit, out, rows, indexes.view, axis=0, batch=0)
 
 
@@ -98,13 +110,13 @@ def _gather_nd(op: Op, emit: Lowering, out: Operand, x: Held, indexes: Held) -> 
     *leading, depth = indexes.shape
     coordinates = []
     for axis in range(depth):
-        _check(emit, indexes.view.along(-1, axis), x.shape[axis])
-        coordinates.append(_confined(indexes.view.along(-1, axis), x.shape[axis]))
+        check(emit, indexes.view.along(-1, axis), x.shape[axis])
+        coordinates.append(confined(indexes.view.along(-1, axis), x.shape[axis]))
 
     def pick(view: View) -> Expr:
-        offset = _offset(const(0, INT32), 1, view)
+        offset = offset_of(const(0, INT32), 1, view)
         for index, stride in zip(coordinates, view.strides, strict=False):
-            offset = _offset(index, stride, view) + offset
+            offset = offset_of(index, stride, view) + offset
         offsets = emit.map(offset, tuple(leading)).expand(len(leading), *view.shape[depth:])
         return load(view.select(*[0] * depth).expand(0, *leading), load(offsets))
 
@@ -126,7 +138,7 @@ def _update(op: Op, emit: Lowering, out: Operand, x: Held, update: Held, start: 
     if not update.view.size:
         return x
     nowhere = (0,) * out.rank
-    is_inside, offset = const(True, bool), _offset(const(0, INT32), 1, update.view)
+    is_inside, offset = const(True, bool), offset_of(const(0, INT32), 1, update.view)
     whole = [
         stride * (part == length)
         for part, length, stride in zip(update.shape, x.shape, update.view.strides, strict=True)
@@ -138,7 +150,7 @@ def _update(op: Op, emit: Lowering, out: Operand, x: Held, update: Held, start: 
             )
             index = coordinate(x.shape, axis) - first.cast(INT32)
             is_inside = is_inside & (index >= 0) & (index < part)
-            offset = _offset(index.clamp(0, part - 1), update.view.strides[axis], update.view) + offset
+            offset = offset_of(index.clamp(0, part - 1), update.view.strides[axis], update.view) + offset
     updated = load(update.view.restride(x.shape, whole), offset)
     return x.seen_as(emit.map(select(is_inside, updated, load(x.view)), x.shape))
 
@@ -153,7 +165,7 @@ def _taken(view: View, axis: int, sources: Array) -> Expr:
             step * view.strides[axis] if at == axis else stride for at, stride in enumerate(first.strides)
         ]
         return load(first.restride(first.shape, strides))
-    return load(first, _offset(_along(moves.astype(INT32), axis, first.shape), view.strides[axis], view))
+    return load(first, offset_of(_along(moves.astype(INT32), axis, first.shape), view.strides[axis], view))
 
 
 def _along(values: Array, axis: int, shape: Shape) -> Expr:

@@ -1,6 +1,7 @@
 """Convolutions and matrix products. All but the depthwise are one contraction over a view of the input."""
 
 import itertools
+import math
 
 from nnapy.compiler.ir.expr import INT8, INT32, INT64, UINT8, Expr, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise
@@ -9,9 +10,11 @@ from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.lowering.rules.factors import Factors
 from nnapy.graph import Operand, Shape
+from nnapy.graph.operand import ceil_div
 from nnapy.ops import convolution, linear
 from nnapy.ops.attributes import window_geometry
 from nnapy.ops.base.weighted import Weighted
+from nnapy.ops.upsampling import TransposeConv3D
 
 Sliding = convolution.Conv2D | convolution.DepthwiseConv2D | convolution.Conv3D
 
@@ -88,7 +91,7 @@ def _each_channel(op: Sliding, factors: Factors, weights: View, margin: Shape, o
 
 
 def _transposed(
-    op: convolution.TransposeConv2D,
+    op: convolution.TransposeConv2D | TransposeConv3D,
     emit: Lowering,
     out: Operand,
     x: Held,
@@ -97,23 +100,30 @@ def _transposed(
 ) -> Held:
     """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
     size, cut = op.geometry(x.shape, weights.shape)
-    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=False)
-    window = weights.shape[1:3]
-    # One padded copy serves every phase: output o takes tap t from input (o + cut − t) / stride.
-    margin = tuple((taps - 1) // step for taps, step in zip(window, op.stride, strict=True))
+    order, dilation = (
+        ((0, 1, 2, 4, 3), op.dilation) if isinstance(op, TransposeConv3D) else ((1, 2, 3, 0), (1, 1))
+    )
+    factors = Factors(emit, x, weights, bias, axis=order[-1], may_quantize=False)
+    window = factors.weights.transpose(order).shape[:-2]
+    # One padded copy serves every phase: output o takes tap t from input (o + cut − t × dilation) / stride.
+    margin = tuple(
+        (taps - 1) * gap // step for taps, gap, step in zip(window, dilation, op.stride, strict=True)
+    )
     ends = ((n - 1 + skip) // step + 1 for n, skip, step in zip(size, cut, op.stride, strict=True))
-    widths = [(before, max(end - n, 0)) for before, end, n in zip(margin, ends, x.shape[1:3], strict=True)]
+    widths = [(before, max(end - n, 0)) for before, end, n in zip(margin, ends, x.shape[1:-1], strict=True)]
     padded = emit.pad(_channels_inmost(emit, factors.x), [(0, 0), *widths, (0, 0)], factors.x_zero)
+    gaps = tuple(gap // math.gcd(gap, step) for gap, step in zip(dilation, op.stride, strict=True))
     parts = []
     for phase in itertools.product(*(range(min(step, n)) for step, n in zip(op.stride, size, strict=True))):
-        taps, image, counts = factors.weights.transpose((1, 2, 3, 0)), padded, []
-        for axis, (first, step) in enumerate(zip(phase, op.stride, strict=True)):
-            nearest, first_tap = divmod(first + cut[axis], step)
-            taps = taps.along(axis, slice(first_tap, None, step)).along(axis, slice(None, None, -1))
-            image = image.along(axis + 1, slice(margin[axis] + nearest + 1 - taps.shape[axis], None))
-            counts.append(len(range(first, size[axis], step)))
-        windows = image.windows(tuple(counts), taps.shape[:2], (1, 1), (1, 1))
-        part = _finished(op, emit, out, *factors.contract(windows, taps, windows.shape[:3]))
+        taps, image, counts = factors.weights.transpose(order), padded, []
+        for axis, (first, gap, step) in enumerate(zip(phase, dilation, op.stride, strict=True)):
+            own = [tap for tap in range(window[axis]) if (first + cut[axis] - tap * gap) % step == 0]
+            taps = taps.along(axis, slice(own[-1], None, -step // math.gcd(gap, step)) if own else slice(0))
+            start = margin[axis] + (first + cut[axis] - own[-1] * gap) // step if own else 0
+            image = image.along(axis + 1, slice(start, None))
+            counts.append(ceil_div(size[axis] - first, step))
+        windows = image.windows(tuple(counts), taps.shape[:-2], (1,) * len(window), gaps)
+        part = _finished(op, emit, out, *factors.contract(windows, taps, windows.shape[: out.rank - 1]))
         parts.append(((slice(None), *map(slice, phase, size, op.stride)), load(part.view)))
     return part.seen_as(emit.assemble(out.dims, parts))
 
@@ -170,6 +180,7 @@ RULES: Rules = {
     convolution.Conv3D: _conv,
     convolution.DepthwiseConv2D: _depthwise,
     convolution.TransposeConv2D: _transposed,
+    TransposeConv3D: _transposed,
     linear.FullyConnected: _fully_connected,
     linear.BatchMatMul: _matmul,
 }

@@ -57,7 +57,7 @@ def _reduce(op: reduction.Reducing, emit: Lowering, out: Operand, x: Held) -> He
     return emit.store(real, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), out)
 
 
-def _arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held) -> Held:
+def arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held) -> Held:
     axis, length = op.axis % x.view.rank, x.shape[op.axis]
     if x.by_planes and axis == x.view.rank - 1:
         x = x.by_planes()  # whole vectors of pixels can then be compared, channel by channel
@@ -87,4 +87,4 @@ def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
 
 
 RULES: Rules = dict.fromkeys(COMBINES, _reduce)
-RULES |= dict.fromkeys((reduction.ArgMax, reduction.ArgMin), _arg_extreme)
+RULES |= dict.fromkeys((reduction.ArgMax, reduction.ArgMin), arg_extreme)

@@ -32,7 +32,7 @@ def most_bindings(target: Target) -> int:
 
 
 def stored_type(dtype: DType) -> Type:
-    return Type("u" if dtype == BOOL else dtype.kind, 8 * dtype.itemsize)
+    return Type("u" if dtype.kind in "bc" else dtype.kind, 8 * dtype.itemsize)
 
 
 def register_type(dtype: DType) -> Type:

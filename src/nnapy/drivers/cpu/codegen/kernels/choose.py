@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import accumulator, load
+from nnapy.compiler.ir.procedures import Procedure
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.passes import elementary
 from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised
 from nnapy.compiler.passes.loops import Repeated, realised
+from nnapy.drivers.cpu.codegen.kernels import procedures
 from nnapy.drivers.cpu.codegen.kernels.contraction import winograd
 from nnapy.drivers.cpu.codegen.kernels.contraction.kernel import Contract
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
@@ -28,6 +30,7 @@ JOBS: dict[type, Callable[..., Job]] = {
     Depthwise: depthwise.Convolve,
     winograd.Transform: winograd.TransformTiles,
 }
+JOBS[Procedure] = procedures.job_for
 # A reduction of at least this many elements to a single row is done in two rounds.
 LONG_REDUCTION = 1 << 15
 
@@ -54,7 +57,7 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
     elif isinstance(core, Reduction):
         emit.write(step.out, step.result, _last_round(emit, step, core))
     else:
-        emit.write(step.out, step.result)
+        emit.write(step.out, step.result, core)
 
 
 def _last_round(emit: Emitter, step: Step, core: Reduction) -> Reduction:

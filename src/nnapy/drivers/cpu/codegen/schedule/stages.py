@@ -171,6 +171,8 @@ def _ending_at(
     bands, cycles = _Bands(processor.second_cache, costs), float(costs.barrier * (tasks > 1))
     for start in reversed(range(max(stop - LONGEST_STAGE, 0), stop)):
         job, jobs, buffer = flow.jobs[start], range(start, stop), flow.writes[start].buffer
+        if job.is_exclusive and tasks > 1 and start < stop - 1:
+            return
         own = (0, 0)
         if flow.escapes(start, stop):
             shares = (flow.own_rows(start, part, tasks) for part in ((tasks - 1) // 2, 0))
