@@ -104,6 +104,7 @@ BLOCKS = (
 
 
 def chain(s):
+    s.expect_same_bytes()
     x = s.tensor((s.pick(1, 1, 1, 2), *s.pair(6, LARGEST_SIDE), s.pick(*WIDTHS)))
     for _ in range(s.between(2, 4)):
         x = s.pick(*BLOCKS)(s, x)

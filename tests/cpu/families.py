@@ -68,6 +68,7 @@ def weighted(s, op, x, shape, axis=0, run_time=0.2):
 
 @family(FORMS)
 def conv(s):
+    s.expect_same_bytes()
     depth = s.channels()
     x, window, attributes = windowed(s, depth)
     weighted(s, convolution.Conv2D(**attributes), x, (s.channels(), *window, depth))
@@ -93,6 +94,7 @@ def conv_3d(s):
 
 @family(FORMS)
 def grouped_conv(s):
+    s.expect_same_bytes()
     groups, depth, each = s.between(2, 5), s.pick(1, 2, 3, 4, 8, 17), s.pick(1, 2, 3, 8, 16, 17)
     x, window, attributes = windowed(s, groups * depth)
     weighted(s, convolution.Conv2D(**attributes), x, (groups * each, *window, depth))
@@ -100,6 +102,7 @@ def grouped_conv(s):
 
 @family(FORMS)
 def depthwise(s):
+    s.expect_same_bytes()
     depth = s.pick(s.channels(), s.channels(), 96, 130)
     x, window, attributes = windowed(s, depth)
     shape = (1, *window, depth * s.pick(1, 1, 1, 2, 3))
@@ -108,6 +111,7 @@ def depthwise(s):
 
 @family(FORMS)
 def transposed_conv(s):
+    s.expect_same_bytes()
     depth = s.channels()
     x, layout = image(s, depth)
     op = convolution.TransposeConv2D(
@@ -118,6 +122,7 @@ def transposed_conv(s):
 
 @family(FORMS)
 def fully_connected(s):
+    s.expect_same_bytes()
     depth = s.pick(s.channels(), s.between(1, 300), 1024)
     x = s.tensor((s.pick(1, 1, 2, 3, 7, 13, 64), depth))
     weighted(
@@ -127,6 +132,7 @@ def fully_connected(s):
 
 @family(FORMS)
 def batch_matmul(s):
+    s.expect_same_bytes()
     rows, depth, columns, adj_x, adj_y = (
         s.channels(),
         s.channels(),
@@ -227,6 +233,7 @@ def binary(s):
 
 @family()
 def unary(s):
+    s.expect_same_bytes()
     anywhere = [
         *(record() for record in (activation.Relu, activation.Relu6, activation.Logistic, activation.Tanh)),
         *(record() for record in (activation.HardSwish, arithmetic.Abs, arithmetic.Neg, arithmetic.Exp)),
@@ -277,6 +284,7 @@ def integers(s):
 
 @family()
 def resizing(s):
+    s.expect_same_bytes()
     x, layout = image(s, s.channels())
     record = s.pick(resize.ResizeBilinear, resize.ResizeNearestNeighbor)
     flags = s.pick({}, {"align_corners": True}, {"half_pixel_centers": True})

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import zlib
 
 from cpu.emulated import CORES, run_emulated
@@ -15,6 +16,7 @@ from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.testing.comparison import check_outputs
 
 ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
+ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 
 
 def run(graph, inputs, processor):
@@ -80,4 +82,6 @@ def check_network(draw, target, seed):
     with described(s, processor):
         outputs = run(graph, inputs, processor)
         assert_same_bytes(outputs, run(graph, inputs, processor._replace(threads=1)))
+        if s.steps == 0:
+            assert_same_bytes(outputs, [s.held[index].data for index in graph.outputs])
         check_outputs(graph, inputs, outputs, lambda variant: run(variant, inputs, processor))

@@ -25,6 +25,10 @@ class Sketch:
         self.builder, self.inputs, self.outputs, self.held = GraphBuilder(), [], [], []
         self.tolerance, self.steps = TOLERANCES.get(form, TOLERANCES["float32"]), 1
 
+    def expect_same_bytes(self):
+        """For operations whose 8-bit roundings the compiler and the reference share."""
+        self.steps = int(self.dtype.itemsize > 1)
+
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
 

@@ -1,13 +1,10 @@
 """Each family of kernels against the reference, on every target. NNAPY_TEST_ROUNDS multiplies the cases."""
 
-import os
-
 import pytest
 from cpu.chains import chain, tangle
 from cpu.families import FAMILIES
-from cpu.harness import ALL_TARGETS, check_family, check_network
+from cpu.harness import ALL_TARGETS, ROUNDS, check_family, check_network
 
-ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 WITH_FLOATS = [name for name in FAMILIES if name not in ("integers", "convert")]
 pytestmark = pytest.mark.parametrize("target", ALL_TARGETS)
 

@@ -74,7 +74,7 @@ ELEMENTWISE = [
     case(conversion.Cast(), [ints([-1, 300])], tensor([255, 44], "uint8")),
     case(conversion.Cast(), [tensor([-INF, -2.9, INF])], longs([-(2**63), -2, 2**63 - 1])),
     case(conversion.Cast(), [tensor([0, 0.5])], tensor([False, True], bool)),
-    case(conversion.Quantize(), [tensor([-1.25, 1.25, 999])], tensor([-2, 4, 127], "int8", 0.5, 1)),
+    case(conversion.Quantize(), [tensor([-1.25, 1.25, 999])], tensor([-1, 3, 127], "int8", 0.5, 1)),
     case(conversion.Dequantize(), [per_channel([[2, 2]], [1, 3], axis=1)], tensor([[2, 6]])),
 ]
 
@@ -94,8 +94,8 @@ REDUCING = [
     case(AveragePool2D(window=(2**30, 2**30), padding="same"), [row(1, 3)], row(2, 2)),
     case(
         linear.FullyConnected(keep_dims=True),
-        [tensor([[[1, 2]]]), per_channel([[1, 1], [1, 2]], [1, 3], 0)],
-        tensor([[[3, 15]]]),
+        [tensor([[[1.25, 255]]]), per_channel([[1, 1], [1, 2]], [1, 3], 0)],
+        tensor([[[256, 1533]]]),  # the row is rounded to 256 levels, which here are whole numbers
     ),
     case(
         linear.BatchMatMul(adj_y=True), [ints([[[1, 0, 0]], [[0, 1, 0]]]), MATRIX], ints([[[1, 4]], [[2, 5]]])

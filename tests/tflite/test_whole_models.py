@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
-from support.tflite.oracle import REFERENCE, XNNPACK, assert_agree, litert, ours
+from support.tflite.oracle import XNNPACK, assert_agree, litert, on_x86, ours
 from support.tflite.samples import samples
 
 import nnapy
@@ -29,30 +29,27 @@ QUANTIZED = (
     "mobilenet_v1_0.25_128_quant",
     "mobilenet_v2_1.0_224_quant",
     "movenet_single_pose_lightning_ptq",
-    "seanet_conv13_int16",
     "ssd_mobilenet_v1_quant",
 )
+SIXTEEN_BITS = ("seanet_conv13_int16",)
+RUNNING = (*FLOAT, *QUANTIZED, *SIXTEEN_BITS)
 REFUSED = ("split_concat_edgetpu",)
 CALLS = 6
 
 
-def outputs_of(shared, name, *engines):
-    """For each engine, each output over all the calls. They run in order, so that state carries over."""
+def outputs_of(shared, name):
+    """For nnapy and for LiteRT, each output over all the calls. State carries over between them."""
     content = (shared / "models" / f"{name}.tflite").read_bytes()
     calls = samples(LiteRT(model_content=content), CALLS, shared / "models" / "cat_720p.jpg")
-    runs = [engine(content) for engine in engines]
+    runs = ours(content), litert(content, XNNPACK)
     return [list(map(np.stack, zip(*[run(*inputs) for inputs in calls], strict=True))) for run in runs]
 
 
-def default_path(content):
-    return litert(content, XNNPACK)
-
-
 def test_no_model_is_left_out(shared):
-    assert {path.stem for path in (shared / "models").glob("*.tflite")} == {*FLOAT, *QUANTIZED, *REFUSED}
+    assert {path.stem for path in (shared / "models").glob("*.tflite")} == {*RUNNING, *REFUSED}
 
 
-@pytest.mark.parametrize("name", FLOAT + QUANTIZED)
+@pytest.mark.parametrize("name", RUNNING)
 def test_a_model_runs_in_generated_code(shared, name):
     plan = nnapy.load(shared / "models" / f"{name}.tflite").compilation().plan
     assert [placement.name for placement in plan.placements if placement.device != "nnapy-cpu"] == []
@@ -61,15 +58,16 @@ def test_a_model_runs_in_generated_code(shared, name):
 @pytest.mark.parametrize("name", FLOAT)
 def test_a_float_model_agrees(shared, name):
     # Sums in another order differ by 1e-7 in a layer, and by some hundreds of times that after a network.
-    assert_agree(*outputs_of(shared, name, ours, default_path), tolerance=1e-4)
+    assert_agree(*outputs_of(shared, name), tolerance=1e-4)
 
 
+@on_x86
 @pytest.mark.parametrize("name", QUANTIZED)
-def test_a_quantized_model_is_as_near_as_litert_is_to_itself(shared, name):
-    outputs = outputs_of(shared, name, ours, default_path, lambda content: litert(content, REFERENCE))
-    for actual, expected, other in zip(*outputs, strict=True):
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        error, theirs, spread = (
-            np.abs(np.float64(value) - expected).sum() for value in (actual, other, np.median(expected, 0))
-        )
-        assert error <= 2 * theirs + 0.03 * spread
+def test_a_quantized_model_gives_the_same_bytes(shared, name):
+    assert_agree(*outputs_of(shared, name), tolerance=0)
+
+
+@pytest.mark.parametrize("name", SIXTEEN_BITS)
+def test_an_int16_layer_is_within_a_step(shared, name):
+    # LiteRT cuts the multiplier of a 64-bit sum to 16 bits.
+    assert_agree(*outputs_of(shared, name), steps=1)

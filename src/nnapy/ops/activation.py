@@ -1,14 +1,28 @@
 """Activation functions as operations of their own."""
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from nnapy.graph import Array
+from nnapy.graph import Array, Operand
 from nnapy.ops.attributes import sigmoid
 from nnapy.ops.base.checks import Kind
 from nnapy.ops.base.function import Elementwise
+from nnapy.ops.base.rounding import (
+    LARGE_RATIO,
+    fixed_point,
+    half_away,
+    high_product,
+    quantization_of,
+    ratio,
+    rescaled,
+    rescaled_up,
+    scale32,
+    shift_right,
+    suits_16_bits,
+)
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, output_spans
 from nnapy.ops.nnapi.signature import FLOAT_OF_T, FLOATS, QUANTIZED, REAL, Attribute, Signature, X, since
 
@@ -23,6 +37,12 @@ class Clamp(Elementwise):
 
     def compute(self, x: Array) -> Array:
         return np.asarray(np.clip(x, *self.bounds))
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        factor, bounds = ratio(out, *inputs), np.array([self.bounds[0], self.bounds[1] or np.inf], np.float32)
+        if not factor < LARGE_RATIO:
+            return None
+        return np.clip(rescaled(steps[0], factor), *half_away(bounds / scale32(out)))
 
 
 class Relu(Clamp):
@@ -49,7 +69,15 @@ class Relu0To1(Clamp):
     bounds = (0, 1)
 
 
-class Logistic(Elementwise):
+class Squashing(Elementwise):
+    """XNNPACK fills the tables of these, and adds the zero point before it rounds."""
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        zero = quantization_of(out).zero_point
+        return np.rint(self.unrounded(out, inputs[0], steps[0]) + zero) - zero
+
+
+class Logistic(Squashing):
     name = "LOGISTIC"
     nnapi = Signature(14, [X], since(1, *REAL), rules=[max_rank(4)], scope=[output_spans(0, 1)])
 
@@ -57,7 +85,7 @@ class Logistic(Elementwise):
         return sigmoid(x)
 
 
-class Tanh(Elementwise):
+class Tanh(Squashing):
     name = "TANH"
     formula = np.tanh
     nnapi = Signature(
@@ -72,8 +100,30 @@ class HardSwish(Elementwise):
     def compute(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
 
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        """In 16-bit fixed point: the input in the output's scale, times a gate from 0 to 1."""
+        fine, fine_scale = steps[0].astype(np.int64) << 7, scale32(inputs[0]) / 128
+        linear, exponent = _times_in_16_bits(fine, float(fine_scale / scale32(out)))
+        gate_factor = float(fine_scale / np.float32(3 / 32768))
+        gate_exponent = fixed_point(gate_factor)[1]
+        if exponent > 0 or gate_exponent > 15:
+            return None
+        gate, _ = _times_in_16_bits(_saturated(fine << max(gate_exponent - 1, 0)), gate_factor)
+        gate = _saturated(gate << 1) if gate_exponent > 0 else shift_right(gate, -gate_exponent)
+        return shift_right(np.trunc(((gate + 2**15) >> 1) * linear / 2**15).astype(np.int64), -exponent)
 
-class Elu(Elementwise):
+
+def _saturated(x: Array) -> Array:
+    return x.clip(-(2**15), 2**15 - 1)
+
+
+def _times_in_16_bits(x: Array, factor: float) -> tuple[Array, int]:
+    """`x` times the 15 leading bits of `factor`, and the power of two that remains."""
+    fraction, exponent = fixed_point(factor)
+    return high_product(x, min((fraction + 2**15) >> 16, 2**15 - 1) << 16), exponent
+
+
+class Elu(Squashing):
     name = "ELU"
     alpha: float = 1.0
     nnapi = Signature(98, [X, Attribute("alpha", FLOAT_OF_T)], since(4, *FLOATS))
@@ -89,6 +139,16 @@ class LeakyRelu(Elementwise):
     def compute(self, x: Array) -> Array:
         return np.where(x > 0, x, self.alpha * x)
 
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        (x,), above, alpha = steps, ratio(out, *inputs), np.float32(self.alpha)
+        below = float(above * alpha)
+        if suits_16_bits(above) and suits_16_bits(below):
+            return np.where(x > 0, rescaled_up(x, above, 8), rescaled_up(x, below, 8))
+        below = float(scale32(inputs[0]) * alpha / scale32(out))
+        if not (above < LARGE_RATIO and abs(below) < LARGE_RATIO):
+            return None
+        return np.where(x > 0, rescaled(x, above), rescaled(x, below))
+
 
 class Gelu(Elementwise):
     name = "GELU"
@@ -98,6 +158,6 @@ class Gelu(Elementwise):
         x = x.astype(np.float64)
         if self.approximate:
             return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
-        # NumPy has no error function.
-        tails = np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), np.float64, x.size)
+        # NumPy has no error function. LiteRT's has the precision of float32, which can decide a byte.
+        tails = np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), np.float32, x.size)
         return np.asarray(x / 2 * tails.reshape(x.shape))

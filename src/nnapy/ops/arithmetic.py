@@ -1,14 +1,16 @@
 """Elementwise arithmetic. Integers wrap around, and an integer divided by zero gives zero."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Operand, OperandType, Shape
-from nnapy.ops.attributes import Activation, activate, check_activation
+from nnapy.ops.attributes import Activation, check_activation
 from nnapy.ops.base.checks import Kind, check_choice
 from nnapy.ops.base.function import Elementwise
+from nnapy.ops.base.rounding import LARGE_RATIO, Numbers, as_float32, half_away, ratio, rescaled, scale32
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
 from nnapy.ops.nnapi.signature import Data, Rule, Signature, X, Y, since
@@ -40,19 +42,42 @@ class Activated(Binary):
         check_activation(self.activation)
         return super().output_dims(*operands)
 
-    def result(self, output: Operand, x: Operand, y: Operand) -> Array:
-        return output.store(activate(self.activation, self.compute(x.real(), y.real())))
+
+class Additive(Activated):
+    sign: ClassVar[int]
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        (a, b), ratios = steps, [ratio(out, x) for x in inputs]
+        if not max(ratios) < LARGE_RATIO:
+            return None
+        if min(ratios) < 2**-10:  # XNNPACK declines.
+            a, b, unit = _in_one_unit(inputs, a, b, 20)
+            return rescaled(a + b if self.sign > 0 else a - b, unit / float(2**20 * scale32(out)))
+        shift = 21 - math.frexp(max(ratios))[1]
+        first, second = (round(each * 2**shift) for each in ratios)
+        return (a * first + b * (self.sign * second) + (1 << (shift - 1))) >> shift
 
 
-class Add(Activated):
+def _in_one_unit(
+    inputs: Sequence[Operand], a: Numbers, b: Numbers, bits: int
+) -> tuple[Numbers, Numbers, float]:
+    """The steps of two inputs, with `bits` fraction bits, in units of twice the larger scale; and that."""
+    first, second = (float(scale32(x)) for x in inputs)
+    unit = 2 * max(first, second)
+    return rescaled(a << bits, first / unit), rescaled(b << bits, second / unit), unit
+
+
+class Add(Additive):
     name = "ADD"
     formula = np.add
+    sign = 1
     nnapi = _activated(0, since(1, *sig.REAL) | since(4, sig.I32))
 
 
-class Sub(Activated):
+class Sub(Additive):
     name = "SUB"
     formula = np.subtract
+    sign = -1
     nnapi = _activated(36, since(2, *sig.FLOATS) | since(3, *sig.QUANTIZED) | since(4, sig.I32))
 
 
@@ -60,6 +85,9 @@ class Mul(Activated):
     name = "MUL"
     formula = np.multiply
     nnapi = _activated(18, since(1, *sig.REAL) | since(4, sig.I32), _coarser_than_product)
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        return as_float32(steps[0] * steps[1]) * ratio(out, *inputs)
 
 
 class Div(Activated):
@@ -124,6 +152,12 @@ class SquaredDifference(Binary):
     def compute(self, x: Array, y: Array) -> Array:
         return np.asarray(np.square(x - y))
 
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        a, b, unit = _in_one_unit(inputs, steps[0], steps[1], 7)
+        # The difference is right to 2^-7 units, and where the output is far finer that would show.
+        factor = unit * unit / float(2**14 * scale32(out))
+        return rescaled((a - b) * (a - b), factor) if factor < 2**-6 else None
+
 
 class Atan2(Binary):
     name = "ATAN2"
@@ -138,6 +172,13 @@ class Prelu(Binary):
 
     def compute(self, x: Array, alpha: Array) -> Array:
         return np.where(x >= 0, x, x * alpha)
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        (x, alpha), above, below = steps, ratio(out, inputs[0]), ratio(out, *inputs)
+        if not max(above, below) < LARGE_RATIO:
+            return None
+        negative = x & (x >> 31)
+        return rescaled(x - negative, above) + rescaled(negative * alpha, below)
 
 
 class BitwiseXor(Binary):
@@ -162,6 +203,10 @@ class Abs(Elementwise):
     takes = {"input": Kind.NUMBER}
     formula = np.abs
     nnapi = Signature(38, [X], since(3, *sig.FLOATS) | since(4, sig.I32))
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        factor = ratio(out, *inputs)
+        return rescaled(abs(steps[0]), factor) if factor < LARGE_RATIO else None
 
 
 class Neg(Elementwise):
@@ -196,6 +241,13 @@ class Rsqrt(Elementwise):
 
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        roots, factor = self.compute(steps[0]), 1 / float(np.sqrt(scale32(inputs[0])) * scale32(out))
+        if not factor < LARGE_RATIO**2:
+            return None
+        with_20_bits = half_away(np.nan_to_num(roots, posinf=0) * 2**20).astype(np.int32)
+        return np.where(steps[0] > 0, rescaled(with_20_bits, factor / 2**20), roots)
 
 
 class Square(Elementwise):

@@ -1,12 +1,25 @@
 """Changes of element type."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, DType, Inputs, Operand, OperandType, Shape
 from nnapy.ops.base.checks import Kind, check_channel_axis
 from nnapy.ops.base.function import Elementwise
+from nnapy.ops.base.rounding import (
+    LARGE_RATIO,
+    are_bytes,
+    fixed_point,
+    high_product,
+    ratio,
+    rescaled_up,
+    scale32,
+    stored,
+    suits_16_bits,
+)
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank
 from nnapy.ops.nnapi.signature import Data, Signature, SlotType, T, X, since
@@ -35,7 +48,23 @@ class Conversion(Elementwise):
 
     def result(self, output: Operand, x: Operand) -> Array:
         check_channel_axis("output", output)
-        return output.store(x.real())
+        if are_bytes(output) and x.dtype.kind == "f":
+            return stored(x.real().astype(np.float32) * (1 / scale32(output)), output)
+        return super().result(output, x)
+
+    def compute(self, x: Array) -> Array:
+        return x
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        (x,), factor = inputs, ratio(out, *inputs)
+        if x.dtype == out.dtype and suits_16_bits(factor):
+            return rescaled_up(steps[0], factor, 15 - max(math.frexp(factor)[1], 0))
+        if not factor < LARGE_RATIO:
+            return None
+        # TFLite's vector code, unlike `rescaled`, takes the ties of its second rounding upwards too.
+        fraction, exponent = fixed_point(float(scale32(x)) / float(scale32(out)))
+        high = high_product(steps[0] << max(exponent, 0), fraction)
+        return high if exponent >= 0 else (high + (1 << (-exponent - 1))) >> -exponent
 
 
 class Quantize(Conversion):

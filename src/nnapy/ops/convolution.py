@@ -34,7 +34,7 @@ class ImageConvolution(Weighted):
 
     def result(self, output: Operand, x: Operand, weights: Operand, bias: Operand | None) -> Array:
         image = x.holding(to_nhwc(x.data, self.layout))
-        return output.store(from_nhwc(self.activated(image, weights, bias), self.layout))
+        return from_nhwc(super().result(output, image, weights, bias), self.layout)
 
 
 class Conv2D(ImageConvolution):

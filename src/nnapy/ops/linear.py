@@ -16,7 +16,8 @@ from nnapy.ops.base.checks import (
     check_rank,
 )
 from nnapy.ops.base.function import Function
-from nnapy.ops.base.weighted import Weighted, is_dynamic_range, rounded_by_row
+from nnapy.ops.base.rounding import are_bytes, quantization_of, rescaled, scale32, stored
+from nnapy.ops.base.weighted import Weighted, exact_steps, is_dynamic_range, product_ratios, rounded_by_row
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import exact_rank, rank_between, small_output_scale_needs_level_3
 from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, Y, since
@@ -99,7 +100,19 @@ class BatchMatMul(Function):
         check_alike(x, y)
         return (*broadcast_shape(x.dims[:-2], y.dims[:-2]), rows, columns)
 
+    def fixed_point_ratio(self, out: Operand, x: Operand, y: Operand) -> float | None:
+        """What 8-bit sums are `rescaled` by, if a zero point in `y` keeps XNNPACK from taking them."""
+        if not are_bytes(out, x, y) or y.dtype != np.int8 or not quantization_of(y).zero_point:
+            return None
+        factor = float(scale32(x)) * float(scale32(y)) / float(scale32(out))
+        return factor if factor < 1 and x.dims[-1 - self.adj_x] < 2**14 else None  # or it could overflow
+
     def result(self, output: Operand, x: Operand, y: Operand) -> Array:
+        if (ratios := product_ratios(output, x, y)) is not None:
+            sums, factor = self.compute(exact_steps(x), exact_steps(y)), self.fixed_point_ratio(output, x, y)
+            if factor is None:
+                return stored(sums.astype(np.float32) * ratios, output)
+            return stored(rescaled(sums.astype(np.int32), factor), output)
         is_layer = y.rank == 2 and not self.adj_x and is_dynamic_range(x, y, axis=1 - self.adj_y)
         return output.store(self.compute(rounded_by_row(x.real(), x.dims[-1] if is_layer else 0), y.real()))
 

@@ -8,6 +8,7 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, image_dims
 from nnapy.ops.base.checks import axis_index, check_at_least
 from nnapy.ops.base.function import Function
+from nnapy.ops.base.rounding import are_bytes, scale32, steps_of, stored
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank, output_spans, rank_of
 from nnapy.ops.nnapi.signature import Attribute, Rule, Signature, X, float_attributes, since
@@ -44,6 +45,13 @@ class Exponential(AlongAxis):
         scaled = x.astype(np.float64) * self.beta
         return np.asarray(scaled - scaled.max(self.axis, keepdims=True))
 
+    def byte_powers(self, x: Operand) -> Array:
+        """The exponential of a byte that is 0 to 255 steps from the peak, as in TFLite's table."""
+        exponents = -scale32(x) * np.float32(abs(self.beta)) * np.arange(256, dtype=np.float32)
+        powers = np.exp(exponents, dtype=np.float64).astype(np.float32)
+        # These count for nothing beside the peak's 1, and products with them would be subnormal and slow.
+        return np.where(powers < 2.0**-64, 0, powers)
+
 
 class Softmax(Exponential):
     name = "SOFTMAX"
@@ -59,6 +67,15 @@ class Softmax(Exponential):
     def compute(self, x: Array) -> Array:
         powers = np.exp(self.exponents(x))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        if not are_bytes(output, x):
+            return super().result(output, x)
+        steps = steps_of(x) * (1 if self.beta >= 0 else -1)
+        powers = self.byte_powers(x)[steps.max(self.axis, keepdims=True) - steps]
+        # Unlike `sum`, this adds one after another, as TFLite does.
+        total = powers.cumsum(self.axis).take([-1], self.axis)
+        return stored(np.floor(powers * (1 / (total * scale32(output))) + 0.5), output)
 
 
 class LogSoftmax(Exponential):

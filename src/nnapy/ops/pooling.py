@@ -8,6 +8,7 @@ from nnapy.graph import Array, Operand, OperandType, Shape
 from nnapy.ops import attributes
 from nnapy.ops.attributes import from_nhwc, image_dims, layout_shape, to_nhwc, window_geometry
 from nnapy.ops.base.function import Function
+from nnapy.ops.base.rounding import are_alike_bytes, half_away, quantization_of, steps_of, stored
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import keeps_quantization
 from nnapy.ops.nnapi.signature import Signature, X, since, width_then_height
@@ -75,6 +76,15 @@ class AveragePool2D(Pool2D):
 
     def compute(self, x: Array) -> Array:
         return self.averaged(x)
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        if not are_alike_bytes(output, x):
+            return super().result(output, x)
+        # A quarter of the means of 2×2 windows are ties. TFLite rounds them away from the stored zero.
+        image, zero = to_nhwc(steps_of(x), self.layout), quantization_of(x).zero_point
+        return from_nhwc(
+            stored(half_away(self.averaged(image) + zero) - zero, output, self.activation), self.layout
+        )
 
 
 class MaxPool2D(Pool2D):

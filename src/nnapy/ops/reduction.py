@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, OperandType, Shape
 from nnapy.ops.base.checks import Kind, axis_index, axis_indexes, check_at_least, check_rank, sole_input
 from nnapy.ops.base.function import Function, MayGiveScalar, converted
+from nnapy.ops.base.rounding import Numbers, are_bytes, quantization_of, ratio, stored
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, never_scalar
 from nnapy.ops.nnapi.signature import Attribute, Data, Signature, Slot, X, since
@@ -55,17 +56,44 @@ class Reducing(MayGiveScalar):
         return np.asarray(self.combine.reduce(_widened(x), self.reduced_axes(x.ndim)))
 
 
-class ReduceSum(Reducing):
-    name = "REDUCE_SUM"
+class Summing(Reducing):
     combine = np.add
+    averages: ClassVar[bool] = False
+
+    def count(self, x: Operand) -> int:
+        return math.prod(x.dims[axis] for axis in self.reduced_axes(x.rank))
+
+    def sums_bytes(self, out: Operand, x: Operand) -> bool:
+        """Whether `from_byte_sums` applies. Its terms cancel, and must leave the result some precision."""
+        if not (are_bytes(out, x) and 0 < self.count(x) < 2**23):
+            return False
+        return ratio(out, x) * (1 if self.averages else self.count(x)) < 2**12
+
+    def from_byte_sums(self, out: Operand, x: Operand, sums: Numbers, count: Any) -> Numbers:
+        """The stored result before rounding, as in XNNPACK, from float32 sums of `count` stored bytes."""
+        factor = (1 / count if self.averages else np.float32(1)) * ratio(out, x)
+        offset = quantization_of(out).zero_point - count * quantization_of(x).zero_point * factor
+        result: Numbers = sums * factor + offset
+        return result
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        if not self.sums_bytes(output, x):
+            return super().result(output, x)
+        sums = np.asarray(x.data.sum(self.reduced_axes(x.rank)), np.float32)
+        unrounded = self.from_byte_sums(output, x, sums, np.float32(self.count(x)))
+        return stored(np.rint(unrounded) - quantization_of(output).zero_point, output)
+
+
+class ReduceSum(Summing):
+    name = "REDUCE_SUM"
     nnapi = _reduction(80, since(3, *sig.FLOATS))
 
 
-class Mean(Reducing):
+class Mean(Summing):
     """The mean of plain integers is truncated."""
 
     name = "MEAN"
-    combine = np.add
+    averages = True
     nnapi = _reduction(31, since(2, *sig.REAL), Attribute("keep_dims", decode=lambda keep: keep > 0))
 
     def compute(self, x: Array) -> Array:

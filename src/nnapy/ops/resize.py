@@ -6,10 +6,13 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Layout, Pair, image_dims, layout_shape
 from nnapy.ops.base.checks import Kind, check_at_least
 from nnapy.ops.base.function import Function, converted
+from nnapy.ops.base.rounding import are_alike_bytes, steps_of, stored
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import moving
 from nnapy.ops.nnapi.signature import Attribute, X, since, width_then_height
 
+# XNNPACK blends bytes with weights that are whole parts of this, and rounds once, half up.
+BYTE_WEIGHT = 2**11
 _SIZE = width_then_height("size")
 _SCALE = width_then_height("scale", sig.FLOAT_OF_T)
 _FLAGS = [(4, Attribute("align_corners", sig.BOOL)), (4, Attribute("half_pixel_centers", sig.BOOL))]
@@ -52,10 +55,14 @@ class Resize(Function):
         """The image axes, in the order that keeps the image between the two passes small."""
         return sorted(self.image_axes, key=lambda axis: output.dims[axis] > x.dims[axis])
 
+    def step(self, input_length: int, output_length: int) -> np.float32:
+        """How far apart neighbouring output positions fall in the input."""
+        corners = int(self.align_corners and output_length > 1)
+        return np.float32(input_length - corners) / np.float32(output_length - corners)
+
     def coordinates(self, input_length: int, output_length: int) -> Array:
         """Where each output position falls in the input, measured from its edge or first pixel."""
-        corners = int(self.align_corners and output_length > 1)
-        step = np.float32(input_length - corners) / np.float32(output_length - corners)
+        step = self.step(input_length, output_length)
         return np.asarray((np.arange(output_length, dtype=np.float32) + 0.5 * self.half_pixel_centers) * step)
 
 
@@ -75,19 +82,23 @@ class ResizeBilinear(Resize):
 
     def sources(self, input_length: int, output_length: int) -> tuple[Array, Array, Array]:
         """For each output position: the two neighbours, and the weight of the second."""
-        coordinates = self.coordinates(input_length, output_length) - 0.5 * self.half_pixel_centers
-        coordinates = np.clip(coordinates, 0, input_length - 1)
+        step = self.step(input_length, output_length)
+        # In XNNPACK's order, which decides the last bit of the weights of bytes.
+        offset = (0.5 * step - 0.5) * self.half_pixel_centers
+        coordinates = np.clip(np.arange(output_length, dtype=np.float32) * step + offset, 0, input_length - 1)
         below = np.floor(coordinates)
         low, high = (np.minimum(n.astype(np.int64), input_length - 1) for n in (below, np.ceil(coordinates)))
         return low, high, coordinates - below
 
     def result(self, output: Operand, x: Operand) -> Array:
-        image = x.real()
+        is_bytes = are_alike_bytes(output, x)
+        image = steps_of(x) if is_bytes else x.real()
         for axis in self.shrinking_first(x, output):
             low, high, fraction = self.sources(x.dims[axis], output.dims[axis])
             fraction = fraction.reshape(-1, *[1] * (3 - axis))
+            fraction = np.rint(fraction * BYTE_WEIGHT) / np.float64(BYTE_WEIGHT) if is_bytes else fraction
             image = image.take(low, axis) * (1 - fraction) + image.take(high, axis) * fraction
-        return output.store(image)
+        return stored(np.floor(image + 0.5), output) if is_bytes else output.store(image)
 
 
 class ResizeNearestNeighbor(Resize):

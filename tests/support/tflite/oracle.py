@@ -1,6 +1,9 @@
 """Runs a .tflite file in nnapy and in LiteRT, and compares what they give."""
 
+import platform
+
 import numpy as np
+import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 from ai_edge_litert.interpreter import OpResolverType
 
@@ -9,6 +12,7 @@ from nnapy.tflite import Interpreter
 REFERENCE = OpResolverType.BUILTIN_REF
 OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 XNNPACK = OpResolverType.AUTO
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere LiteRT rounds in other ways")
 
 
 def runner(interpreter):

@@ -80,7 +80,9 @@ class Emitter:
             shape, [*((at, load(whole.select(*at))) for at in borders), (inside, load(view))]
         )
 
-    def reduce(self, combine: Combine, body: Expr, shape: Shape, axes: Sequence[int]) -> View:
+    def reduce(
+        self, combine: Combine, body: Expr, shape: Shape, axes: Sequence[int], in_order: bool = False
+    ) -> View:
         """`body`, a formula over `shape`, combined along `axes`, which keep a length of one."""
         axes = sorted({axis % len(shape) for axis in axes})
         kept = [axis for axis in range(len(shape)) if axis not in axes]
@@ -89,13 +91,13 @@ class Emitter:
         if math.prod(extent) <= 1:
             only = body + 0 if combine == "add" else body  # a sum starts from positive zero
             return self.map(only if all(extent) else identity(combine, body.dtype), result_shape)
-        if numeric.is_constant(body):
+        if numeric.is_constant(body) and not in_order:
             values = np.broadcast_to(numeric.evaluate(body), shape)
             ufunc = numeric.COMBINES[combine]
             return View.constant(ufunc.reduce(values, tuple(axes), body.dtype, keepdims=True))
         body = body.with_views(lambda view: view.transpose([*kept, *axes]))
         out = View.new(body.dtype, [shape[axis] for axis in kept])
-        self.write(out, accumulator(body.dtype), Reduction(combine, body, extent))
+        self.write(out, accumulator(body.dtype), Reduction(combine, body, extent, in_order))
         return out.regroup(0, out.rank, result_shape)
 
     def accumulate(self, core: Contraction | Depthwise, shape: Shape) -> View:

@@ -25,6 +25,7 @@ Opcode: TypeAlias = Literal[
     "cast",  # integers wrap, floats are truncated and must fit, non-zero is true
     "fail",  # its first argument; if that holds, the run fails with the rest, which are an `IndexFault`
     "div", "rem",  # of integers: truncating, and the divisor may be neither 0 nor -1
+    "high_product",  # of int32: (a × b + 2^30) >> 31
     Combine, "sub", "neg", "abs", "sqrt", "floor", "ceil", "rint", "xor", "shl", "shr",
     "lt", "le", "eq", "ne", "select", "bitcast",
     # `elementary.expand` builds these from the others.
@@ -158,9 +159,13 @@ class Lookup(Expr):
 
 @dataclass(eq=False, repr=False)
 class Quantize(Expr):
-    """A float rounded to nearest even and clamped. NaN gives the lower bound."""
+    """An int32, or a float32 rounded to nearest even, plus `zero` and clamped. NaN gives the lower bound.
+
+    No multiplication in the argument is fused with an addition, so every processor gives the same result.
+    """
 
     bounds: tuple[int, int]
+    zero: int
 
     def detail(self) -> Hashable:
         return self.bounds
@@ -200,9 +205,9 @@ def lookup(entries: Array, byte: Expr) -> Expr:
     return _unique(Lookup("lookup", entries.dtype, (byte,), View.constant(entries).buffer))
 
 
-def quantize(steps: Expr, dtype: DType, low: float, high: float) -> Expr:
+def quantize(steps: Expr, dtype: DType, low: float, high: float, zero: int = 0) -> Expr:
     # The greatest int32 is not a float32: stop at the greatest one that is.
-    return _unique(Quantize("quantize", dtype, (steps,), (int(low), int(min(high, 2**31 - 128)))))
+    return _unique(Quantize("quantize", dtype, (steps,), (int(low), int(min(high, 2**31 - 128))), zero))
 
 
 def table(values: Array, shape: Shape) -> Expr:

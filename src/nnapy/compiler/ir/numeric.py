@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from nnapy.compiler.ir.expr import Const, Expr, Load, Lookup, Opcode, Position, Quantize
 from nnapy.compiler.ir.view import View
 from nnapy.graph import Array
+from nnapy.ops.base.rounding import high_product
 
 COMBINES: dict[Opcode, np.ufunc] = {
     "add": np.add,
@@ -36,6 +37,7 @@ FUNCTIONS: dict[Opcode, Callable[..., ArrayLike]] = {
     "xor": np.bitwise_xor,
     "shl": np.left_shift,
     "shr": np.right_shift,
+    "high_product": high_product,
     "select": np.where,
     "cast": lambda x: x,
     "exp": np.exp,
@@ -85,7 +87,7 @@ def _computed(node: Expr, args: list[Array]) -> ArrayLike:
         case Lookup(entries=entries):
             return entries.data.take(args[0].view(np.uint8))
         case Quantize(bounds=(low, high)):
-            return np.asarray(np.clip(np.rint(np.nan_to_num(args[0], nan=-np.inf)), low, high))
+            return np.asarray(np.fmax(np.rint(args[0], dtype=np.float64) + node.zero, low).clip(max=high))
     return args[0].view(node.dtype) if node.op == "bitcast" else FUNCTIONS[node.op](*args)
 
 

@@ -106,7 +106,7 @@ class Printer:
             case Lookup():
                 return f"lookup({self.name(node.entries)}, {args[0]})"
             case Quantize(bounds=(low, high)):
-                return f"quantize({args[0]}, {low}, {high})"
+                return f"quantize({args[0]}, {low}, {high}{f', zero={node.zero}' * bool(node.zero)})"
         if node.op in _INFIX:
             return f" {_INFIX[node.op]} ".join(args)
         name = {"cast": node.dtype.name, "bitcast": f"bits_as_{node.dtype}"}.get(node.op, node.op)

@@ -1,15 +1,16 @@
 """Formulas between stored integers and the real numbers that they stand for."""
 
 import math
-from collections import defaultdict
 
 import numpy as np
 
 from nnapy.compiler.ir.expr import (
     FLOAT16,
     FLOAT32,
+    INT32,
     Const,
     Expr,
+    apply,
     const,
     constant_view,
     extremes,
@@ -19,18 +20,23 @@ from nnapy.compiler.ir.expr import (
 )
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.graph import DType, Quantization, Shape
+from nnapy.ops.base.rounding import as_float32, high_product
 
-# Sums and averages of integers often fall exactly between two steps. This sends them upwards, as
-# TFLite's integer arithmetic does, where the processor alone would round to even.
-TIE_BREAKER = 2.0**-14
+# Lifts a tie in float32 to the next number, so that it is rounded away from zero as the reference does.
+_PAST_TIES = 1 + 2.0**-23
+
+as_float32.register(Expr, lambda x: x.cast(FLOAT32))
+high_product.register(Expr, lambda x, fraction: apply("high_product", x, fraction))
 
 
 def to_real(stored: Expr, quantization: Quantization | None, shape: Shape) -> Expr:
     """As float32, unless `stored` is a plain integer, a boolean or a double."""
     if quantization is None:
         return stored.cast(FLOAT32) if stored.dtype == FLOAT16 else stored
-    scales, zeros = (table(values.astype(FLOAT32), shape) for values in quantization.broadcast(len(shape)))
-    return (stored.cast(FLOAT32) - zeros) * scales
+    scales, zeros = quantization.broadcast(len(shape))
+    exact = INT32 if stored.dtype.itemsize < 4 else FLOAT32
+    steps = stored.cast(exact) - table(zeros.astype(exact), shape)
+    return steps.cast(FLOAT32) * table(scales.astype(FLOAT32), shape)
 
 
 def to_stored(real: Expr, dtype: DType, quantization: Quantization | None, shape: Shape) -> Expr:
@@ -52,42 +58,18 @@ def to_stored(real: Expr, dtype: DType, quantization: Quantization | None, shape
         bound = min(max(math.trunc(steps + math.copysign(0.5, steps)) + zero, low), high)
         low, high = (low, bound) if real.op == "min" else (bound, high)
         real = real.args[0]
-    return quantize(_affine(real, 1 / scale, zero + TIE_BREAKER), dtype, low, high)
+    factor = (_PAST_TIES if dtype.itemsize < 4 else 1) / scale
+    return quantize(_absorbed(real, factor) or real * factor, dtype, low, high, zero)
 
 
-def _affine(real: Expr, factor: float, offset: float) -> Expr:
-    """real × factor + offset, with all constants gathered so that each term is one multiply-add."""
-    terms: dict[Expr, float] = defaultdict(float)
-
-    def gather(expr: Expr, weight: float) -> float:
-        expr, own = _without_factor(expr)
-        weight *= own
-        if isinstance(expr, Const):
-            return weight * expr.value
-        if expr.op in ("add", "sub"):
-            return gather(expr.args[0], weight) + gather(
-                expr.args[1], weight if expr.op == "add" else -weight
-            )
-        terms[expr] += weight
-        return 0
-
-    total = const(offset + gather(real, factor), FLOAT32)
-    for term, weight in terms.items():
-        total = _scaled(term, weight) + total
-    return total
-
-
-def _without_factor(expr: Expr) -> tuple[Expr, float]:
-    if expr.op != "mul":
-        return expr, 1.0
-    (left, left_factor), (right, right_factor) = map(_without_factor, expr.args)
-    if isinstance(right, Const):
-        return left, left_factor * right.value
-    return left * right, left_factor * right_factor
-
-
-def _scaled(term: Expr, weight: float) -> Expr:
-    if term.op == "mul" and (view := constant_view(term.args[1])):
-        values = (view.buffer.data.astype(np.float64) * weight).astype(FLOAT32)
-        return term.args[0] * load(view._replace(buffer=RawBuffer(FLOAT32, values.size, values)))
-    return term * weight
+def _absorbed(real: Expr, factor: float) -> Expr | None:
+    """`real` times `factor` at no cost, if each of its terms ends in a product with a constant."""
+    if real.op in ("add", "sub"):
+        left, right = (_absorbed(term, factor) for term in real.args)
+        return left and right and real.with_args((left, right))
+    if real.op == "mul" and (last := _absorbed(real.args[1], factor)):
+        return real.args[0] * last
+    if view := constant_view(real):
+        values = (view.buffer.data.astype(np.float64) * factor).astype(FLOAT32)
+        return load(view._replace(buffer=RawBuffer(FLOAT32, values.size, values)))
+    return const(real.value * factor, FLOAT32) if isinstance(real, Const) else None

@@ -34,6 +34,8 @@ class Reduction(NamedTuple):
     combine: Combine
     body: Expr
     extent: Shape
+    # Whether floats must be added one after another, so that every device rounds them alike.
+    in_order: bool = False
 
     def reads(self) -> list[View]:
         return [node.view for node in self.body.loads()]

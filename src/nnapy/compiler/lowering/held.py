@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import INT8, UINT8, Expr, load
+from nnapy.compiler.ir.expr import INT8, INT32, UINT8, Expr, extremes, load, lookup, quantize
 from nnapy.compiler.ir.quantization import to_real, to_stored
 from nnapy.compiler.ir.view import View
-from nnapy.graph import DType, Op, Operand, Quantization, Shape
-from nnapy.ops.attributes import Margins
+from nnapy.graph import Array, DType, Op, Operand, Quantization, Shape
+from nnapy.ops.attributes import Activation, Margins
+from nnapy.ops.base.function import converted
+from nnapy.ops.base.rounding import are_bytes, stored_bounds
 
 
 class Held(NamedTuple):
@@ -45,6 +47,10 @@ class Held(NamedTuple):
         shape = self.shape if shape is None else shape
         return to_real(load(self.view.broadcast(shape)), self.quantization, shape)
 
+    def steps(self) -> Expr:
+        """How far the integers are from their zero point."""
+        return load(self.view).cast(INT32) - self.zero
+
     def stored(self) -> Expr:
         """The numbers as the declared type stores them."""
         held = load(self.view)
@@ -71,6 +77,24 @@ class Lowering(Emitter):
             self.map_in_place_order(to_stored(real, dtype, quantization, shape), shape), quantization, out
         )
 
+    def store_steps(self, steps: Expr, shape: Shape, out: Operand, activation: Activation = "none") -> Held:
+        """The 8-bit `out` that lies `steps` from its zero point. `activation` must be one that clamps."""
+        dtype, quantization = self.held(out)
+        low, high = np.add(stored_bounds(out, activation), extremes(dtype)[0] - extremes(out.dtype)[0])
+        zero = quantization.zero_point if quantization else 0
+        return Held(
+            self.map_in_place_order(quantize(steps, dtype, low, high, zero), shape), quantization, out
+        )
+
+    def tabulated(self, x: Held, out: Operand, function: Callable[[Operand], Array]) -> Held:
+        """The bytes that `function`, a reference, gives for those of `x`."""
+        dtype, quantization = self.held(out)
+        ramp = np.arange(256, dtype=UINT8) ^ (0x80 * (x.view.dtype != x.declared.dtype))
+        with np.errstate(all="ignore"):
+            entries = function(x.declared.holding(ramp.view(x.declared.dtype))).view(UINT8)
+        looked_up = lookup((entries ^ (0x80 * (dtype != out.dtype))).view(dtype), load(x.view))
+        return Held(self.map_in_place_order(looked_up, x.shape), quantization, out)
+
     def map_in_place_order(self, result: Expr, shape: Shape) -> View:
         """`map`, laid out like its largest input, so that transposes on either side of it can cancel."""
         views = [node.view for node in result.loads() if not node.view.is_constant and not node.args]
@@ -90,6 +114,8 @@ class Lowering(Emitter):
             return x._replace(declared=out)
         if x.declared.dtype == out.dtype and None in (x.quantization, out.quantization):
             return Held.of(self.map(x.stored(), x.shape), out)
+        if are_bytes(x.declared, out):
+            return self.tabulated(x, out, lambda ramp: converted(ramp, out))
         return self.store(x.real(), x.shape, out)
 
     def alike(self, parts: Sequence[Held], out: Operand) -> list[Held]:

@@ -4,20 +4,16 @@ import numpy as np
 
 from nnapy.compiler.ir import numeric
 from nnapy.compiler.ir.expr import (
-    FLOAT32,
     UINT8,
-    Const,
     Expr,
     Quantize,
     Viewing,
-    apply,
-    const,
     extremes,
     lookup,
     quantize,
-    select,
 )
 from nnapy.compiler.passes.elementary import EXPANSIONS
+from nnapy.compiler.passes.folding import fold
 from nnapy.graph import Array
 
 
@@ -48,11 +44,11 @@ def tabulate(expr: Expr, lookup_cost: int = 0) -> Expr:
             done[part] = simpler or part.with_args(tuple(map(rebuilt, part.args)))
         return done[part]
 
-    return rebuilt(expr).rewrite(_kept_in_float)
+    return fold(rebuilt(expr))
 
 
 def _operations(expr: Expr) -> int:
-    return sum(20 if part.op in EXPANSIONS else 1 for part in expr.walk() if part.args)
+    return sum(20 if part.op in (*EXPANSIONS, "lookup") else 1 for part in expr.walk() if part.args)
 
 
 def _from_table(source: Expr, values: Array, is_costly: bool) -> Expr | None:
@@ -63,23 +59,7 @@ def _from_table(source: Expr, values: Array, is_costly: bool) -> Expr | None:
     if np.array_equal(values, np.clip(inputs + shift, low, high)):
         if isinstance(source, Quantize):
             low, high = np.clip(np.add(source.bounds, shift), low, high)
-            return quantize(_shifted(source.args[0], shift), values.dtype, low, high)
+            return quantize(source.args[0], values.dtype, low, high, source.zero + shift)
         moved = source.bitcast(values.dtype) ^ (0x80 if shift else 0)
         return moved if (low, high) == extremes(values.dtype) else moved.clamp(low, high)
     return lookup(values, source) if is_costly else None
-
-
-def _shifted(expr: Expr, shift: int) -> Expr:
-    """expr + shift, folded into the constant at the end of a chain of sums."""
-    if isinstance(expr, Const):
-        return const(expr.value + shift, expr.dtype)
-    return expr.args[0] + _shifted(expr.args[1], shift) if expr.op == "add" else expr + shift
-
-
-def _kept_in_float(expr: Expr) -> Expr:
-    """A value that is quantized and widened again need not pass through an integer."""
-    if expr.op != "cast" or expr.dtype != FLOAT32 or not isinstance(stored := expr.args[0], Quantize):
-        return expr
-    (steps,), (low, high) = stored.args, stored.bounds
-    rounded = apply("rint", select(steps > low, steps, low).min(high))
-    return rounded if low >= 0 else rounded + 0  # an integer has no negative zero

@@ -6,7 +6,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnapy.graph import Array, Inputs, Op, Operand, Shape
+from nnapy.ops.attributes import Activation, activate
 from nnapy.ops.base.checks import Kind, broadcast_shape, check_alike, check_inputs, check_kind
+from nnapy.ops.base.rounding import (
+    LARGE_RATIO,
+    are_bytes,
+    half_away,
+    quantization_of,
+    ratio,
+    scale32,
+    steps_of,
+    stored,
+)
 
 
 def converted(operand: Operand, output: Operand) -> Array:
@@ -17,6 +28,10 @@ def converted(operand: Operand, output: Operand) -> Array:
         return operand.data
     check_kind("input of a conversion", operand, Kind.NUMBER | Kind.BOOL)
     check_kind("output of a conversion", output, Kind.NUMBER | Kind.BOOL)
+    if are_bytes(operand, output) and ratio(output, operand) < LARGE_RATIO:
+        # As in TFLite's concatenation, the one movement in which it rescales.
+        factor, zero = scale32(operand) * (1 / scale32(output)), quantization_of(operand).zero_point
+        return stored(half_away(operand.data.astype(np.float32) * factor - zero * factor), output)
     return output.store(operand.real())
 
 
@@ -70,6 +85,28 @@ class Elementwise(Function):
     def output_dims(self, *operands: Operand) -> Shape:
         check_alike(*operands)
         return broadcast_shape(*(operand.dims for operand in operands))
+
+    def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
+        """For 8-bit operands: the output's steps from the inputs', or None to compute in real numbers.
+
+        See `rounding`. One input is always an array, since the compiler makes a table of the results.
+        """
+        if len(inputs) > 1:
+            return None
+        return half_away(self.unrounded(out, inputs[0], steps[0]))
+
+    def unrounded(self, out: Operand, x: Operand, steps: Array) -> Array:
+        """A function of one byte in the output's steps, as LiteRT works it out to fill a table."""
+        real = self.compute((steps.astype(np.float32) * scale32(x)).astype(np.float64))
+        return np.asarray(real.astype(np.float32) * (1 / scale32(out)))
+
+    def result(self, output: Operand, /, *operands: Any, **_: Any) -> Array:
+        activation: Activation = getattr(self, "activation", "none")
+        if are_bytes(output, *operands):
+            steps = self.in_steps(output, operands, *map(steps_of, operands))
+            if steps is not None:
+                return stored(steps, output, activation)
+        return output.store(activate(activation, self.compute(*(operand.real() for operand in operands))))
 
 
 class Movement(Function):

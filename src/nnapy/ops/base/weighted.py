@@ -10,6 +10,7 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.ops.attributes import Activation, activate, check_activation
 from nnapy.ops.base.checks import Kind, check_channel_axis, check_equal
 from nnapy.ops.base.function import Function
+from nnapy.ops.base.rounding import are_bytes, quantization_of, scale32, stored
 
 # Keeps the scale of a row of zeros finite.
 LEAST_DYNAMIC_RANGE = 2.0**-112
@@ -47,22 +48,26 @@ class Weighted(Function):
         """How many elements of `x` are quantized together as they arrive, or 0 if it is used as it is."""
         return 0
 
-    def activated(self, x: Operand, weights: Operand, bias: Operand | None) -> Array:
-        """The real output, with the channels last."""
+    def result(self, output: Operand, x: Operand, weights: Operand, bias: Operand | None) -> Array:
         if x.quantization and weights.quantization:
-            scales = x.quantization.scale * np.array(weights.quantization.scales)
-            # Sums of these integers are exact in float64, whose products BLAS computes.
-            sums = self.compute(_steps(x), _steps(weights))
+            sums = self.compute(exact_steps(x), exact_steps(weights))
             if bias is not None and bias.dtype.kind != "f":
                 sums, bias = sums + bias.data.ravel(), None
-            sums = sums * scales
+            if bias is None and (ratios := product_ratios(output, x, weights)) is not None:
+                return stored(sums.astype(np.float32) * ratios, output, self.activation)
+            sums = sums * (x.quantization.scale * np.array(weights.quantization.scales))
         else:
             reals = rounded_by_row(x.real(), self.dynamic_row(x, weights))
             sums = self.compute(reals, weights.real().astype(reals.dtype, copy=False))
-        return activate(self.activation, sums if bias is None else sums + bias.real().ravel())
+        return output.store(activate(self.activation, sums if bias is None else sums + bias.real().ravel()))
 
-    def result(self, output: Operand, x: Operand, weights: Operand, bias: Operand | None) -> Array:
-        return output.store(self.activated(x, weights, bias))
+
+def product_ratios(out: Operand, x: Operand, weights: Operand) -> Array | None:
+    """If all are 8-bit: for each channel, the output's steps in one unit of a sum, as XNNPACK has them."""
+    if not (are_bytes(out, x) and weights.quantization and weights.dtype.itemsize == 1):
+        return None
+    with np.errstate(over="ignore"):
+        return np.asarray(scale32(x) * np.array(weights.quantization.scales, np.float32) / scale32(out))
 
 
 def is_dynamic_range(x: Operand, weights: Operand, axis: int) -> bool:
@@ -87,8 +92,7 @@ def rounded_by_row(x: Array, depth: int) -> Array:
     return np.where(scale > 0, steps * (1 / scale), np.nan).reshape(x.shape)
 
 
-def _steps(operand: Operand) -> Array:
-    """How far each stored value is from its zero point."""
-    assert operand.quantization is not None
-    _, zero_points = operand.quantization.broadcast(operand.rank)
+def exact_steps(operand: Operand) -> Array:
+    """Distances from the zero points, as float64: sums of their products are exact, and BLAS makes them."""
+    _, zero_points = quantization_of(operand).broadcast(operand.rank)
     return np.asarray(np.subtract(operand.data, zero_points, dtype=np.float64))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnapy.graph import Array, BadData, Quantization
+from nnapy.ops.base.rounding import shift_right
 from nnapy.ops.composite.tracing import Symbol, apply, concatenate, constant
 from nnapy.ops.indexing import Gather
 from nnapy.ops.linear import FullyConnected
@@ -71,12 +72,6 @@ def rescale(x: Symbol, scales: ArrayLike) -> Symbol:
     nudges: Array = (1 << (first - 1)) + ((1 << second) >> 1 << first)
     signs = (integers(x) >> 31).cast(np.int64) * np.where(second > 0, 1 << first, 0)
     return (wide * multipliers + nudges + signs) >> np.asarray(first + second)
-
-
-def shift_right(x: Integers, bits: int) -> Integers:
-    """int32 `x` over 2^bits, rounded half away from zero."""
-    nudged: Integers = x + (x >> 31) + (1 << (bits - 1))
-    return nudged >> bits
 
 
 def multiply(a: Integers, b: Integers | int) -> Integers:

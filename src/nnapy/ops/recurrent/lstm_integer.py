@@ -7,12 +7,13 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Quantization, Shape
 from nnapy.ops.arithmetic import Abs, Div, Floor, Maximum, Rsqrt, Sign
 from nnapy.ops.base.checks import check_positive
+from nnapy.ops.base.rounding import shift_right
 from nnapy.ops.base.sizes import INT32, Sizes, quantized
 from nnapy.ops.composite import Symbols, required
 from nnapy.ops.composite.tracing import Symbol, apply, concatenate, constant
 from nnapy.ops.logic import GreaterEqual
 from nnapy.ops.recurrent import fixed_point as fixed
-from nnapy.ops.recurrent.fixed_point import integers, rescale, saturate, scale_of, shift_right, zero_point_of
+from nnapy.ops.recurrent.fixed_point import integers, rescale, saturate, scale_of, zero_point_of
 from nnapy.ops.recurrent.lstm_layer import GATES, Kinds, LstmLayer, OneWayCell, clipped
 from nnapy.ops.reduction import ReduceMax, ReduceSum
 

@@ -6,9 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from nnapy.compiler.ir import numeric
 from nnapy.compiler.ir.expr import (
     FLOAT16,
     FLOAT32,
+    INT32,
     Const,
     Expr,
     Opcode,
@@ -17,12 +19,15 @@ from nnapy.compiler.ir.expr import (
     extremes,
     load,
     select,
+    table,
 )
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.graph import DType, Op, Operand
+from nnapy.graph import DType, Op, Operand, Shape
 from nnapy.ops import activation, arithmetic, conversion, logic, rearranging
 from nnapy.ops.attributes import Activation
+from nnapy.ops.base.function import Elementwise
+from nnapy.ops.base.rounding import CLAMPING, are_bytes, scale32
 
 REPEATED = 16
 
@@ -148,16 +153,36 @@ def _in_common(reals: list[Expr]) -> list[Expr]:
     return [real.cast(np.result_type(*(other.dtype for other in reals))) for real in reals]
 
 
-def _spread(emit: Lowering, x: Held, out: Operand) -> Expr:
-    """The real numbers. Those that are much repeated are worked out once."""
+def finished(emit: Lowering, steps: Expr, shape: Shape, out: Operand, activation: Activation) -> Held:
+    """The 8-bit `out` that lies `steps` from its zero point before `activation`."""
+    if activation in CLAMPING:
+        return emit.store_steps(steps, shape, out, activation)
+    return emit.store(ACTIVATIONS[activation](steps.cast(FLOAT32) * float(scale32(out))), shape, out)
+
+
+def _spread(emit: Lowering, x: Held, out: Operand, numbers: Callable[[Held], Expr]) -> Expr:
+    """`numbers` of `x`, broadcast to `out`. Those that are much repeated are worked out once."""
     if x.quantization is None or x.view.size * REPEATED > out.size:
-        return x.real(out.dims)
-    return load(emit.map(x.real(), x.shape).broadcast(out.dims))
+        return numbers(x).with_views(lambda view: view.broadcast(out.dims))
+    return load(emit.map(numbers(x), x.shape).broadcast(out.dims))
 
 
-def _by_formula(op: Op, emit: Lowering, out: Operand, *inputs: Held) -> Held:
-    real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out) for x in inputs]))
-    return emit.store(ACTIVATIONS[getattr(op, "activation", "none")](real), out.dims, out)
+def _precomputed(shape: Shape, part: Expr) -> Expr:
+    """A table in place of a formula of int32 constants. Narrower ones would grow by it."""
+    is_known = numeric.is_constant(part) and all(view.dtype == INT32 for view in part.views())
+    return table(numeric.evaluate(part), shape) if is_known else part
+
+
+def _by_formula(op: Elementwise, emit: Lowering, out: Operand, *inputs: Held) -> Held:
+    declared = [x.declared for x in inputs]
+    activation: Activation = getattr(op, "activation", "none")
+    if are_bytes(out, *declared):
+        if len(inputs) == 1:
+            return emit.tabulated(inputs[0], out, partial(op.result, out))
+        if steps := op.in_steps(out, declared, *(_spread(emit, x, out, Held.steps) for x in inputs)):
+            return finished(emit, steps.rewrite(partial(_precomputed, out.dims)), out.dims, out, activation)
+    real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out, Held.real) for x in inputs]))
+    return emit.store(ACTIVATIONS[activation](real), out.dims, out)
 
 
 def _select(op: Op, emit: Lowering, out: Operand, condition: Held, x: Held, y: Held) -> Held:
@@ -165,12 +190,16 @@ def _select(op: Op, emit: Lowering, out: Operand, condition: Held, x: Held, y: H
     return emit.store(chosen, out.dims, out)
 
 
-def _convert(op: Op, emit: Lowering, out: Operand, x: Held) -> Held:
+def _convert(op: conversion.Conversion, emit: Lowering, out: Operand, x: Held) -> Held:
+    if are_bytes(out, x.declared):
+        return emit.tabulated(x, out, partial(op.result, out))
     real = x.real()
     if out.quantization and not x.quantization:
         # Pixels scaled to [-1, 1] all lie a hair from a tie, so this takes LiteRT's very steps.
-        scale = out.quantization.scale
-        real = apply("rint", real * float(np.float32(1) / np.float32(scale))) * scale
+        steps = real.cast(FLOAT32) * float(1 / scale32(out))
+        if are_bytes(out):
+            return emit.store_steps(steps, x.shape, out)
+        real = apply("rint", steps) * out.quantization.scale
     return emit.store(real, x.shape, out)
 
 

@@ -20,8 +20,10 @@ from nnapy.compiler.ir.expr import (
 from nnapy.compiler.ir.steps import Contraction
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
-from nnapy.graph import Array, Shape
-from nnapy.ops.base.weighted import LEAST_DYNAMIC_RANGE, is_dynamic_range
+from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS, finished
+from nnapy.graph import Array, Operand, Shape
+from nnapy.ops.attributes import Activation
+from nnapy.ops.base.weighted import LEAST_DYNAMIC_RANGE, is_dynamic_range, product_ratios
 
 
 class Ranges(NamedTuple):
@@ -35,17 +37,29 @@ class Factors:
     """The input and weights of one operation, both as integers or else both as float32."""
 
     def __init__(
-        self, emit: Lowering, x: Held, weights: Held, bias: Held | None, axis: int, may_quantize: bool
+        self,
+        emit: Lowering,
+        out: Operand,
+        x: Held,
+        weights: Held,
+        bias: Held | None,
+        axis: int,
+        may_quantize: bool,
     ) -> None:
         """The output channels lie along `axis` of the weights. A float input is quantized as it arrives
         only if `may_quantize`, and must then go through `prepared`.
         """
-        self.emit, self.bias = emit, bias
+        self.emit, self.out, self.bias = emit, out, bias
         # What one unit of an integer sum, or of an integer bias, stands for in each channel.
         self.units = np.ones(1)
         for quantization in filter(None, (x.quantization, weights.quantization)):
             self.units = self.units * quantization.scales
         self.headroom = _headroom(x, weights, axis)
+        # Between 8-bit operands, "real" numbers are counted in the output's steps, as XNNPACK counts them.
+        ratios = product_ratios(out, x.declared, weights.declared)
+        self.in_steps = False
+        if ratios is not None and self.headroom >= 0 and not (bias and bias.view.dtype.kind == "f"):
+            self.in_steps, self.units = True, ratios
         self.is_dynamic = (
             may_quantize and x.view.size > 0 and is_dynamic_range(x.declared, weights.declared, axis)
         )
@@ -74,9 +88,14 @@ class Factors:
         scale, zero = (
             load(emit.map(each, low.shape).broadcast(x.shape)) for each in (scale, load(zeros).cast(FLOAT32))
         )
-        return emit.map(quantize(apply("rint", load(x) * scale) + zero, dtype, *bounds), x.shape), Ranges(
-            zeros, steps
+        rounded = quantize(apply("rint", load(x) * scale) + zero, dtype, *bounds)
+        return emit.map(rounded, x.shape), Ranges(zeros, steps)
+
+    def sums(self, x: View, weights: View, rows: Shape) -> View:
+        core = Contraction(
+            x, weights.broadcast((*x.shape, weights.shape[-1])), self.x_zero, self.weights_zero
         )
+        return self.emit.accumulate(core, (*rows, weights.shape[-1]))
 
     def contract(
         self, x: View, weights: View, rows: Shape, ranges: Ranges | None = None, channels: Shape = ()
@@ -87,7 +106,7 @@ class Factors:
         """
         shape = (*rows, weights.shape[-1])
         weights = weights.broadcast((*x.shape, shape[-1]))
-        sums = self.emit.accumulate(Contraction(x, weights, self.x_zero, self.weights_zero), shape)
+        sums = self.sums(x, weights, rows)
         if ranges is None:
             return self.real(sums, channels), shape
         own, depth = weights.distinct(len(rows)), range(len(rows), x.rank)
@@ -98,6 +117,11 @@ class Factors:
         real = exact * step * _by_channel(self.units.astype(FLOAT32), shape, channels)
         return self._biased(real, shape, channels), shape
 
+    def stored(self, real: Expr, shape: Shape, activation: Activation = "none") -> Held:
+        if self.in_steps:
+            return finished(self.emit, real, shape, self.out, activation)
+        return self.emit.store(ACTIVATIONS[activation](real), shape, self.out)
+
     def real(self, sums: View, channels: Shape = ()) -> Expr:
         total, bias = load(sums), self.bias
         if sums.dtype == FLOAT32:
@@ -107,15 +131,19 @@ class Factors:
             steps = bias.view.array().reshape(-1)
             if np.abs(steps.astype(float)).max() <= self.headroom:
                 return (total + _by_channel(steps.astype(INT32), sums.shape, channels)).cast(FLOAT32) * units
+        if bias and bias.view.dtype.kind in "iu":
+            return self._biased(total.cast(FLOAT32), sums.shape, channels, in_units=True) * units
         return self._biased(total.cast(FLOAT32) * units, sums.shape, channels)
 
-    def _biased(self, real: Expr, shape: Shape, channels: Shape) -> Expr:
+    def _biased(self, real: Expr, shape: Shape, channels: Shape, in_units: bool = False) -> Expr:
         if self.bias is None:
             return real
         channels = channels or shape[-1:]
         bias = self.bias.seen_as(self.emit.reshape(self.bias.view, channels))
         if bias.view.dtype.kind == "f":
             values = bias.real().cast(FLOAT32)
+        elif in_units:
+            values = bias.stored().cast(FLOAT32)
         else:
             values = bias.stored().cast(FLOAT32) * _by_channel(self.units.astype(FLOAT32), channels, channels)
         added = load(self.emit.map(values, channels).broadcast(shape))

@@ -1,5 +1,6 @@
 """Copies from positions that are data, or a table: gathers, updates and resizing."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,7 @@ from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import Array, Op, Operand, Shape
 from nnapy.ops import indexing, resize
 from nnapy.ops.base.complaints import index_outside
+from nnapy.ops.base.rounding import are_alike_bytes
 
 
 def _is_inside(index: Expr, length: int) -> Expr:
@@ -174,11 +176,21 @@ def _along(values: Array, axis: int, shape: Shape) -> Expr:
 
 def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Held) -> Held:
     """Separably, the width first: it leaves whole rows for the second pass to blend."""
+    is_bytes = are_alike_bytes(out, x.declared)
 
     def blended(image: View, axis: int, length: int) -> View:
         low, high, fraction = op.sources(image.shape[axis], length)
         shape = (*image.shape[:axis], length, *image.shape[axis + 1 :])
-        near, far = (_taken(image, axis, sources).cast(FLOAT32) for sources in (low, high))
+        near, far = (
+            _taken(image, axis, sources).cast(INT32 if is_bytes else FLOAT32) for sources in (low, high)
+        )
+        if is_bytes:
+            shares = np.rint(fraction * resize.BYTE_WEIGHT).astype(INT32)
+            blend = near * _along(resize.BYTE_WEIGHT - shares, axis, shape) + far * _along(
+                shares, axis, shape
+            )
+            # The first pass adds half a step, for the second to round by, and takes away the zero point.
+            return emit.map(blend + (resize.BYTE_WEIGHT * (0.5 - x.zero) if axis == 2 else 0), shape)
         weight, rest = (_along(share.astype(FLOAT32), axis, shape) for share in (fraction, 1 - fraction))
         # Integers have no infinities, so that the cheaper form is safe for them.
         blend = (far - near) * weight + near if x.quantization else near * rest + far * weight
@@ -186,6 +198,8 @@ def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Held) 
 
     def finished(wide: View) -> Held:
         image = blended(wide, 1, out.dims[1])
+        if is_bytes:
+            return emit.store_steps(load(image) >> int(math.log2(resize.BYTE_WEIGHT**2)), image.shape, out)
         return emit.store(to_real(load(image), x.quantization, image.shape), image.shape, out)
 
     def by_planes() -> Held:

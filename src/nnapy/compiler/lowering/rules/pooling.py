@@ -5,19 +5,33 @@ import math
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT8, Combine, Expr, apply, const, extremes, load, select, table
-from nnapy.compiler.ir.quantization import TIE_BREAKER
+from nnapy.compiler.ir.expr import (
+    FLOAT32,
+    INT8,
+    INT32,
+    Combine,
+    Expr,
+    apply,
+    const,
+    extremes,
+    load,
+    select,
+    table,
+)
 from nnapy.compiler.ir.steps import Depthwise
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
+from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS, finished
 from nnapy.compiler.lowering.rules.reduction import reduced
-from nnapy.graph import Array, Operand, Shape
+from nnapy.graph import Array, Operand, Quantization, Shape
 from nnapy.ops import pooling
 from nnapy.ops.attributes import window_geometry
+from nnapy.ops.base.rounding import are_alike_bytes, quantization_of
 
 # Overlapping windows up to this size are summed as a depthwise convolution of ones.
 LARGEST_CONVOLVED = 5
+# For windows of up to this many bytes, float32 is precise enough to round a mean rightly.
+MOST_IN_FLOAT = 4096
 # The edges of an image of at least this many elements get steps of their own, if they are this few.
 LARGE_IMAGE, MOST_REGIONS = 1 << 16, 9
 
@@ -43,18 +57,41 @@ def _padded(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held, combine: 
     return _combined(emit, combine, x.seen_as(windows))
 
 
-def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
+def _sums(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
     overlaps = min(out.dims[1:3]) > 1 and math.prod(op.window) > math.prod(op.stride)
     is_convolvable = x.view.strides[3] == 1 and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1)
     if overlaps and is_convolvable and max(op.window) <= LARGEST_CONVOLVED:
         ones = View.constant(np.ones((*op.window, x.shape[3]), INT8 if x.quantization else FLOAT32))
         core = Depthwise(x.view, ones, x.zero, 0, op.stride, (1, 1), _margin(op, x))
         unit = x.quantization.scale if x.quantization else 1
-        sums = load(emit.accumulate(core, out.dims)).cast(FLOAT32) * unit
-    else:
-        sums = _padded(op, emit, out, x, "add")
-    counts = np.outer(*(_clipped(op, x, out, axis)[1].clip(min=1) for axis in (0, 1)))
-    return sums * table((1 / counts).astype(FLOAT32)[..., None], out.dims)
+        return load(emit.accumulate(core, out.dims)).cast(FLOAT32) * unit
+    return _padded(op, emit, out, x, "add")
+
+
+def _counts(op: pooling.Pool2D, out: Operand, x: Held) -> Array:
+    """How many pixels of the image each window holds."""
+    return np.outer(*(_clipped(op, x, out, axis)[1].clip(min=1) for axis in (0, 1)))[..., None]
+
+
+def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
+    return _sums(op, emit, out, x) * table((1 / _counts(op, out, x)).astype(FLOAT32), out.dims)
+
+
+def _byte_means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
+    """In steps, with ties away from the stored zero."""
+    zero, counts = quantization_of(out).zero_point, _counts(op, out, x)
+    if math.prod(op.window) > MOST_IN_FLOAT:
+        windows = emit.cover(x.view, x.zero, out.dims[1:3], op.window, op.stride, (1, 1), _margin(op, x))
+        sums = emit.reduce("add", load(windows).cast(INT32), windows.shape, (3, 4)).regroup(3, 5, ())
+        count = table(counts.astype(INT32), out.dims)
+        total = load(sums) - math.prod(op.window) * x.zero + count * zero
+        return (total + select(total < 0, -(count >> 1), count >> 1)) / count - zero
+    total = _sums(op, emit, out, x._replace(quantization=Quantization.uniform(1, x.zero)))
+    # The sums are whole, so a quarter moves only the ties.
+    nudge = const(0.25, FLOAT32)
+    if out.dtype == INT8:
+        nudge = select(total < table((-zero * counts).astype(FLOAT32), out.dims), -0.25, nudge)
+    return (total + nudge) * table((1 / counts).astype(FLOAT32), out.dims)
 
 
 def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
@@ -80,15 +117,13 @@ def _stretches(starts: Array, lengths: Array, window: int) -> list[tuple[slice, 
 
 
 def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Held:
+    if isinstance(op, pooling.AveragePool2D) and are_alike_bytes(out, x.declared):
+        return finished(emit, _byte_means(op, emit, out, x), out.dims, out, op.activation)
     if isinstance(op, pooling.L2Pool2D):
         squares = Held(emit.map(x.real() * x.real(), x.shape), None, x.declared)
         real = apply("sqrt", _means(op, emit, out, squares))
     else:
         real = (_maxima if isinstance(op, pooling.MaxPool2D) else _means)(op, emit, out, x)
-    if isinstance(op, pooling.AveragePool2D) and out.quantization and out.dtype == INT8:
-        # A quarter of the means of 2×2 windows are ties. LiteRT rounds them away from the stored zero.
-        scale, zero = out.quantization.scale, out.quantization.zero_point
-        real += select(real < -zero * scale, const(-2 * TIE_BREAKER * scale, FLOAT32), 0)
     return emit.store(ACTIVATIONS[op.activation](real), out.dims, out)
 
 

@@ -3,24 +3,20 @@
 import itertools
 import math
 
-from nnapy.compiler.ir.expr import INT8, INT32, INT64, UINT8, Expr, load
+from nnapy.compiler.ir.expr import INT8, INT32, INT64, UINT8, load
 from nnapy.compiler.ir.steps import Contraction, Depthwise
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS
 from nnapy.compiler.lowering.rules.factors import Factors
 from nnapy.graph import Operand, Shape
 from nnapy.graph.operand import ceil_div
 from nnapy.ops import convolution, linear
 from nnapy.ops.attributes import window_geometry
+from nnapy.ops.base.rounding import rescaled
 from nnapy.ops.base.weighted import Weighted
 from nnapy.ops.upsampling import TransposeConv3D
 
 Sliding = convolution.Conv2D | convolution.DepthwiseConv2D | convolution.Conv3D
-
-
-def _finished(op: Weighted, emit: Lowering, out: Operand, real: Expr, shape: Shape) -> Held:
-    return emit.store(ACTIVATIONS[op.activation](real), shape, out)
 
 
 def _channels_inmost(emit: Lowering, x: View) -> View:
@@ -50,7 +46,7 @@ def _convolved(op: Sliding, factors: Factors, weights: View, margin: Shape, out:
     split = (groups, channels // groups)
     weights = weights.regroup(weights.rank - 1, weights.rank, split)
     weights = weights.transpose([weights.rank - 2, *range(weights.rank - 2), weights.rank - 1])
-    return _finished(op, emit, out, *factors.contract(taps, weights, (*rows, groups), ranges, split))
+    return factors.stored(*factors.contract(taps, weights, (*rows, groups), ranges, split), op.activation)
 
 
 def _conv(
@@ -61,6 +57,7 @@ def _conv(
     has_group_per_channel = weights.view.rank == 4 and weights.shape[3] == 1 < x.shape[3]
     factors = Factors(
         emit,
+        out,
         x,
         weights,
         bias,
@@ -76,7 +73,7 @@ def _depthwise(
     op: Sliding, emit: Lowering, out: Operand, x: Held, weights: Held, bias: Held | None = None
 ) -> Held:
     x, margin = _without_pad(op, x, weights.shape[1:3])
-    factors = Factors(emit, x, weights, bias, axis=3, may_quantize=False)
+    factors = Factors(emit, out, x, weights, bias, axis=3, may_quantize=False)
     if x.shape[3] == 1 < out.dims[3]:
         return _convolved(op, factors, factors.weights.transpose((1, 2, 0, 3)), margin, out)
     return _each_channel(op, factors, factors.weights.along(0, 0), margin, out)
@@ -87,7 +84,7 @@ def _each_channel(op: Sliding, factors: Factors, weights: View, margin: Shape, o
     repeated = emit.reshape(x.expand(4, out.dims[3] // x.shape[3]), (*x.shape[:3], out.dims[3]))
     zeros = factors.x_zero, factors.weights_zero
     core = Depthwise(_channels_inmost(emit, repeated), weights, *zeros, op.stride, op.dilation, margin)
-    return _finished(op, emit, out, factors.real(emit.accumulate(core, out.dims)), out.dims)
+    return factors.stored(factors.real(emit.accumulate(core, out.dims)), out.dims, op.activation)
 
 
 def _transposed(
@@ -103,7 +100,7 @@ def _transposed(
     order, dilation = (
         ((0, 1, 2, 4, 3), op.dilation) if isinstance(op, TransposeConv3D) else ((1, 2, 3, 0), (1, 1))
     )
-    factors = Factors(emit, x, weights, bias, axis=order[-1], may_quantize=False)
+    factors = Factors(emit, out, x, weights, bias, axis=order[-1], may_quantize=False)
     window = factors.weights.transpose(order).shape[:-2]
     # One padded copy serves every phase: output o takes tap t from input (o + cut − t × dilation) / stride.
     margin = tuple(
@@ -123,7 +120,7 @@ def _transposed(
             image = image.along(axis + 1, slice(start, None))
             counts.append(ceil_div(size[axis] - first, step))
         windows = image.windows(tuple(counts), taps.shape[:-2], (1,) * len(window), gaps)
-        part = _finished(op, emit, out, *factors.contract(windows, taps, windows.shape[: out.rank - 1]))
+        part = factors.stored(*factors.contract(windows, taps, windows.shape[: out.rank - 1]), op.activation)
         parts.append(((slice(None), *map(slice, phase, size, op.stride)), load(part.view)))
     return part.seen_as(emit.assemble(out.dims, parts))
 
@@ -131,13 +128,13 @@ def _transposed(
 def _fully_connected(
     op: Weighted, emit: Lowering, out: Operand, x: Held, weights: Held, bias: Held | None = None
 ) -> Held:
-    factors = Factors(emit, x, weights, bias, axis=0, may_quantize=True)
+    factors = Factors(emit, out, x, weights, bias, axis=0, may_quantize=True)
     rows = out.size // weights.shape[0]
     matrix, ranges = factors.prepared(
         _channels_inmost(emit, emit.reshape(factors.x, (rows, weights.shape[1])))
     )
-    return _finished(
-        op, emit, out, *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,), ranges)
+    return factors.stored(
+        *factors.contract(matrix, factors.weights.transpose((1, 0)), (rows,), ranges), op.activation
     )
 
 
@@ -148,13 +145,18 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Held, y: He
     if x.quantization is None and x.view.dtype.kind in "iu":
         return _integer_matmul(emit, out, adjoint(x.view, op.adj_x), adjoint(y.view, op.adj_y))
     is_layer = y.view.rank == 2 and not op.adj_x
-    factors = Factors(emit, x, y, None, axis=y.view.rank - 1 - op.adj_y, may_quantize=is_layer)
+    factors = Factors(emit, out, x, y, None, axis=y.view.rank - 1 - op.adj_y, may_quantize=is_layer)
     left, right = adjoint(factors.x, op.adj_x), adjoint(factors.weights, op.adj_y)
     if factors.is_dynamic:
         left, ranges = factors.prepared(emit.reshape(left, (out.size // out.dims[-1], left.shape[-1])))
         return emit.store(*factors.contract(left, right, left.shape[:1], ranges), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
-    return emit.store(*factors.contract(left, right.expand(right.rank - 2, 1), out.dims[:-1]), out)
+    right = right.expand(right.rank - 2, 1)
+    if factors.in_steps and (factor := op.fixed_point_ratio(out, x.declared, y.declared)):
+        return emit.store_steps(
+            rescaled(load(factors.sums(left, right, out.dims[:-1])), factor), out.dims, out
+        )
+    return factors.stored(*factors.contract(left, right, out.dims[:-1]))
 
 
 def _integer_matmul(emit: Lowering, out: Operand, left: View, right: View) -> Held:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnapy.compiler.ir.emitter import identity
 from nnapy.compiler.ir.expr import (
     BOOL,
@@ -12,6 +14,7 @@ from nnapy.compiler.ir.expr import (
     UINT8,
     Combine,
     Expr,
+    apply,
     const,
     coordinate,
     load,
@@ -22,6 +25,7 @@ from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import Op, Operand
 from nnapy.ops import reduction
+from nnapy.ops.base.rounding import quantization_of
 
 COMBINES: dict[type[Op], Combine] = {
     reduction.ReduceSum: "add",
@@ -47,8 +51,18 @@ def reduced(emit: Lowering, combine: Combine, x: Held, axes: Sequence[int]) -> E
     return load(emit.reduce(combine, real.cast(INT64) if is_summed else real, x.shape, axes))
 
 
+def _byte_sums(op: reduction.Summing, emit: Lowering, out: Operand, x: Held) -> Held:
+    count = op.count(x.declared)
+    totals = emit.reduce("add", load(x.view).cast(INT32), x.shape, op.reduced_axes(x.view.rank))
+    as_declared = load(totals) + count * (quantization_of(x.declared).zero_point - x.zero)
+    unrounded = op.from_byte_sums(out, x.declared, as_declared.cast(FLOAT32), np.float32(count))
+    return emit.store_steps(apply("rint", unrounded) - quantization_of(out).zero_point, totals.shape, out)
+
+
 def _reduce(op: reduction.Reducing, emit: Lowering, out: Operand, x: Held) -> Held:
     axes = op.reduced_axes(x.view.rank)
+    if isinstance(op, reduction.Summing) and op.sums_bytes(out, x.declared):
+        return _byte_sums(op, emit, out, x)
     real = reduced(emit, COMBINES[type(op)], x, axes)
     if isinstance(op, reduction.Mean):
         count = math.prod(x.shape[axis] for axis in axes)

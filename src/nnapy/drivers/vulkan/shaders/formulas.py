@@ -76,15 +76,19 @@ class Site(NamedTuple):
                 entries = (args[0] & 0xFF).to(U32)
                 return f.vector([f.element(node.entries, entries.lane(lane)) for lane in range(self.lanes)])
             case Quantize():
-                low, high = (f.constant(args[0].type, bound) for bound in node.bounds)
+                low, high = (f.constant(args[0].type, bound - node.zero) for bound in node.bounds)
                 raised = args[0].where(low < args[0], low)
-                return f.apply("rint", raised.where(raised < high, high)).to(type)
+                steps = raised.where(raised < high, high)
+                whole = f.apply("rint", steps) if steps.type.kind == "f" else steps
+                return (whole.to(I32) + node.zero).to(type)
         match node.op:
             case "fail":
                 with f.when(args[0]), f.when(f.load(FAULT, I32, 0, is_written=True).equals(0)):
                     for place, word in enumerate(args[1:]):
                         f.store(FAULT, place, word)
                 return args[0]
+            case "high_product":
+                return _high_product(*args)
             case "select":
                 return args[1].where(args[0], args[2])
             case "bitcast" if args[0].type != type:
@@ -114,6 +118,14 @@ def operate(op: str, dtype: DType, x: Value, *rest: Value) -> Value:
         return f.apply(op, x.to(U32), rest[0].to(U32))
     result = f.apply(op, x, *rest)
     return _narrowed(result, dtype) if op in _MAY_OVERFLOW else result
+
+
+def _high_product(x: Value, y: Value) -> Value:
+    """From the two halves of the product, since a device need not have int64."""
+    f, word = x.builder, x.builder.type(x.type)
+    both = f.result("SMulExtended", f.declare("TypeStruct", word, word), x.id, y.id)
+    low, high = (f.pure("CompositeExtract", x.type, both, half) for half in (0, 1))
+    return (high << 1) + (((low >> 30 & 3) + 1) >> 1)
 
 
 def _is_nan(x: Value) -> Value:

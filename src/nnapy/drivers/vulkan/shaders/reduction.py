@@ -46,7 +46,7 @@ def elementwise(f: Shader, step: Step) -> None:
 
 def reduce(f: Shader, step: Step[Reduction]) -> None:
     step = _with_fewest_axes(step, step.core.body.views())
-    (combine, body, extent), (*leading, length), axis = step.core, step.out.shape, step.out.rank - 1
+    (combine, body, extent, in_order), (*leading, length), axis = step.core, step.out.shape, step.out.rank - 1
     if body.views():
         extent = coalesced(body.views(), axis + 1, axis + 1 + len(extent))
         body = body.with_views(lambda view: view.regroup(axis + 1, view.rank, extent))
@@ -54,7 +54,7 @@ def reduce(f: Shader, step: Step[Reduction]) -> None:
     along_rows = not any(abs(node.view.strides[axis]) == 1 for node in body.loads())
     lanes = 1 if along_rows else lanes_for(length)
     count, size = step.out.size // lanes, math.prod(extent)
-    team = _team_size(f.target, count, size, along_rows)
+    team = 1 if in_order else _team_size(f.target, count, size, along_rows)
     teams = min(max(THREADS // team, 1 if along_rows else 8), f.target.workgroup // team)
 
     group, thread = f.launch(-(-count // teams), team * teams)

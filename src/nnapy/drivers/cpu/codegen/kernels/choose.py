@@ -63,7 +63,7 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
 def _last_round(emit: Emitter, step: Step, core: Reduction) -> Reduction:
     """Reduces each line first. Lines can be shared out and kept in cache, and short sums are more exact."""
     shape, rank = (*step.out.shape, *core.extent), step.out.rank
-    if math.prod(step.out.shape[:-1]) > 1 or math.prod(shape) < LONG_REDUCTION:
+    if core.in_order or math.prod(step.out.shape[:-1]) > 1 or math.prod(shape) < LONG_REDUCTION:
         return core
     views, (first, *rest) = core.body.views(), core.extent
     lines = first if rest else max(n for n in range(1, math.isqrt(first) + 1) if first % n == 0)

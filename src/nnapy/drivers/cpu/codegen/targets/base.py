@@ -75,14 +75,18 @@ class Target:
         """The min or max of floats and a bound that is not NaN. A NaN in `x` stays."""
         return b.select(b.compare("olt" if op == "min" else "ogt", bound, x), bound, x)
 
-    def pack(self, b: Builder, vectors: Sequence[Value], dtype: DType, interleaved: bool) -> Value:
-        """Four vectors of int32 as one of saturated bytes.
+    def pack(
+        self, b: Builder, vectors: Sequence[Value], zeros: Value | None, dtype: DType, interleaved: bool
+    ) -> Value:
+        """Four vectors of int32 as one of saturated bytes, after `zeros`, a vector of int16, is added.
 
         If `interleaved`, every 16 bytes take four lanes from each vector in turn.
         """
         assert self.lanes == 4
         low, high = extremes(dtype)
         words = b.convert("trunc", _clamped(b, concatenate(vectors), -(2**15), 2**15 - 1), I16)
+        if zeros is not None:
+            words = b.intrinsic("sadd.sat", words, concatenate([zeros, zeros]))
         return b.convert("trunc", _clamped(b, words, low, high), I8)
 
     def lookup_table(self, entries: Array) -> Array:

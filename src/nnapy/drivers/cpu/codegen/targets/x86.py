@@ -42,11 +42,15 @@ class Avx2(NativeHalves):
     def rounded(self, b: Builder, x: Value) -> Value:
         return b.call("llvm.x86.avx.cvt.ps2dq.256", I32.times(self.lanes), x)
 
-    def pack(self, b: Builder, vectors: Sequence[Value], dtype: DType, interleaved: bool) -> Value:
+    def pack(
+        self, b: Builder, vectors: Sequence[Value], zeros: Value | None, dtype: DType, interleaved: bool
+    ) -> Value:
         words = [
             b.call(self._pattern.format("packssdw"), I16.times(2 * self.lanes), *pair)
             for pair in pairs(vectors)
         ]
+        if zeros is not None:
+            words = [b.intrinsic("sadd.sat", each, zeros) for each in words]
         packed = b.call(
             self._pattern.format("packuswb" if dtype == UINT8 else "packsswb"),
             I8.times(4 * self.lanes),

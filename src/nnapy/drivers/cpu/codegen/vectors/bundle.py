@@ -8,6 +8,8 @@ import numpy as np
 from nnapy.compiler.ir.expr import (
     BOOL,
     FLOAT32,
+    INT16,
+    INT32,
     Const,
     Expr,
     Load,
@@ -19,7 +21,7 @@ from nnapy.compiler.ir.expr import (
     extremes,
 )
 from nnapy.compiler.ir.view import View
-from nnapy.drivers.cpu.codegen.ir import I1, I8, I32, I64, Index, Type, Value
+from nnapy.drivers.cpu.codegen.ir import I1, I8, I16, I32, I64, Index, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, split
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.operations import cast, operate, register_type
@@ -28,6 +30,8 @@ from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
 
 VECTORS = 4
+# Larger integers are a layer's own, like its scales, and so are arguments of its code.
+LARGEST_IMMEDIATE = 1 << 12
 CLAMPS: tuple[Opcode, ...] = ("max", "min")
 # Operations that work on a vector of bytes as well as on its quarters.
 BYTEWISE = ("min", "max", "and", "or", "xor", "add", "sub")
@@ -53,6 +57,7 @@ class Bundle:
         self.known_bytes: dict[Expr, Value] = {}
         # Whether the vectors that are quantized come in the order that `Target.pack` calls interleaved.
         self.interleaved = False
+        self._unfused: set[Expr] = set()
 
     def write(self, view: View, expr: Expr) -> None:
         pointer, offsets = self.f.element(view, self.origin), self._offsets(view)
@@ -93,9 +98,9 @@ class Bundle:
         f = self.f
         match expr:
             case Const(value=value):
-                is_number = expr.dtype == FLOAT32
+                is_number = expr.dtype == FLOAT32 or (expr.dtype == INT32 and abs(value) > LARGEST_IMMEDIATE)
                 type = register_type(expr.dtype, self.width)
-                return [f.number(value) if is_number else f.constant(type, value)] * self.count
+                return [f.number(value, expr.dtype) if is_number else f.constant(type, value)] * self.count
             case Load(view=view):
                 loaded = [
                     self._read(expr, part, place)
@@ -111,21 +116,28 @@ class Bundle:
                 ]
             case Quantize():
                 return [
-                    f.convert("trunc", vector, Type.of(expr.dtype))
+                    f.convert("trunc", vector + expr.zero, Type.of(expr.dtype))
                     for vector in self._rounded(expr, clamp=True)
                 ]
             case Expr(op="fail"):
                 f.fail_if(*(f.lane(self.vectors(arg)[0], 0) for arg in expr.args))
                 return self.vectors(expr.args[0])
-            case Expr(op="add") if expr.dtype.kind == "f" and "mul" in (expr.args[0].op, expr.args[1].op):
+            case Expr(op="add") if self._may_fuse(expr):
                 product, addend = expr.args if expr.args[0].op == "mul" else expr.args[::-1]
                 triples = zip(*map(self.vectors, (*product.args, addend)), strict=True)
                 return [f.intrinsic("fmuladd", *triple) for triple in triples]
         return [self._applied(expr, *args) for args in zip(*map(self.vectors, expr.args), strict=True)]
 
+    def _may_fuse(self, total: Expr) -> bool:
+        has_product = any(term.op == "mul" for term in total.args)
+        return total.dtype.kind == "f" and has_product and total not in self._unfused
+
     def _applied(self, expr: Expr, *args: Value) -> Value:
         f, last = self.f, expr.args[-1]
         match expr.op:
+            case "div" | "rem" if isinstance(last, Const) and last.dtype == INT32:
+                # LLVM turns a division by a number that it can see into a product.
+                return operate(f, expr.op, INT32, args[0], f.constant(args[0].type, last.value))
             case "select":
                 return f.select(*args)
             case "cast":
@@ -156,17 +168,26 @@ class Bundle:
             return f.target.lookup(f, f.table(expr.entries), self.packed(expr.args[0]))
         if not isinstance(expr, Quantize):
             return concatenate(_filled(self.vectors(expr)))
-        packed = f.target.pack(f, _filled(self._rounded(expr, clamp=False)), expr.dtype, self.interleaved)
+        both_halves = np.full(2, expr.zero, INT16).view(INT32).item()
+        zeros = f.bitcast(f.number(both_halves, INT32), I16.times(2 * self.width)) if expr.zero else None
+        vectors = _filled(self._rounded(expr, clamp=False))
+        packed = f.target.pack(f, vectors, zeros, expr.dtype, self.interleaved)
         for op, bound, limit in zip(CLAMPS, expr.bounds, extremes(expr.dtype), strict=True):
             if bound != limit:
                 packed = operate(f, op, expr.dtype, packed, f.constant(type, bound))
         return packed
 
     def _rounded(self, expr: Quantize, clamp: bool) -> list[Value]:
-        """The argument of a quantization as int32. It is within bounds if asked, or if it might not fit."""
-        f, vectors = self.f, self.vectors(expr.args[0])
-        if clamp or not _magnitude(expr.args[0]) < 2**31:
-            low, high = (f.number(float(bound)) for bound in expr.bounds)
+        """A quantization as int32, less its zero. It is within bounds if asked, or if it might not fit."""
+        f, (steps,) = self.f, expr.args
+        self._unfused.update(steps.walk())
+        vectors = self.vectors(steps)
+        if steps.dtype == INT32:
+            for op, bound in zip(CLAMPS, expr.bounds, strict=True) if clamp else ():
+                vectors = [operate(f, op, INT32, x, f.number(bound - expr.zero, INT32)) for x in vectors]
+            return vectors
+        if clamp or not _magnitude(steps) < 2**31:
+            low, high = (f.number(bound - expr.zero) for bound in expr.bounds)
             if clamp or not f.target.rounds_failures_down:
                 vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
             vectors = [f.target.bounded(f, "min", x, high) for x in vectors]

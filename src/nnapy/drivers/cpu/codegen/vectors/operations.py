@@ -1,7 +1,7 @@
 """The instructions for each operation of a formula, on one vector."""
 
 from nnapy.compiler.ir.expr import BOOL, FLOAT16, FLOAT32, Opcode
-from nnapy.drivers.cpu.codegen.ir import I1, I32, Type, Value
+from nnapy.drivers.cpu.codegen.ir import I1, I32, I64, Type, Value
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.graph import DType
 
@@ -47,6 +47,9 @@ def operate(f: Routine, op: Opcode, dtype: DType, *args: Value) -> Value:
         numerator, divisor = map(f.freeze, args)
         traps = divisor.equals(0) | divisor.equals(-1 if kind == 1 else 0)
         args = numerator, f.select(traps, f.constant(x.type, 1), divisor)
+    if op == "high_product":
+        first, second = (f.convert("sext", arg, I64) for arg in args)
+        return f.convert("trunc", f.binary("lshr", first * second + 2**30, 31), I32)
     if op in BINARY:
         return f.binary(BINARY[op][kind], *args)
     if op in PREDICATES:

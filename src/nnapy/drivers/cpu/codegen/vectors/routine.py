@@ -5,15 +5,16 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32
+from nnapy.compiler.ir.expr import FLOAT32, INT32
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.cpu.abi import Block, CallWords, RunStatus
-from nnapy.drivers.cpu.codegen.ir import FLOAT, I64, PTR, Builder, Index, Type, Value
+from nnapy.drivers.cpu.codegen.ir import I64, PTR, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import Target
+from nnapy.graph import DType
 
 
 class Routine(Builder):
-    """Addresses and float constants are arguments, so that layers of one shape share their code."""
+    """Addresses, scales and zero points are arguments, so that layers of one shape share their code."""
 
     def __init__(
         self, target: Target, lengths: Collection[int], widths: Collection[int], is_cold: bool = False
@@ -27,8 +28,8 @@ class Routine(Builder):
         self.control, self._call = Value(self, PTR, "%block"), Value(self, PTR, "%call")
         self._pointers: dict[tuple[RawBuffer, int], Value] = {}
         self._tables: dict[RawBuffer, RawBuffer] = {}
-        self._floats: dict[str, int] = {}
-        self._float_buffer = RawBuffer(FLOAT32, 0, np.empty(0, FLOAT32))
+        self._numbers: dict[int, int] = {}
+        self._number_buffer = RawBuffer(INT32, 0, np.empty(0, INT32))
         self._prologue: list[str] = []
 
     def argument(self, word: int) -> Value:
@@ -63,12 +64,13 @@ class Routine(Builder):
             self._tables[entries] = View.constant(self.target.lookup_table(entries.data)).buffer
         return self.pointer(self._tables[entries])
 
-    def number(self, value: float) -> Value:
-        """A float32 in every lane."""
-        if repr(value) == "0.0":
-            return self.constant(FLOAT.times(self.target.lanes), 0)
-        place = self._floats.setdefault(repr(value), len(self._floats))
-        scalar = self.load(FLOAT, self.address(self.pointer(self._float_buffer), place, FLOAT))
+    def number(self, value: float, dtype: DType = FLOAT32) -> Value:
+        """A float32 or an int32 in every lane."""
+        bits, element = np.array(value, dtype).view(INT32).item(), Type.of(dtype)
+        if not bits:
+            return self.constant(element.times(self.target.lanes), 0)
+        place = self._numbers.setdefault(bits, len(self._numbers))
+        scalar = self.load(element, self.address(self.pointer(self._number_buffer), place, element))
         return self.splat(scalar, self.target.lanes)
 
     def fail_if(self, condition: Value, *fault: Value) -> None:
@@ -110,8 +112,8 @@ class Routine(Builder):
 
     def finish(self) -> tuple[str, list[tuple[RawBuffer, int]]]:
         """The body, and the buffer and byte offset of each pointer that a call must supply."""
-        self._float_buffer.value = np.array([float(text) for text in self._floats], FLOAT32)
-        self._float_buffer.size = len(self._floats)
+        self._number_buffer.value = np.array(list(self._numbers), INT32)
+        self._number_buffer.size = len(self._numbers)
         return "\n".join([self.lines[0], *self._prologue, *self.lines[1:], "ret void"]), list(self._pointers)
 
 

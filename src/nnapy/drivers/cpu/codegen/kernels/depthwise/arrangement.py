@@ -24,6 +24,9 @@ from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS
 from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
 
+# Sums of bytes that start from no more than this stay below 2^24, and so are exact in float32.
+LARGEST_BIAS = 2**22
+
 
 def _in_bytes(weights: Array) -> tuple[list[int], Array]:
     """Which tap of a line each slot of the dot products holds, and int8 weights [layer, line, slot, channel].
@@ -82,6 +85,11 @@ class Arrangement:
         """The rest of the result, and what the sums start from, as [phase, vector, lane]."""
         core = self.core
         result, bias = without_bias(self.step.result, core.sum_type, [3])
+        is_inexact = (
+            bias is not None and bias.dtype == INT32 and np.abs(bias, dtype=float).max() > LARGEST_BIAS
+        )
+        if is_inexact and not self.uses_dot:
+            result, bias = self.step.result, None
         starts = np.zeros(self.shape[3], weights.dtype) + (0 if bias is None else bias.ravel())
         if core.x_zero:
             starts = starts - core.x_zero * weights.sum((0, 1), dtype=INT32)

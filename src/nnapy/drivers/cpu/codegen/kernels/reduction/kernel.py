@@ -51,9 +51,8 @@ class Reduce(Job):
         super().__init__(step._replace(core=self.core), processor)
         self.name = f"reduce {core.combine}"
         width = self.target.lanes
-        self.along_rows = self._lane_cost(-1, extent[-1]) + FOLDING < self._lane_cost(
-            rank - 1, self.shape[-1]
-        )
+        along, across = self._lane_cost(-1, extent[-1]), self._lane_cost(rank - 1, self.shape[-1])
+        self.along_rows = along + FOLDING < across and not core.in_order
         self.set_grain(merged, (width if self.along_rows else VECTORS * width) if rank == 1 else 1)
         vectors = step.out.size * math.prod(extent) / width
         self.cycles = vectors * self.formula_cycles(core.body) + step.out.size * (
