@@ -1,4 +1,4 @@
-"""A long run lets Python handle its signals, and is none the worse for it."""
+"""A compilation or a long run lets Python handle its signals, and is none the worse for it."""
 
 import signal
 import threading
@@ -12,7 +12,9 @@ from cpu.sketch import Sketch
 import nnapy
 from nnapy.drivers.cpu import CpuDriver, executable
 from nnapy.drivers.cpu.abi import RunStatus
+from nnapy.drivers.cpu.codegen import machine_code, sheltered
 from nnapy.drivers.cpu.codegen.schedule import calls
+from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.processor import host
 from nnapy.hal import PrepareOptions
 
@@ -95,3 +97,41 @@ def test_a_stage_can_be_cut_between_any_two_calls(threads, monkeypatch):
     whole = checked(s, processor)
     monkeypatch.setattr(calls, "LONGEST_WAIT", 1)
     assert_same_bytes(checked(s, processor), whole)
+
+
+def compiled_function(body="ret void"):
+    target = TARGETS[host().target]
+    return machine_code.machine_code(target, machine_code.module_text(target, {"void @f()": body}, ()))
+
+
+def test_an_interrupt_neither_waits_for_llvm_nor_breaks_into_it(monkeypatch):
+    expected, parse = compiled_function(), machine_code.llvm.parse_assembly
+    was_caught, waits = threading.Event(), []
+
+    def interrupted(*arguments):
+        module = parse(*arguments)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        waits.append(was_caught.wait(60))
+        return module
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(machine_code.llvm, "parse_assembly", interrupted)
+        compiled_function()
+    signal.signal(signal.SIGINT, before)
+    was_caught.set()
+    assert compiled_function() == expected and waits == [True]
+
+
+def test_llvm_s_error_reaches_the_caller():
+    with pytest.raises(RuntimeError, match="parsing error"):
+        compiled_function("nonsense")
+
+
+def test_compiling_needs_no_thread(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    expected = compiled_function()
+    monkeypatch.setattr(sheltered._thread, "start_new_thread", refuse)
+    assert compiled_function() == expected

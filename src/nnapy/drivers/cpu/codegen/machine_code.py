@@ -1,13 +1,16 @@
 """Compiles IR to one block of position-independent code, which runs later without LLVM."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeVar
 
 import llvmlite.binding as llvm
 
 from nnapy.drivers.cpu.codegen.elf import linked
+from nnapy.drivers.cpu.codegen.sheltered import sheltered
 from nnapy.drivers.cpu.codegen.targets.base import Target
-from nnapy.lazy import unforked
+
+T = TypeVar("T")
 
 
 def module_text(target: Target, functions: Mapping[str, str], declarations: Collection[str]) -> str:
@@ -25,16 +28,21 @@ def module_text(target: Target, functions: Mapping[str, str], declarations: Coll
 
 
 def assembly(target: Target, text: str) -> str:
-    with unforked, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        return str(_machine(target).emit_assembly(module))
+    return str(_emitted(llvm.TargetMachine.emit_assembly, target, text))
 
 
 def machine_code(target: Target, text: str) -> tuple[bytes, dict[str, int]]:
     """The code, to be loaded on a multiple of 4096, and where each function starts in it."""
-    # A context of its own, because a context never frees the types and constants that it has seen.
-    # A child would inherit llvmlite's lock with no one to free it, so a fork waits.
-    with unforked, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        return linked(_machine(target).emit_object(module))
+    return linked(_emitted(llvm.TargetMachine.emit_object, target, text))
+
+
+def _emitted(emit: Callable[[llvm.TargetMachine, llvm.ModuleRef], T], target: Target, text: str) -> T:
+    def work() -> T:
+        # A context of its own, because a context never frees the types and constants that it has seen.
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            return emit(_machine(target), module)
+
+    return sheltered(work)
 
 
 @functools.cache
