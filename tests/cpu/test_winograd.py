@@ -110,3 +110,26 @@ def test_ordinary_tiles_are_not_computed_directly(kind, monkeypatch):
     assert np.isnan(convolved(x, weights_for(x))).mean() <= 0.02
     x[0, 9, 9] = np.inf
     assert np.isnan(convolved(x, weights_for(x))).any(3).sum() > 9, "the poison must show"
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.3, 0.6])
+def test_many_nans_among_empty_pixels(share):
+    x = noise(4, 14, 13, 8) * (noise(4, 14, 13, 1) > 0.5)
+    x[np.random.default_rng(0).random(x.shape[:3]) < share, 3] = np.nan
+    np.testing.assert_allclose(convolved(x, weights_for(x)), exact(x, weights_for(x)), atol=1e-4)
+
+
+def test_a_layer_full_of_nan_is_not_computed_directly(monkeypatch):
+    monkeypatch.setattr(outliers, "_directly", lambda f, guard, *_: [f.number(7)] * len(guard.gains) ** 2)
+    x = noise(1, 13, 14, 8)
+    x[..., 2] = np.nan
+    assert np.isnan(convolved(x, weights_for(x))).all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("weight", [np.nan, np.inf, 1e25])
+def test_an_extreme_weight_stays_in_its_channel(weight):
+    x = noise(1, 9, 9, 8).clip(min=0)
+    weights = weights_for(x)
+    weights[4, 1, 1, 2] = weight
+    np.testing.assert_allclose(convolved(x, weights), exact(x, weights), rtol=1e-4, atol=1e-4)

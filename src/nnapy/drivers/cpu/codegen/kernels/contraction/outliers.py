@@ -8,7 +8,8 @@ by its weights, so one that is large everywhere hides nothing. For each output o
     noise    all the tile's energies, each by how much the transforms amplify its rounding on the way here
 
 A tile in which some noise is too large for its signal, or is not finite, is computed directly. An output with
-no signal at all, as is common after a ReLU, is known to be zero, and does not send its tile the slow way.
+no signal at all, as is common after a ReLU, is known to be zero, and does not send its tile the slow way. Nor
+does one with a NaN in its window, which is NaN either way: in a network, one NaN soon fills whole layers.
 """
 
 import math
@@ -62,7 +63,8 @@ def is_guardable(gains: Array, depth: int) -> bool:
 
 def energies(emit: Emitter, image: View, weights: Array) -> View:
     # A channel without weights can still overflow in a transform.
-    shares = np.square(weights).mean((0, 1, 3)).clip(min=2.0**-80)
+    # Shares are finite, so that only a NaN has an energy of NaN.
+    shares = np.fmin(np.square(weights).mean((0, 1, 3)), 2.0**127).clip(min=2.0**-80)
     x = load(image)
     return emit.reduce("add", x * table(shares, image.shape) * x, image.shape, [3])
 
@@ -72,13 +74,13 @@ def guarding(f: Routine, guard: Guard, tile: list[Index]) -> Callable[[list[Valu
     side, span = guard.gains.shape
     type = FLOAT.times(side * side)
 
-    def weighted(matrix: Array) -> Value:
+    def weighted(matrix: Array, measure: Callable[[Value], Value] = lambda energy: energy) -> Value:
         """A lane for each output: the energies, weighted by `matrix` along each axis."""
         total = f.constant(type, 0)
         for y in range(span):
             line = f.constant(type, 0)
             for x in range(span):
-                energy = f.load(FLOAT, f.element(guard.energies, [*tile[:2], y, tile[3], x]))
+                energy = measure(f.load(FLOAT, f.element(guard.energies, [*tile[:2], y, tile[3], x])))
                 across = f.constant(type, matrix[:, x].repeat(side).tolist())
                 line = f.intrinsic("fmuladd", f.splat(energy, type.lanes), across, line)
             total = f.intrinsic(
@@ -95,6 +97,17 @@ def guarding(f: Routine, guard: Guard, tile: list[Index]) -> Callable[[list[Valu
     floor = f.splat(f.lane(f.number(guard.bias_energy + 2.0**-126), 0), type.lanes)
     is_zero = f.compare("oeq", signal, 0) & f.compare("ogt", noise, FAINT)
     is_bad = anywhere(f.compare("uge", noise * (1 / limit), signal + floor) & (is_zero ^ 1))
+
+    def mark(energy: Value) -> Value:
+        """A window's marks add up to less than zero if it holds a NaN, and to zero if it is empty."""
+        plain = f.select(f.compare("oeq", energy, 0), energy, 1)
+        return f.select(f.compare("uno", energy, 0), f.constant(FLOAT, -9), plain)
+
+    def reconsidered() -> list[Value]:
+        marks = weighted(windows, mark)
+        return [anywhere(f.compare("ogt", marks, 0)), f.compare("oeq", marks, 0)]
+
+    is_bad, is_zero = f.seldom(is_bad, [is_bad, is_zero], reconsidered)
     is_unusual = is_bad | anywhere(is_zero)
 
     def guarded(outputs: list[Value], channels: Bundle) -> list[Value]:
