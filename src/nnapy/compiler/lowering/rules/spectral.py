@@ -15,7 +15,7 @@ from nnapy.ops import spectral
 
 UINT32 = np.dtype("uint32")
 # A transform up to this long is one product. A longer one is split, with a first part up to half as long.
-LONGEST_PRODUCT = 64
+LONGEST_PRODUCT = 16
 
 
 def _roots(rows: int, columns: int, length: int) -> Array:

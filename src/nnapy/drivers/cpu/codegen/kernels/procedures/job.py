@@ -22,6 +22,8 @@ class RowByRow(Job, Generic[MethodT]):
 
     is_exclusive = True
     own_axes: int
+    # How many rows `emit_row` takes at once, or as many of them as are left.
+    together = 1
 
     def __init__(self, step: Step[Procedure], processor: Processor) -> None:
         views, count = (step.out, *step.core.views), step.out.rank - self.own_axes
@@ -42,7 +44,7 @@ class RowByRow(Job, Generic[MethodT]):
 
     def emit(self, f: Routine) -> None:
         flow = Flow(f)
-        with flow.each(*f.rows(self.rows)) as first, flow.every(self.leading[1:]) as rest:
+        with flow.each(*f.rows(self.rows), self.together) as first, flow.every(self.leading[1:]) as rest:
             self.emit_row(flow, [first, *rest])
 
     def scratch(self, f: Routine, dtype: DType, size: int) -> Value:

@@ -4,18 +4,19 @@ import math
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, INT32, Expr, accumulator
+from nnapy.compiler.ir.expr import FLOAT32, INT32, INT64, Expr, accumulator
 from nnapy.compiler.ir.procedures import ABSENT, Finding, Ranking, Suppression, key_of, score_of
 from nnapy.compiler.passes.elementary import expand
-from nnapy.drivers.cpu.codegen.ir import FLOAT, I1, I8, I32, Index, Type, Value
+from nnapy.drivers.cpu.codegen.ir import FLOAT, I1, I8, I32, I64, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow, Variable
 from nnapy.drivers.cpu.codegen.kernels.procedures.job import RowByRow
+from nnapy.drivers.cpu.codegen.kernels.procedures.sorting import DIGITS, sort, sorting_cycles
 from nnapy.drivers.cpu.codegen.kernels.procedures.tournament import Tournament, node_count
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle, grid
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 
 # To find a tournament's winner and replace it.
-ROUND_CYCLES = 80
+ROUND_CYCLES = 200
 FLAGS_AT_ONCE = 64
 
 
@@ -27,6 +28,26 @@ class Rank(RowByRow[Ranking]):
         return self.views[0].shape[-1] / 2 + self.shape[-1] * ROUND_CYCLES
 
     def emit_row(self, flow: Flow, row: list[Value]) -> None:
+        """By sorting, if so many are wanted that it is quicker. The least possible keys cost no rounds."""
+        f, (view,) = flow.f, self.views
+        type, keys, count, wanted = Type.of(view.dtype), f.element(view, row), view.shape[-1], self.shape[-1]
+        budget = sorting_cycles(count, type)
+        if not wanted * ROUND_CYCLES > budget:
+            self._by_tournament(flow, row)
+            return
+        rounds = flow.variable(0)
+        with flow.each(0, count) as at:
+            rounds.value += f.convert("zext", flow.read(type, keys, at).differs(-(2 ** (type.bits - 1))), I64)
+        is_sorted = flow.integer(budget) < rounds.value * ROUND_CYCLES
+        with flow.when(is_sorted):
+            rooms = (view.dtype, 2 * count), (INT32, 2 * count), (INT64, DIGITS)
+            order = sort(flow, type, keys, count, *(self.scratch(f, *room) for room in rooms))
+            with flow.each(0, wanted) as at:
+                f.store(flow.read(I32, order, at), f.element(self.out, [*row, at]))
+        with flow.when(is_sorted ^ True):
+            self._by_tournament(flow, row)
+
+    def _by_tournament(self, flow: Flow, row: list[Value]) -> None:
         f, (view,) = flow.f, self.views
         type, keys, count, wanted = Type.of(view.dtype), f.element(view, row), view.shape[-1], self.shape[-1]
         tree = Tournament(flow, self.scratch(f, view.dtype, node_count(count)), type, keys, count)
@@ -54,7 +75,7 @@ class Suppress(RowByRow[Suppression]):
     own_axes = 2
 
     def row_cycles(self) -> float:
-        return self.views[0].shape[-1] / 2 + self.shape[-2] * 4 * ROUND_CYCLES
+        return self.views[0].shape[-1] / 2 + self.shape[-2] * 2 * ROUND_CYCLES
 
     def emit_row(self, flow: Flow, row: list[Value]) -> None:
         f, (keys, _, *images) = flow.f, self.views

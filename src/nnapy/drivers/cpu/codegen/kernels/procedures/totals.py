@@ -2,11 +2,16 @@
 
 import math
 
-from nnapy.compiler.ir.procedures import Running, Scattering
+from nnapy.compiler.ir.procedures import Procedure, Running, Scattering
+from nnapy.compiler.ir.steps import Step
 from nnapy.drivers.cpu.codegen.ir import I32, I64, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow
 from nnapy.drivers.cpu.codegen.kernels.procedures.job import RowByRow
 from nnapy.drivers.cpu.codegen.vectors.operations import operate
+from nnapy.drivers.cpu.processor import Processor
+
+# Each sum waits for the one before it, so this many rows of single numbers advance side by side.
+CHAINS = 4
 
 
 class Run(RowByRow[Running]):
@@ -16,17 +21,26 @@ class Run(RowByRow[Running]):
     def row_cycles(self) -> float:
         return self.shape[-2] * (2 + self.shape[-1] / self.target.lanes)
 
+    def __init__(self, step: Step[Procedure], processor: Processor) -> None:
+        super().__init__(step, processor)
+        if self.shape[-1] == 1 and self.rows > 1:
+            self.together = CHAINS
+
     def emit_row(self, flow: Flow, row: list[Value]) -> None:
         f, (x,), (*_, length, width) = flow.f, self.views, self.shape
+        last = f.rows(self.rows)[1] - 1
+        rows = [[f.intrinsic("smin", row[0] + n, last), *row[1:]] for n in range(self.together)]
 
         def visit(start: Index, lanes: int) -> None:
             type = Type.of(x.dtype, lanes)
-            total = flow.variable(flow.read(type, f.element(x, [*row, 0, start])))
-            f.store(total.value, f.element(self.out, [*row, 0, start]))
+            totals = [flow.variable(flow.read(type, f.element(x, [*row, 0, start]))) for row in rows]
+            for row, total in zip(rows, totals, strict=True):
+                f.store(total.value, f.element(self.out, [*row, 0, start]))
             with flow.each(1, length) as line:
-                term = flow.read(type, f.element(x, [*row, line, start]))
-                total.value = operate(f, self.method.combine, x.dtype, total.value, term)
-                f.store(total.value, f.element(self.out, [*row, line, start]))
+                for row, total in zip(rows, totals, strict=True):
+                    term = flow.read(type, f.element(x, [*row, line, start]))
+                    total.value = operate(f, self.method.combine, x.dtype, total.value, term)
+                    f.store(total.value, f.element(self.out, [*row, line, start]))
 
         with flow.when(flow.integer(length) >= 1):
             flow.in_vectors(width, 4 * self.target.lanes, visit)
