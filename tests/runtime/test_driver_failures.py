@@ -227,6 +227,14 @@ def test_a_failed_preparation_moves_the_model_to_the_cpu(driver, code):
     assert "running the whole model on the CPU" in str(compilation.plan)
 
 
+@pytest.mark.falls_back
+def test_where_generated_code_may_not_run_the_warning_says_numpy(monkeypatch, caplog):
+    monkeypatch.setattr("nnapy.drivers.cpu.native._libc.mprotect", lambda *_: -1)
+    assert Compilation(floor_graph()).run([floats(1.5, 2.5)])[0].tolist() == [1, 2]
+    (message,) = caplog.messages
+    assert "may not run generated code" in message and "in NumPy" in message
+
+
 def test_bad_data_in_preparation_never_falls_back():
     with fails("BAD_DATA"):
         Compilation(

@@ -14,7 +14,11 @@ from support.tflite.writer import Net, write
 import nnapy
 from nnapy.drivers.cpu.model import CpuModel, MachineCodeMaker
 from nnapy.graph import OpFailed
-from nnapy.loading.source import KEPT_BYTES
+from nnapy.graph.backing import reclaim
+from nnapy.hal import pages
+from nnapy.loading import front_end_for
+from nnapy.loading.source import KEPT_BYTES, Source
+from nnapy.ops.evaluate import specialize
 from nnapy.tflite import Interpreter, OpResolverType
 
 X = models.noise((1, 1024))
@@ -74,8 +78,38 @@ def test_a_change_that_leaves_the_bytes_changes_nothing(large_file, change):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(net))(X), expected(X))
 
 
+def test_code_from_the_cache_does_not_read_the_file_again(large_file):
+    expected, net = nnapy.load(large_file)(X.repeat(2, 0)), nnapy.load(large_file)
+    net(X)
+    large_file.write_bytes(b"")
+    np.testing.assert_array_equal(net(X.repeat(2, 0)), expected)
+
+
+def test_the_copy_stays_where_a_mapping_cannot_be_shown_twice(large_file, monkeypatch):
+    """As under Valgrind."""
+    monkeypatch.setattr(pages._libc, "mremap", lambda *_: -1)
+    expected, net = nnapy.load(large_file.read_bytes()), nnapy.load(large_file)
+    np.testing.assert_array_equal(net(X), expected(X))
+    large_file.write_bytes(b"")
+    np.testing.assert_array_equal(net(X.repeat(2, 0)), expected(X.repeat(2, 0)))
+
+
+def test_a_shape_rule_does_not_read_an_overwritten_file(tmp_path):
+    net, segments = Net(), np.arange(KEPT_BYTES // 4, dtype=np.int32) // 4096
+    x = net.input([len(segments), 1])
+    net.outputs = [net.op("SEGMENT_SUM", [x, net.constant(segments)], net.tensor([64, 1]))]
+    (path := tmp_path / "segments.tflite").write_bytes(write(net))
+    source = Source(path)
+    graph = source.read(front_end_for).procedure(0).graph
+    reclaim(source.content)
+    path.write_bytes(b"")
+    with pytest.raises(RuntimeError, match="overwritten"):
+        specialize(graph, [(len(segments), 1)])
+
+
 @pytest.mark.parametrize("spoiled", [lambda size: b"", bytes])
-def test_an_overwritten_file_gives_the_old_answer_or_an_error(large_file, spoiled):
+def test_an_overwritten_file_gives_the_old_answer_or_an_error(large_file, spoiled, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNAPY_CACHE_DIR", str(tmp_path / "cache"))
     compiled, waiting, net = Interpreter(large_file), Interpreter(large_file), nnapy.load(large_file)
     reference = Interpreter(large_file, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     expected, by_reference = models.run(compiled, X), models.run(reference, X)

@@ -11,7 +11,7 @@ import numpy as np
 from blake3 import blake3
 
 from nnapy.graph import Array, Graph, Op
-from nnapy.graph.backing import large_constants
+from nnapy.graph.backing import Reclaimable, held, large_constants, owner_of
 from nnapy.hal.pages import in_parallel
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -23,13 +23,26 @@ def graph_key(graph: Graph, *context: str) -> bytes:
     Tensor names, and operands that nothing uses, make no difference.
     """
     try:
-        arrays = list({id(array): array for array in large_constants(graph)}.values())
-        digests = in_parallel(array_digest, arrays, sum(array.nbytes for array in arrays))
-        known = {id(array): (array, digest) for array, digest in zip(arrays, digests, strict=True)}
-        return _Describer(known).digest((code_version(), context, graph))
+        return _Describer(_digests(large_constants(graph))).digest((code_version(), context, graph))
     except (pickle.PicklingError, AttributeError, TypeError):
         # An attribute such as a lambda has no description that holds in another process.
         return os.urandom(32)
+
+
+def _digests(arrays: list[Array]) -> dict[int, tuple[Any, bytes]]:
+    """By `id`. A model file's constants are read for its first key only."""
+    passing: dict[object, bytes] = {}
+    homes = []
+    for array in arrays:
+        memo = owner.digests if isinstance(owner := owner_of(array), Reclaimable) else passing
+        homes.append((array, memo, (array.ctypes.data, array.dtype, array.shape, array.strides)))
+    new = {view: (array, memo) for array, memo, view in homes if view not in memo}
+    read = [array for array, _ in new.values()]
+    with held(*read):
+        digests = in_parallel(array_digest, read, sum(array.nbytes for array in read))
+    for (view, (_, memo)), digest in zip(new.items(), digests, strict=True):
+        memo[view] = digest
+    return {id(array): (array, memo[view]) for array, memo, view in homes}
 
 
 @functools.cache

@@ -82,10 +82,15 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
 
 def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
-    with held(graph):
+    with held(graph, restores=False):
         reclaim(graph)
         if (stored := cache.load(graph_key(graph, maker.identity, repr(keys)))) is not None:
             return maker.load(stored)
+        return _compiled(graph, cache, maker, keys)
+
+
+def _compiled(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
+    with held(graph):
         # What is stored under a key must be made from the bytes that were hashed.
         graph = _private(graph, {})
         key = graph_key(graph, maker.identity, repr(keys))

@@ -19,8 +19,15 @@ Constants = Graph | Array | memoryview | None
 
 
 class Reclaimable(mmap.mmap):
+    # Of the views that have been hashed, which need not be read again for that.
+    digests: dict[object, bytes]
+
     def hold(self) -> None:
-        """Makes the bytes what they first were, until `let_go`. Raises BadState if they are lost."""
+        """Keeps the memory from being given back, until `let_go`."""
+        raise NotImplementedError
+
+    def restore(self) -> None:
+        """Makes the bytes what they first were. Raises BadState if they are lost."""
         raise NotImplementedError
 
     def let_go(self) -> None:
@@ -50,18 +57,22 @@ def large_constants(graph: Graph) -> list[Array]:
 
 
 @contextmanager
-def held(*read: Constants) -> Iterator[None]:
+def held(*read: Constants, restores: bool = True) -> Iterator[None]:
+    """Without `restores` they cannot be read yet, but any number of `held` inside cost one copy at most."""
     with ExitStack() as stack:
         for owner in _owners(read):
             owner.hold()
             stack.callback(owner.let_go)
+            if restores:
+                owner.restore()
         yield
 
 
 def keep(*read: Constants) -> None:
     """Holds them for as long as they live."""
-    for owner in _owners(read):
-        owner.hold()
+    with held(*read):
+        for owner in _owners(read):
+            owner.hold()
 
 
 def reclaim(*read: Constants) -> None:

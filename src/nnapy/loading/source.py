@@ -66,12 +66,20 @@ class Snapshot(Reclaimable):
     def __init__(self, descriptor: int, size: int, path: str) -> None:
         self._size, self._path, self._lock = size, path, ProcessLock()
         self._holders, self._is_private, self._is_unwanted = 0, True, False
+        self.digests = {}
         self.checksums = self._filled(lambda part, start: os.preadv(descriptor, [part], start))
         self._file: memoryview | None = None
-        with suppress(OSError):  # Some file systems cannot map. The copy then stays.
-            self._file = pages.mapped(descriptor, size)
+        # Some file systems cannot map, and some emulators cannot show a mapping twice. The copy then stays.
+        with suppress(OSError):
+            file = pages.mapped(descriptor, size)
+            pages.replace(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE), file[: mmap.PAGESIZE])
+            self._file = file
 
     def hold(self) -> None:
+        with self._lock():
+            self._holders += 1
+
+    def restore(self) -> None:
         with self._lock():
             if not self._is_private and (file := self._file) is not None:
                 pages.renew(self)
@@ -79,7 +87,6 @@ class Snapshot(Reclaimable):
                     pages.replace(self, file)
                     raise BadState(f"{self._path!r} was overwritten after it was loaded: load it again")
                 self._is_private = True
-            self._holders += 1
 
     def let_go(self) -> None:
         with self._lock():

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnapy.graph import Array, Inputs, Op, Operand, Shape
+from nnapy.graph.backing import held
 from nnapy.ops.base.checks import (
     Kind,
     check_alike,
@@ -79,7 +80,8 @@ class SegmentSum(Op):
         check_equal("the shape of the segments", segments.dims, (rows,))
         if segments.value is None:
             return [None]
-        return [(int(segments.value.astype(np.int64).max(initial=-1)) + 1, *row)]
+        with held(segments.value):
+            return [(int(segments.value.astype(np.int64).max(initial=-1)) + 1, *row)]
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         x, segments = given(inputs)

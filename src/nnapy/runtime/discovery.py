@@ -63,6 +63,11 @@ def is_cpu(driver: Driver) -> bool:
     return driver.name in (CPU, REFERENCE)
 
 
+def is_own_cpu(driver: Driver) -> bool:
+    """One of those two itself, not a copy or a subclass. They hold whichever constants they read."""
+    return is_cpu(driver) and driver.name in entry_points() and driver in _load(driver.name).drivers
+
+
 @functools.cache
 def entry_points() -> dict[str, str]:
     """Each entry point's "module:attribute". Read directly, since importlib.metadata takes 20 ms."""

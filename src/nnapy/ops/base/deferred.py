@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nnapy.graph import Array, Inputs, Op, Operand, Operation, Shape
+from nnapy.graph.backing import SMALL_BYTES, held
 
 
 class Deferred(Op):
@@ -25,7 +26,11 @@ class Deferred(Op):
         parameters = inputs[-self.count :]
         if any(operand is not None and operand.value is None for operand in parameters):
             return None
-        return self.make(*(None if operand is None else operand.value for operand in parameters))
+        values = [None if operand is None else operand.value for operand in parameters]
+        if all(value is None or value.nbytes <= SMALL_BYTES for value in values):
+            return self.make(*values)
+        with held(*values):
+            return self.make(*(None if value is None else value.copy() for value in values))
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
         raise TypeError(f"{self.name} must be resolved first")

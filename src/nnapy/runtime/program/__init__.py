@@ -12,7 +12,7 @@ from nnapy.graph.errors import MissedDeadlinePersistent
 from nnapy.hal import Driver, PreparedModel, PrepareOptions
 from nnapy.hal.driver import prepared_by
 from nnapy.ops.control import Control
-from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu
+from nnapy.runtime.discovery import REFERENCE, cpu_devices, device, is_cpu, is_own_cpu
 from nnapy.runtime.planning import FallbackLog, Partition, Plan
 from nnapy.runtime.planning.placement import Assignment, Pins, Placer, simplified
 from nnapy.runtime.planning.support import extensions_in
@@ -34,12 +34,14 @@ def compile_program(
     while True:
         builder = _Builder(Placer(devices, options.preference, pins.values()), options, fallback, log)
         try:
-            with held(simple):
+            with held(simple, restores=not all(map(is_own_cpu, devices))):
                 return builder.program(graph, builder.placer.assignment(simple, pins))
         except Error as error:
             culprit = builder.preparing
-            if culprit is None or isinstance(error, BadData) or not builder.has_spare(culprit, simple):
-                raise
+            # If it is the constants that are lost, this says so, and no other device is tried.
+            with held(simple):
+                if culprit is None or isinstance(error, BadData) or not builder.has_spare(culprit, simple):
+                    raise
             log.add(error, f"running the whole model {_where_spare(culprit)}")
             devices, pins, options = _spare_devices(culprit), {}, options._replace(deadline=None)
 
