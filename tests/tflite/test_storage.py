@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as fb
+from support.tflite import models
 from support.tflite.oracle import XNNPACK, assert_agree, assert_matches_litert, litert, ours
 from support.tflite.writer import Net, make, model, pack, sparse, write
 
@@ -36,8 +37,8 @@ def packed(values, bits):
     return groups.sum(axis=1).astype(np.uint8)
 
 
-def test_constants_are_views_of_the_file():
-    content = write(float_dense())
+def test_large_constants_are_views_of_the_file():
+    content = models.dense(64, 64)
     weights = convert(read(content)).graph.operands[1].value
     assert np.shares_memory(weights, np.frombuffer(content, np.uint8))
     assert not weights.flags.writeable
