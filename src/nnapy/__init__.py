@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from nnapy.graph.errors import *  # noqa: F403
     from nnapy.loading.loaded import load as load
     from nnapy.ops.registry import OperationCode as OperationCode
+    from nnapy.predicting.prediction import Prediction as Prediction
+    from nnapy.predicting.predictor import Predictor as Predictor
     from nnapy.runtime import *  # noqa: F403
 else:
     __getattr__ = exporter(__name__, {
@@ -26,4 +28,6 @@ else:
             "unavailable_drivers",
         ],
         "nnapy.loading.loaded": ["load"],
+        "nnapy.predicting.prediction": ["Prediction"],
+        "nnapy.predicting.predictor": ["Predictor"],
     })  # fmt: skip

@@ -97,6 +97,11 @@ def test_state_does_not_pass_from_one_file_to_the_next(nnapy, shared):
         ("digits.tflite cut.npy", "cut.npy: not a .npy file"),
         ("digits.tflite empty", "empty holds no images"),
         ("digits.tflite digit.png --labels absent.txt", "absent.txt: No such file"),
+        ("digits.tflite digit.png --labels two.txt", "two.txt has 2 labels, which do not fit the model's 10"),
+        ("digits.tflite digit.png --hop 1", "sounds only"),
+        ("digits.tflite digit.png --state h", "INPUT=OUTPUT"),
+        ("digits.tflite digit.png --threshold nan", "--threshold"),
+        ("digits.tflite absent.wav", "not samples of sound"),
         ("digits.tflite digit.png --std 0", "must not be 0"),
         ("digits.tflite digit.png --mean 1,2", "one per channel"),
         ("digits.tflite digit.png --mean grey", "'grey'"),
@@ -112,6 +117,7 @@ def test_bad_input_gets_one_message_that_names_it(nnapy, arguments, cause):
     np.save("pickled.npy", np.array([{}]))
     Path("cut.npy").write_bytes(Path("wide.npy").read_bytes()[:-9])
     Path("empty").mkdir()
+    Path("two.txt").write_text("a\nb")
     assert cause in nnapy("run", *arguments.split()).complaint
 
 

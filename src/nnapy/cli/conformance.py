@@ -30,8 +30,8 @@ def conformance(
 
     names, files, driver = _modes_named(mode, MODES), case_files(folder), runtime.device(device)
     counts: Counter[str] = Counter()
-    with progress_bar(len(files)) as advance:
-        for path in files:
+    with progress_bar(len(files)) as show_progress:
+        for done, path in enumerate(files, 1):
             runs = ((case, name) for case in load_cases(path) if match in case.name for name in names)
             for case, name in runs:
                 if MODES[name].applies(case):
@@ -39,7 +39,7 @@ def conformance(
                     counts[outcome.status] += 1
                     if outcome.status == "failed" or (verbose and outcome.status == "skipped"):
                         say(f"{outcome.status.upper()} {case.name} ({name}): {outcome.reason}")
-            advance()
+            show_progress(done)
     if match and not counts:
         raise BadData(f"no case for this mode has {match!r} in its name")
     say(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from nnapy.graph import BadData
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Threads = Annotated[int, typer.Option(min=1, help="Threads for each run of the model.")]
@@ -30,3 +32,10 @@ PixelStd = Annotated[
         " takes the values in the model's metadata, or else 127.5 and 127.5.",
     ),
 ]
+
+
+def numbers(option: str, text: str | None) -> list[float] | None:
+    try:
+        return list(map(float, text.split(","))) if text else None
+    except ValueError:
+        raise BadData(f"{option} takes numbers with commas between them, not {text!r}") from None

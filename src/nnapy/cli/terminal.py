@@ -19,17 +19,17 @@ def printable(text: str) -> str:
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
 
 
-def say(text: str = "") -> None:
-    _write(text, sys.stdout)
+def say(*lines: str) -> None:
+    _write(lines, sys.stdout)
 
 
 def warn(text: str) -> None:
-    _write(text, sys.stderr)
+    _write([text], sys.stderr)
 
 
-def _write(text: str, stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+def _write(lines: Iterable[str], stream: TextIO) -> None:
+    encoding, text = stream.encoding or "utf-8", "\n".join(map(printable, lines))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -49,10 +49,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 @contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[], None]]:
-    """Gives the function to call after each of `total` items. Only a terminal shows the bar."""
-    if total == 1 or not sys.stderr.isatty():
-        yield lambda: None
+def progress_bar(total: int) -> Iterator[Callable[[float], None]]:
+    """Gives the function to call with how many of `total` items are done. Only a terminal shows the bar."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -63,7 +63,7 @@ def progress_bar(total: int) -> Iterator[Callable[[], None]]:
     # Lines meant for a pipe or a file must not be diverted to the bar's terminal.
     with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task("", total=total)
-        yield lambda: bar.advance(task)
+        yield lambda done: bar.update(task, completed=done)
 
 
 def describe(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nnapy.graph import Array, BadData, Graph, Quantization, Shape
 from nnapy.lazy import imported
@@ -61,6 +61,22 @@ class EntryPoint(NamedTuple):
     outputs: Mapping[str, Declared]
 
 
+class DetectorOutputs(NamedTuple):
+    """Which outputs, by position, hold the objects that a model found, and how it writes a box."""
+
+    boxes: int
+    classes: int
+    scores: int
+    # How many of the rows are filled.
+    filled: int | None
+    # A box is two corners; or a corner or its centre, and then its size. Each x comes before its y.
+    form: Literal["corners", "corner", "centre"] = "corners"
+    # Where each of those four numbers lies.
+    order: tuple[int, ...] = (1, 0, 3, 2)
+    # Whether they are in the input's pixels, and not fractions of its size.
+    in_pixels: bool = False
+
+
 class FrontEnd(ABC):
     """A model that has been read from bytes, of which its constants may be views. Raises BadData."""
 
@@ -84,6 +100,13 @@ class FrontEnd(ABC):
 
     def normalization(self, input: int) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
         """The mean and the deviation, one or one per channel: the input is (pixel - mean) / deviation."""
+        return None
+
+    def sound_format(self, input: int) -> tuple[int, int] | None:
+        """The samples a second and the channels of an input that takes sound. Either is 0 if unknown."""
+        return None
+
+    def detector_outputs(self) -> DetectorOutputs | None:
         return None
 
     def entry_point(self, key: str | None) -> EntryPoint:

@@ -9,7 +9,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.graph.backing import held, reclaim
 from nnapy.hal import Driver
-from nnapy.loading import Declared, front_end_for
+from nnapy.loading import Declared, Procedure, front_end_for
 from nnapy.loading.opened import OpenModel
 from nnapy.loading.options import CompileOptions, ModelOptions
 from nnapy.loading.session import Session
@@ -73,6 +73,10 @@ class LoadedModel:
             )
             for name, port in named.items()
         }
+
+    @property
+    def procedure(self) -> Procedure:
+        return self._cache.procedure
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The one output, or a dictionary if there are several."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nnapy.graph import Quantization
-from nnapy.loading import Declared, EntryPoint, FrontEnd, Procedure
+from nnapy.loading import Declared, DetectorOutputs, EntryPoint, FrontEnd, Procedure
 from nnapy.tflite.convert import convert
 from nnapy.tflite.file.description import ModelFile, SignatureDef, Subgraph
 from nnapy.tflite.file.reader import read
@@ -54,6 +54,16 @@ class TfliteFrontEnd(FrontEnd):
         from nnapy.tflite.file import metadata
 
         return metadata.normalization(self.file, input)
+
+    def sound_format(self, input: int) -> tuple[int, int] | None:
+        from nnapy.tflite.file import metadata
+
+        return metadata.sound_format(self.file, input)
+
+    def detector_outputs(self) -> DetectorOutputs | None:
+        from nnapy.tflite.file import metadata
+
+        return metadata.detector_outputs(self.file)
 
 
 def _port(subgraph: Subgraph, index: int) -> Declared:

@@ -8,7 +8,7 @@ import typer
 
 from nnapy.cli.bench.engines import ENGINES, Workload
 from nnapy.cli.options import DeviceNames, Json, Shapes, SignatureKey, Threads
-from nnapy.cli.overwriting import check_not_source
+from nnapy.cli.overwriting import Sources
 from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
 from nnapy.graph import BadData, Error
 
@@ -46,7 +46,7 @@ def bench(
     if peers and signature:
         raise BadData("--against times a model's main graph, so it cannot go with --signature")
     if trace:
-        check_not_source(trace, models)
+        Sources(models).check(trace)
     reports: list[dict[str, Any]] = []
     events = []
     for number, model in enumerate(models, 1):

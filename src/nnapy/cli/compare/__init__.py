@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, litert_runner
-from nnapy.cli.options import Json, ModelPath, PixelMean, PixelStd, Shapes, SignatureKey, Threads
-from nnapy.cli.terminal import print_json, say, table
+from nnapy.cli.options import Json, ModelPath, PixelMean, PixelStd, Shapes, SignatureKey, Threads, numbers
+from nnapy.cli.terminal import print_json, say, table, warn
 from nnapy.graph import Array, BadData, OpFailed
 
 if TYPE_CHECKING:
@@ -78,12 +78,13 @@ def compare(
 
 
 def _read_sample(net: "LoadedModel", paths: list[Path], mean: str | None, std: str | None) -> list[Array]:
-    from nnapy.cli.run.samples import SampleReader, find_samples
+    from nnapy.predicting.inputs import SampleReader
 
-    samples = [sample for sample in find_samples(paths, net.inputs) if not sample.frame]
-    if len(samples) > 1:
-        raise BadData(f"compare takes one sample, not {len(samples)}")
-    return SampleReader(net, samples, mean, std).read(samples[0])
+    reader = SampleReader(net, warn, numbers("--mean", mean), numbers("--std", std))
+    groups = reader.groups(paths)
+    if len(groups) > 1:
+        raise BadData(f"compare takes one sample, not {len(groups)}")
+    return next(reader.samples(groups[0])).read().values
 
 
 def _litert_tensors(model: Path, inputs: Sequence[Array]) -> tuple[dict[int, Array], list[Array | None]]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nnapy.cli.options import DeviceNames, Json, ModelPath, Shapes, SignatureKey, Threads
-from nnapy.cli.overwriting import check_not_source
+from nnapy.cli.overwriting import Sources
 from nnapy.cli.terminal import byte_size, describe, print_json, say, table
 from nnapy.graph import Error
 
@@ -42,7 +42,7 @@ def inspect(
         show_dump(compilation_for(net, random_inputs(net, shape)), dump)
         return
     if html:
-        check_not_source(html, [model])
+        Sources([model]).check(html)
     report = {"model": str(model), **file_report(Source(model), signature)}
     show = print_json if json else _show
     try:

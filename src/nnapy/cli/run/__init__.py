@@ -6,78 +6,106 @@ from typing import Annotated
 
 import typer
 
-from nnapy.cli.options import DeviceNames, Json, ModelPath, PixelMean, PixelStd, SignatureKey, Threads
-from nnapy.cli.run import results
-from nnapy.cli.run.labels import find_classifier
-from nnapy.cli.terminal import describe, progress_bar, warn
-from nnapy.graph import Array, BadData
+from nnapy.cli.options import (
+    DeviceNames,
+    Json,
+    ModelPath,
+    PixelMean,
+    PixelStd,
+    SignatureKey,
+    Threads,
+    numbers,
+)
+from nnapy.cli.terminal import progress_bar, warn
+from nnapy.graph import BadData
 
 
 def run(
     model: ModelPath,
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Images, .npy or .npz files, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Images, sounds, .npy or .npz files, or folders of them."),
     ],
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Class names, one a line. Default: the model's own.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many classes to give.")] = 5,
+    top: Annotated[int | None, typer.Option(min=1, help="How many classes to give. Default: 5.")] = None,
+    threshold: Annotated[
+        float, typer.Option(help="The score above which an object, or a pixel of a mask, counts.")
+    ] = 0.5,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save to .jsonl, .npz or .npy.")
     ] = None,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Save the photo with its boxes or its mask; or a folder of them."),
+    ] = None,
     mean: PixelMean = None,
     std: PixelStd = None,
+    sample_rate: Annotated[
+        int | None, typer.Option(metavar="HZ", help="Resample sound to this. Default: the model's, or 16000.")
+    ] = None,
+    hop: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="From one window of sound to the next. Default: its length."),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INPUT=OUTPUT", help="An input that takes an output of the window before."),
+    ] = None,
     device: DeviceNames = None,
     threads: Threads = 1,
     signature: SignatureKey = None,
     json: Json = False,
 ) -> None:
-    """Run a model on images or arrays."""
-    from nnapy.cli.loaded import compilation_for, device_names
-    from nnapy.cli.run.pipeline import overlapped, signals_deferred
-    from nnapy.cli.run.samples import SampleReader, find_samples
+    """Run a model on images, sounds or arrays, and show what it finds."""
+    from nnapy.cli.loaded import device_names
+    from nnapy.cli.overwriting import Sources
+    from nnapy.cli.run import results
+    from nnapy.cli.run.drawings import Drawings
+    from nnapy.cli.run.signals import signals_deferred
     from nnapy.loading.loaded import load
+    from nnapy.predicting.predictor import Predictor
 
     net = load(model, threads=threads, devices=device, signature=signature)
-    samples = find_samples(inputs, net.inputs)
-    many = len(samples) > 1 or inputs[0].is_dir()
+    predictor = Predictor(
+        net,
+        labels=labels,
+        top=top,
+        threshold=threshold,
+        mean=numbers("--mean", mean),
+        std=numbers("--std", std),
+        sample_rate=sample_rate,
+        hop=hop,
+        state=dict(map(_pair, state or [])),
+        notify=warn,
+    )
+    groups = predictor.reader.groups(inputs)
+    sources = Sources(filter(None, [model, labels, *(file.path for group in groups for file in group)]))
+    many = len(groups) > 1 or inputs[0].is_dir()
     if output:
-        sample_files = [file.path for sample in samples for file in sample.files]
-        sources = filter(None, [model, labels, *sample_files])
         results.check_destination(output, sources, many, len(net.outputs))
-    classifier = find_classifier(net.outputs, labels, None if labels else net.front_end.labels())
-    reader = SampleReader(net, samples, mean, std)
-    for image in reader.images.values():
-        warn(str(image))
-    devices: list[str] = []
+    drawings = Drawings(draw, predictor, groups, many, sources) if draw else None
 
-    def infer(values: list[Array]) -> dict[str, Array]:
-        net.reset()  # No sample's result may depend on those before it.
-        outputs = net.run(*values)
-        if not devices:
-            devices.extend(device_names(compilation_for(net, values)))
-            warn(f"Running on {', '.join(devices)}")
-        return outputs
-
-    finished = failed = 0
+    finished, failed, has_run = 0, set(), False
     with signals_deferred() as interrupted, ExitStack() as stack:
-        advance = stack.enter_context(progress_bar(len(samples)))
-        write = None
-        for sample, outcome in overlapped(samples, reader.read, infer, interrupted):
-            try:
-                outputs = outcome.result()
-                result = results.SampleResult(
-                    sample.name, outputs, classifier.best(outputs, top) if classifier else []
-                )
-                finished += 1
-            except Exception as error:
-                result = results.SampleResult(
-                    sample.name, {}, [], describe(error).removeprefix(f"{sample.name}: ")
-                )
+        show_progress = write = None
+        for result in predictor.results(groups, interrupted):
+            if result.part and not many:
+                many = True
+                if output:
+                    results.check_destination(output, sources, many, len(net.outputs))
+            if many:
+                show_progress = show_progress or stack.enter_context(progress_bar(len(groups)))
+            if result.error is None and not has_run:
+                has_run = True
+                warn(f"Running on {', '.join(device_names(net.compilation(*result.shapes)))}")
+            if result.error:
+                complaint = f"{result.input}: {results.cause(result)}"
                 if not many:
-                    raise BadData(f"{sample.name}: {result.error}") from error
-                warn(f"nnapy: {sample.name}: {result.error}")
-                failed += 1
+                    raise BadData(complaint) from result.error
+                warn(f"nnapy: {complaint}")
+                failed.add(finished)
             if output:
                 write = write or stack.enter_context(results.open_writer(output, many))
                 write(result)
@@ -85,9 +113,21 @@ def run(
                 print(results.json_line(result), flush=True)
             elif not (output and many):
                 results.show(result, many)
-            advance()
+            if drawings and not result.error:
+                drawings.save(result)
+            if show_progress:
+                show_progress(finished + result.progress)
+            finished += result.progress == 1
         if many:
-            summary = f"{finished:,} of {len(samples):,} inputs done" + f", {failed:,} failed" * bool(failed)
-            warn("Interrupted: " * interrupted() + summary + (f"; results are in {output}" if write else ""))
+            summary = f"{max(finished - len(failed), 0):,} of {len(groups):,} inputs done"
+            summary += f", {len(failed):,} failed" * bool(failed) + f"; results are in {output}" * bool(write)
+            warn("Interrupted: " * interrupted() + summary)
     if failed:
         raise typer.Exit(1)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, sign, output = text.partition("=")
+    if not sign:
+        raise BadData(f"--state takes INPUT=OUTPUT, not {text!r}")
+    return name, output

@@ -3,47 +3,56 @@
 import json
 import math
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nnapy.cli.overwriting import check_not_source
-from nnapy.cli.run.labels import Guess
-from nnapy.cli.terminal import printable, say
+from nnapy.cli.overwriting import Sources
+from nnapy.cli.terminal import describe, printable, say
 from nnapy.graph import Array, BadData
+from nnapy.predicting.outputs.findings import Detection, Findings, Guess, Share, name_of
+from nnapy.predicting.prediction import Prediction
 
 _SHOWN_VALUES = 8
 
 
-class SampleResult(NamedTuple):
-    input: str
-    outputs: dict[str, Array]
-    # The best classes of each item in the batch, if the model is a classifier.
-    best: list[list[Guess]]
-    error: str | None = None
+Writer = Callable[[Prediction], None]
 
 
-Writer = Callable[[SampleResult], None]
+def cause(result: Prediction) -> str:
+    return describe(result.error).removeprefix(f"{result.input}: ") if result.error else ""
 
 
-def show(result: SampleResult, many: bool) -> None:
+def show(result: Prediction, many: bool) -> None:
     if result.error:
         return
+    lines = []
+    for item, findings in enumerate(result.items):
+        lines += [f"item {item}"] * (len(result.items) > 1) + _lines(findings)
+    if not result.items:
+        lines = [
+            f"{name}: {x.dtype}{list(x.shape)}  {_first_values(x)}" for name, x in result.outputs.items()
+        ]
     if many:
-        say(result.input)
-    indent = "  " * many
-    for item, guesses in enumerate(result.best):
-        if len(result.best) > 1:
-            say(f"{indent}item {item}")
-        for guess in guesses:
-            label = f"class {guess.number}" if guess.label is None else f"{guess.label} ({guess.number})"
-            say(f"{indent}{guess.score:9.4f}  {label}")
-    if not result.best:
-        for name, value in result.outputs.items():
-            say(f"{indent}{name}: {value.dtype}{list(value.shape)}  {_first_values(value)}")
+        when = "  {:.3f} to {:.3f} s".format(*result.seconds) if result.seconds else ""
+        lines = [result.input + when, *(f"  {line}" for line in lines)]
+    say(*lines)
+
+
+def _lines(findings: Findings) -> list[str]:
+    def named(found: Guess | Detection | Share) -> str:
+        return name_of(found) + f" ({found.number})" * (found.label is not None)
+
+    if findings.objects == []:
+        return ["no object scores above the threshold"]
+    return [
+        *(f"{guess.score:9.4f}  {named(guess)}" for guess in findings.top or ()),
+        *(f"{found.score:9.4f}  {named(found)}  box {list(found.box)}" for found in findings.objects or ()),
+        *(f"{share.share:9.2%}  {named(share)}" for share in findings.shares or ()),
+    ]
 
 
 def _first_values(value: Array) -> str:
@@ -52,21 +61,26 @@ def _first_values(value: Array) -> str:
     return " ".join(words) + " ..." * (value.size > _SHOWN_VALUES)
 
 
-def json_line(result: SampleResult) -> str:
+def json_line(result: Prediction) -> str:
     if result.error:
-        return json.dumps({"input": result.input, "error": result.error})
+        return json.dumps({"input": result.input, "error": cause(result)})
     record: dict[str, Any] = {"input": result.input}
-    if result.best:
-        top = [
-            [
-                {"index": k, "label": label, "score": score if math.isfinite(score) else None}
-                for k, label, score in row
-            ]
-            for row in result.best
-        ]
-        record["top"] = top[0] if len(top) == 1 else top
+    if result.seconds:
+        record["seconds"] = result.seconds
+    for key in ("top", "objects", "shares"):
+        lists = [getattr(findings, key) for findings in result.items]
+        if lists and lists[0] is not None:
+            rows = [list(map(_json_finding, found)) for found in lists]
+            record[key] = rows[0] if len(rows) == 1 else rows
     record["outputs"] = {name: _json_values(value) for name, value in result.outputs.items()}
     return json.dumps(record)
+
+
+def _json_finding(found: Guess | Detection | Share) -> dict[str, Any]:
+    fields = found._asdict()
+    if not math.isfinite(fields.get("score", 0)):
+        fields["score"] = None
+    return {"index": fields.pop("number"), **fields}
 
 
 def _json_values(value: Array) -> Any:
@@ -79,12 +93,12 @@ def _text(item: object) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
-def check_destination(path: Path, sources: Iterable[Path], many: bool, output_count: int) -> None:
+def check_destination(path: Path, sources: Sources, many: bool, output_count: int) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise BadData(f"--output must end in {', '.join(_WRITERS)}: {path} does not")
     if path.suffix.lower() == ".npy" and (many or output_count != 1):
         raise BadData(f"{path} can hold only one array: use .npz or .jsonl for several inputs or outputs")
-    check_not_source(path, sources)
+    sources.check(path)
 
 
 def open_writer(path: Path, many: bool) -> AbstractContextManager[Writer]:
@@ -102,7 +116,7 @@ def _npz(path: Path, many: bool) -> Iterator[Writer]:
     """Unlike `numpy.savez`, holds only one result in memory."""
     with zipfile.ZipFile(path, "w") as archive:
 
-        def write(result: SampleResult) -> None:
+        def write(result: Prediction) -> None:
             for name, value in result.outputs.items():
                 key = printable(f"{result.input}/{name}" if many else name)
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

@@ -1,12 +1,14 @@
-"""What a model's TFLite metadata says about using it: the labels, and how to normalize the input."""
+"""What a model's TFLite metadata says about using it: the labels, and what its inputs and outputs hold."""
 
 import io
 import math
 import zipfile
 import zlib
+from typing import Literal
 
 from nnapy.graph import BadData, limits
 from nnapy.graph.backing import keep
+from nnapy.loading import DetectorOutputs
 from nnapy.tflite.file.description import ModelFile
 from nnapy.tflite.file.flatbuffer import Flatbuffer, Table, layout
 
@@ -15,12 +17,19 @@ _LAYOUTS = {
     "SubGraphMetadata": layout(
         "- - input_tensor_metadata:[TensorMetadata] output_tensor_metadata:[TensorMetadata]"
     ),
-    "TensorMetadata": layout("- - - - process_units:[ProcessUnit] - associated_files:[AssociatedFile]"),
+    "TensorMetadata": layout(
+        "name:str - - content:Content process_units:[ProcessUnit] - associated_files:[AssociatedFile]"
+    ),
+    "Content": layout("properties_type:B properties:union"),
+    "BoundingBoxProperties": layout("index:[I] type:b coordinate_type:b"),
+    "AudioProperties": layout("sample_rate:I channels:I"),
     "ProcessUnit": layout("options_type:B options:union"),
     "NormalizationOptions": layout("mean:[f] std:[f]"),
     "AssociatedFile": layout("name:str - type:b"),
 }
 _NORMALIZATION_OPTIONS = 1
+_PROPERTIES = {"BoundingBoxProperties": 3, "AudioProperties": 4}
+_BOX_FORMS: dict[int, Literal["corners", "corner", "centre"]] = {1: "corners", 2: "corner", 3: "centre"}
 # TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS.
 _LABEL_FILES = (2, 3)
 _LABEL_BYTES = limits.Limit("label bytes", 64 << 20)
@@ -46,6 +55,34 @@ def normalization(model: ModelFile, input: int = 0) -> tuple[tuple[float, ...], 
             if not mean or not std or 0 in std or not math.isfinite(sum(mean + std)):
                 raise BadData(f"the model's metadata has an unusable normalization: mean {mean}, std {std}")
             return mean, std
+    return None
+
+
+def sound_format(model: ModelFile, input: int) -> tuple[int, int] | None:
+    file, inputs = _tensor_metadata(model, "input")
+    found = _properties(file, inputs[input], "AudioProperties") if input < len(inputs) else None
+    return (found["sample_rate"], found["channels"]) if found else None
+
+
+def detector_outputs(model: ModelFile) -> DetectorOutputs | None:
+    """The outputs have the names that TFLite's metadata writer and its task library agree on."""
+    file, outputs = _tensor_metadata(model, "output")
+    places = {tensor["name"]: place for place, tensor in enumerate(outputs)}
+    if not places.keys() >= {"location", "category", "score"}:
+        return None
+    box = _properties(file, outputs[places["location"]], "BoundingBoxProperties")
+    if not box or box["type"] not in _BOX_FORMS:
+        return None
+    if sorted(order := box["index"] or (0, 1, 2, 3)) != [0, 1, 2, 3]:
+        raise BadData(f"the model's metadata orders the four numbers of a box as {list(order)}")
+    roles = places["location"], places["category"], places["score"], places.get("number of detections")
+    return DetectorOutputs(*roles, _BOX_FORMS[box["type"]], order, bool(box["coordinate_type"]))
+
+
+def _properties(file: Flatbuffer, tensor: Table, kind: str) -> Table | None:
+    content = tensor["content"]
+    if content and content["properties_type"] == _PROPERTIES[kind] and content["properties"]:
+        return file.table(content["properties"], kind)
     return None
 
 

@@ -2,20 +2,22 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from nnapy.cli.run.labels import find_classifier
-from nnapy.graph import BadData, Operand
+from nnapy.graph import BadData
+from nnapy.predicting.outputs.labels import Labels
 
 NAMES = {0: "café", 1: "tench, Tinca tinca", 2: "猫"}
 PLAIN = "café\ntench, Tinca tinca\n猫\n"
 
 
-def labels_of(content, classes=3):
+def saved(content):
     Path("labels.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
-    outputs = {"boxes": Operand(np.dtype("f4"), (1, 5, 4)), "scores": Operand(np.dtype("f4"), (1, classes))}
-    return find_classifier(outputs, Path("labels.txt"), None).labels
+    return Labels("labels.txt")
+
+
+def labels_of(content, classes=3):
+    return saved(content).naming(classes)
 
 
 @pytest.mark.parametrize(
@@ -66,8 +68,29 @@ def test_numbers_that_are_not_indexes_stay_in_the_labels(names):
 
 @pytest.mark.parametrize("content", ["", "a\nb\n", "a\nb\nc\nd\n", "0 a\n7 b\n"])
 def test_labels_that_do_not_fit_are_refused(content):
-    with pytest.raises(BadData, match=r"labels\.txt has \d labels.* 3 classes"):
-        labels_of(content)
+    assert labels_of(content) is None
+
+
+def test_a_remark_may_follow_the_labels():
+    assert labels_of(PLAIN + "\nand 255 marks pixels\nto be ignored\n") == NAMES
+
+
+@pytest.mark.parametrize(
+    "content", [PLAIN, "???\n" + PLAIN, "__background__\n" + PLAIN, "3 猫\n1 café\n2 tench, Tinca tinca"]
+)
+def test_a_detectors_labels_may_keep_a_place_for_the_background(content):
+    assert saved(content).naming_objects(3) == NAMES
+
+
+def test_a_detectors_labels_are_shifted_only_for_a_background():
+    assert saved("1 person\n3 car").naming_objects(3) == {0: "person", 2: "car"}
+    assert saved("person\n" + PLAIN).naming_objects(3) is None
+
+
+def test_a_programs_labels_are_not_parsed():
+    assert Labels(["1 a", "0 b"]).naming(2) == {0: "1 a", 1: "0 b"}
+    assert Labels({4: "e"}).naming(5) == {4: "e"}
+    assert Labels({5: "f"}).naming(5) is Labels(["a"]).naming(2) is None
 
 
 def test_a_legacy_encoding_is_named_and_not_guessed():

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from nnapy.cli.run.pipeline import overlapped
+from nnapy.predicting.pipeline import overlapped
 
 
 def test_results_that_ran_ahead_of_the_reader_are_kept(monkeypatch):

@@ -1,11 +1,9 @@
 """Runs a model over many samples: decoding overlaps inference, and an interrupt loses no result."""
 
 import os
-import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from itertools import islice, takewhile
 from typing import TypeVar
 
@@ -15,23 +13,6 @@ Outcome = TypeVar("Outcome")
 
 _MOST_DECODERS = 8
 _POLL_SECONDS = 0.05
-
-
-@contextmanager
-def signals_deferred() -> Iterator[Callable[[], bool]]:
-    """Gives a test for Ctrl-C or SIGTERM. The signal ends the process only when the block is left."""
-    caught: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield lambda: bool(caught)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
 
 
 def overlapped(

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from nnapy.cli.run.images import ImageInput, Normalisation, default_normalisation, read_image
 from nnapy.graph import BadData, Operand, Quantization
+from nnapy.predicting.inputs.files import InputFile
+from nnapy.predicting.inputs.images import ImageInput, Normalisation, default_normalisation
+from nnapy.predicting.inputs.photos import photo_of
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = PIXELS[..., :1].repeat(3, axis=2)
@@ -17,7 +19,7 @@ def read(image, suffix=".png", shape=(1, 4, 6, 3), dtype="uint8", quantization=N
     path = Path("picture").with_suffix(suffix)
     image.save(path, **saving)
     operand = Operand(np.dtype(dtype), shape, quantization)
-    return ImageInput(operand, default_normalisation(operand, declared)).read(path)
+    return ImageInput(operand, default_normalisation(operand, declared)).read(photo_of(InputFile.at(path)))
 
 
 @pytest.mark.parametrize(
@@ -98,4 +100,17 @@ def test_what_cannot_be_an_image_input_is_refused():
 
 def test_the_transparent_level_of_a_16_bit_image_is_white():
     Image.fromarray(np.uint16([[0, 1, 257 * 100]])).save("deep.png", transparency=1)
-    assert np.asarray(read_image(Path("deep.png"), "L")).tolist() == [[0, 255, 100]]
+    assert np.asarray(photo_of(InputFile.at(Path("deep.png"))).decoded("L")).tolist() == [[0, 255, 100]]
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, 1), (3, 2), (8, 3)])
+def test_a_large_jpeg_is_decoded_small_but_no_smaller_than_the_input(orientation, turns):
+    upright = Image.fromarray(PIXELS).resize((640, 200), Image.Resampling.BICUBIC)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    upright.rotate(90 * turns, expand=True).save("large.jpg", exif=exif, quality=95, subsampling=0)
+    photo = photo_of(InputFile.at(Path("large.jpg")))
+    assert photo.decoded("RGB", (150, 20)).size == (160, 50)
+    assert photo.size == photo.decoded("RGB").size == (640, 200)
+    small = ImageInput(Operand(np.dtype("u1"), (20, 150, 3)), Normalisation((0,), (1,))).read(photo)
+    np.testing.assert_allclose(small, upright.resize((150, 20), Image.Resampling.BILINEAR), atol=4)
