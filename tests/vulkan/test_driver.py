@@ -14,9 +14,12 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 import nnapy
 from nnapy.hal import PrepareOptions
+from nnapy.hal.memory import aligned_bytes
 from nnapy.tflite import NnApiDelegate
 
 LENGTH = 8192
+# Enough runs for bound arrays to be imported.
+MANY_RUNS = 8
 X = np.arange(LENGTH, dtype=np.float32)
 
 
@@ -150,6 +153,52 @@ def test_shared_memory_is_not_staged(gpu, monkeypatch, allocations, is_unified, 
 def test_arrays_are_staged_for_a_discrete_gpu(gpu, monkeypatch):
     monkeypatch.setattr(gpu.device, "is_unified", False)
     np.testing.assert_array_equal(nnapy.Compilation(doubler(), [gpu]).run([X])[0], 2 * X)
+
+
+@pytest.mark.parametrize("is_unified", [True, False])
+@pytest.mark.parametrize("offset", [0, 1, 1000])
+def test_bound_arrays_end_up_unstaged(gpu, monkeypatch, is_unified, offset):
+    monkeypatch.setattr(gpu.device, "is_unified", is_unified)
+    x, room = (aligned_bytes(2 * X.nbytes).view(np.float32) for _ in "io")
+    x, y = x[offset:][:LENGTH], room[offset:][:LENGTH]
+    run = nnapy.Compilation(doubler(), [gpu]).bind([x], [y])
+    for shift in range(MANY_RUNS):
+        if shift == MANY_RUNS - 1:
+            monkeypatch.delattr("nnapy.drivers.vulkan.executable.Workspace._memory")
+        x[:] = X + shift
+        run()
+        np.testing.assert_array_equal(y, 2 * x)
+    assert np.count_nonzero(room) == LENGTH
+
+
+def test_a_bound_array_that_is_read_only_is_copied(gpu):
+    x, y = np.frombuffer(X.tobytes(), np.float32), np.zeros_like(X)
+    run = nnapy.Compilation(doubler(), [gpu]).bind([x], [y])
+    for _ in range(MANY_RUNS):
+        y[:] = 0
+        run()
+        np.testing.assert_array_equal(y, 2 * X)
+
+
+def test_bound_arrays_stay_the_parents_after_a_fork():
+    code = f"""
+import os, numpy as np, nnapy
+model = nnapy.Model()
+model.output(model.floor(model.input([{LENGTH}])))
+x, y = np.zeros((2, {LENGTH}), np.float32)
+run = nnapy.Compilation(model.finish(), ["nnapy-vulkan"]).bind([x], [y])
+for _ in range({MANY_RUNS}):
+    run()
+gate, opener = os.pipe()
+if os.fork() == 0:
+    os.read(gate, 1)
+    os._exit(int(x.any() or y.any()))
+x[:] = 7.5
+run()
+os.write(opener, b".")
+print(np.unique(y), os.wait()[1])
+"""
+    assert python(code) == "[7.] 0\n"
 
 
 def test_a_compilation_does_not_keep_memory_alive(gpu):

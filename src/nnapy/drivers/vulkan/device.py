@@ -11,7 +11,7 @@ import vulkan as vk
 from nnapy.drivers.vulkan.api import FOR_EVER, Handle, Owner, check
 from nnapy.drivers.vulkan.memory import Allocation, Use
 from nnapy.drivers.vulkan.physical import HOST_MEMORY, Physical
-from nnapy.graph import Error
+from nnapy.graph import Array, Error
 from nnapy.hal import SharedMemory
 
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
@@ -54,13 +54,16 @@ class Device:
     def imported(self, memory: SharedMemory) -> Allocation | None:
         """`memory` as the device sees it, for as long as it is mapped. None if the device refuses it."""
         if memory not in self._imports:
-            try:
-                can_import = HOST_MEMORY in self.physical.extensions
-                made = Allocation.over(self.physical.handle, self.handle, memory) if can_import else None
-            except Error:
-                made = None
-            self._imports.setdefault(memory, made)
+            self._imports.setdefault(memory, self.pages_of(memory.array))
         return self._imports[memory]
+
+    def pages_of(self, data: Array) -> Allocation | None:
+        """None if the device refuses them."""
+        try:
+            can_import = HOST_MEMORY in self.physical.extensions
+            return Allocation.over(self.physical.handle, self.handle, data) if can_import else None
+        except Error:
+            return None
 
     def submit(self, info: Handle, fence: Handle) -> None:
         with self._queue_lock:

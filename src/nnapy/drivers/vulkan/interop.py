@@ -26,7 +26,7 @@ class ImportedBuffer:
     """`buffer` is a VkBuffer of `device` that is `memory` itself. Close it before destroying the device."""
 
     def __init__(self, physical: Handle, device: Handle, memory: SharedMemory) -> None:
-        self._allocation = Allocation.over(physical, device, memory)
+        self._allocation = Allocation.over(physical, device, memory.array)
         self._memory = memory
         self.buffer, self.size = self._allocation.buffer, len(memory)
 

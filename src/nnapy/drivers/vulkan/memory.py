@@ -12,7 +12,6 @@ from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.vulkan.api import Handle, Owner, properties, translated
 from nnapy.graph import Array
 from nnapy.graph.errors import ResourceExhaustedPersistent, Unmappable
-from nnapy.hal import SharedMemory
 
 _LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _MAPPED = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
@@ -66,16 +65,20 @@ class Allocation(Owner):
             self.bytes = np.frombuffer(vk.vkMapMemory(device, memory, 0, size, 0), np.uint8)[:nbytes]
 
     @classmethod
-    def over(cls, physical: Handle, device: Handle, memory: SharedMemory) -> Self:
-        """A buffer that is `memory` itself. It must be destroyed before that is unmapped."""
+    def over(cls, physical: Handle, device: Handle, data: Array) -> Self:
+        """A buffer that is the very pages of the bytes `data`. It must be destroyed before they are freed."""
         limits = properties(physical, vk.VkPhysicalDeviceExternalMemoryHostPropertiesEXT())
         imports_pages = 0 < limits.minImportedHostPointerAlignment <= mmap.PAGESIZE
-        if not imports_pages or not memory.prot & mmap.PROT_WRITE:
+        if not imports_pages or not data.flags.writeable:
             raise Unmappable("the GPU imports no memory by the page, or this memory is read-only")
+        offset = page_offset(data)
+        nbytes = aligned(offset + len(data), mmap.PAGESIZE)
         with translated():
-            return cls(
-                physical, device, aligned(len(memory), mmap.PAGESIZE), Use.DOWNLOAD, memory.array.ctypes.data
-            )
+            return cls(physical, device, nbytes, Use.DOWNLOAD, data.ctypes.data - offset)
+
+
+def page_offset(data: Array) -> int:
+    return data.ctypes.data % mmap.PAGESIZE
 
 
 def _memory_type(physical: Handle, allowed: int, use: Use) -> int:

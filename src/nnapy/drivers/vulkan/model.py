@@ -1,5 +1,6 @@
 """A graph on a GPU: compiled for each shape of its inputs, and run on the caller's memory where it can be."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,7 @@ from nnapy.drivers.vulkan.api import check_not_forked, translated
 from nnapy.drivers.vulkan.buffers import DeviceBuffer
 from nnapy.drivers.vulkan.device import Device
 from nnapy.drivers.vulkan.executable import Executable, Place, Region
+from nnapy.drivers.vulkan.memory import Allocation, page_offset
 from nnapy.graph import Array, BadData, Graph, Operand
 from nnapy.graph.errors import MissedDeadlineTransient
 from nnapy.hal import (
@@ -29,6 +31,8 @@ from nnapy.hal.request import tensors_of
 
 # Copying less than this costs less than having the device map it.
 SMALLEST_IMPORT = 16384
+# A bound array is mapped once it has been copied this often, since only a long use repays that.
+RUNS_BEFORE_IMPORT = 4
 
 
 class VulkanModel(SpecialisingModel[Executable]):
@@ -77,17 +81,31 @@ class VulkanModel(SpecialisingModel[Executable]):
         graph, shapes = self.graph, [output.shape for output in outputs]
         request = Request.of(tensors_of(graph.parameters, inputs), tensors_of(graph.results, outputs))
         fixed = None if self._parameters else self._executable(inputs)
+        places, runs = self._places(request), itertools.count()
 
         def run() -> None:
             check_not_forked()
             loaded = fixed or self._executable(inputs)
             if loaded.image.output_shapes != shapes:
                 raise BadData(f"the outputs have the shapes {loaded.image.output_shapes}, not {shapes}")
+            if next(runs) == RUNS_BEFORE_IMPORT:
+                places[:] = map(self._imported, places)
             with translated():
-                if fault := loaded.run(self._places(request)):
+                if fault := loaded.run(places):
                     raise fault.error(graph)
 
         return run
+
+    def _imported(self, place: Place) -> Place:
+        if not isinstance(place, np.ndarray) or len(place) < SMALLEST_IMPORT:
+            return place
+        if not (pages := self._device.pages_of(place)):
+            return place
+        pages.bytes = place  # Keeps them alive.
+        return self._region(pages, page_offset(place))
+
+    def _region(self, imported: Allocation, offset: int) -> Region:
+        return Region(imported, offset, self._device.is_unified and offset % self._device.alignment == 0)
 
     def _places(self, request: Request) -> list[Place]:
         return [each and self._place(request, each) for each in (*request.inputs, *request.outputs)]
@@ -106,8 +124,7 @@ class VulkanModel(SpecialisingModel[Executable]):
             return Region(pool.allocation, 0, is_direct=True)
         is_large = argument.length >= SMALLEST_IMPORT
         if isinstance(pool, SharedMemory) and is_large and (imported := device.imported(pool)):
-            is_aligned = argument.offset % device.alignment == 0
-            return Region(imported, argument.offset, device.is_unified and is_aligned)
+            return self._region(imported, argument.offset)
         storage = request.storage(argument)
         if isinstance(storage, Buffer):
             raise BadData("the memory belongs to another device")
