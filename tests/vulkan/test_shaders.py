@@ -281,7 +281,7 @@ def test_float16_is_rounded_to_nearest_even(gpu):
 
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "tanh", "logistic", "relu", "floor", "sin"])
 def test_extreme_values(gpu, name):
-    x = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-30, 88, -80, 1, -1])
+    x = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e10, 1e30, -1e30, 1e-30, 88, -80, 1, -1])
     model = nnapy.Model()
     model.output(getattr(model, name)(model.input(x.shape)))
     np.testing.assert_allclose(run(model.finish(), gpu, x), evaluate(model.graph, [x])[0], rtol=1e-5)

@@ -99,6 +99,8 @@ class Site(NamedTuple):
                 return rounding.quotient(*args)
             case "sqrt" if type.times(1) == F32:
                 return rounding.square_root(*args)
+            case "rint" if type.bits == 64:
+                return rounding.nearest_whole(*args)
             case _:
                 return operate(node.op, node.dtype, *args)
 

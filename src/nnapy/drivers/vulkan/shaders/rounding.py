@@ -49,6 +49,14 @@ def nearest_float16(x: Value) -> Value:
     return rounded.where(f.apply("le", f.apply("abs", rounded), _LARGEST_FLOAT16), rounded * math.inf)
 
 
+def nearest_whole(x: Value) -> Value:
+    """Of a float64. Mesa's software rasteriser leaves one above 2^24 as it is."""
+    f, least_whole = x.builder, 2.0**52
+    size = f.apply("abs", x)
+    whole = size + least_whole - least_whole
+    return f.apply("neg", whole).where(x < 0, whole).where(size < least_whole, x)
+
+
 def _nearest(guess: Value, remainder: Callable[[Value], Value], slope: Callable[[Value], Value]) -> Value:
     """The integer near `guess` with the least remainder, which falls by `slope` from one to the next."""
     q = guess.to(I32)
