@@ -73,8 +73,6 @@ class ImageInput:
         if 0 in normalisation.std or not all(map(math.isfinite, normalisation.mean + normalisation.std)):
             raise BadData(f"{normalisation}: the values must be finite, and --std must not be 0")
         self._stored = self._stored_levels(channels)
-        self._is_uniform = bool((self._stored == self._stored[:, :1]).all())
-        self._is_unchanged = operand.dtype == np.uint8 and bool((np.arange(256) == self._stored.T).all())
 
     def _stored_levels(self, channels: int) -> Array:
         """The stored value of each pixel level, by channel."""
@@ -87,15 +85,24 @@ class ImageInput:
 
     def read(self, photo: Photo) -> Array:
         image = photo.decoded(self.mode, self.size)
-        stored = np.atleast_3d(np.asarray(image.resize(self.size or image.size, Image.Resampling.BILINEAR)))
-        if not self._is_unchanged:
-            channels = stored.shape[-1]
-            # One flat table is several times as fast as NumPy's indexing on two axes.
-            places = stored if self._is_uniform else stored + 256 * np.arange(channels, dtype=np.uint16)
-            stored = self._stored.T.ravel().take(places)
+        stored = self._converted(image.resize(self.size or image.size, Image.Resampling.BILINEAR))
         if self._axes.endswith("chw"):
             stored = stored.transpose(2, 0, 1)
         return np.ascontiguousarray(stored[None] if self._axes.startswith("n") else stored)
+
+    def _converted(self, image: Image.Image) -> Array:
+        """By height, width and channel. The usual types avoid indexing, which costs as much as resizing."""
+        dtype, table, shape = self.operand.dtype, self._stored, (image.height, image.width, -1)
+        if dtype.itemsize == 1:
+            return np.asarray(image.point(table.T.tobytes())).view(dtype).reshape(shape)
+        pixels = np.asarray(image).reshape(shape)
+        if dtype != np.float32:
+            return np.asarray(table[pixels, np.arange(table.shape[1])])
+        rows = pixels.reshape(image.height, -1).astype(dtype)
+        mean, std = (np.full(pixels.shape[1:], numbers, dtype).ravel() for numbers in self.normalisation)
+        rows -= mean
+        rows /= std
+        return rows.reshape(shape)
 
     def __str__(self) -> str:
         size = "at their own size" if self.size is None else "resized to {} × {}".format(*self.size)

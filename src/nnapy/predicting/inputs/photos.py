@@ -3,7 +3,6 @@
 import io
 import threading
 from concurrent.futures import Future
-from functools import cache
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -11,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from nnapy.graph import BadData
 from nnapy.predicting.inputs.files import InputFile
 
-# Pillow knows more, but hands some to outside programs.
+# Pillow knows more, but hands some to outside programs. The last three make it import all of its readers.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 # The EXIF orientations that exchange width and height.
 _SIDEWAYS = (5, 6, 7, 8)
@@ -46,19 +45,13 @@ class Photo:
 
 def photo_of(file: InputFile) -> Photo:
     """Its first frame."""
-    return Photo(_upright(file.content) if isinstance(file.content, Image.Image) else file)
-
-
-@cache
-def _formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    return Photo(_upright(file.content.copy()) if isinstance(file.content, Image.Image) else file)
 
 
 def _opened(file: InputFile) -> Image.Image:
     try:
         source = io.BytesIO(file.content) if isinstance(file.content, bytes) else file.path
-        return Image.open(source, formats=_formats())
+        return Image.open(source, formats=_FORMATS)
     except UnidentifiedImageError:
         raise BadData(
             f"not a .npy or .npz file, or an image in {', '.join(_FORMATS)} format, or a sound"
@@ -93,7 +86,7 @@ class Frames:
                 try:
                     self._image = self._image or _opened(self._file)
                     self._image.seek(frame)
-                    self._waiting[frame].set_result(Photo(_upright(self._image)))
+                    self._waiting[frame].set_result(Photo(_upright(self._image.copy())))
                 except Exception as error:
                     self._waiting[frame].set_exception(error)
             if self._image and self._decoded == self._count:
@@ -102,13 +95,13 @@ class Frames:
             return self._waiting.pop(number).result()
 
 
-def _upright(opened: Image.Image) -> Image.Image:
-    """A copy, in 8 bits."""
-    image = ImageOps.exif_transpose(opened)
+def _upright(image: Image.Image) -> Image.Image:
+    """In 8 bits. The image is decoded, and may be turned in place."""
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
         raise BadData("floating-point pixels have no fixed range; save the model's input as a .npy file")
     if image.mode.startswith("I"):
-        return _in_eight_bits(image, is_wide=opened.format in ("TIFF", None) and image.mode == "I")
+        return _in_eight_bits(image, is_wide=image.format in ("TIFF", None) and image.mode == "I")
     return image
 
 
