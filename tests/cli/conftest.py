@@ -40,6 +40,7 @@ def workplace(tmp_path, monkeypatch):
     for example in (HERE.parents[1] / "examples").glob("digit*"):
         shutil.copy(example, tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
 
 
 @pytest.fixture

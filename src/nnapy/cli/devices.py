@@ -1,7 +1,8 @@
 """`nnapy devices`."""
 
+from nnapy.cli.columns import table
 from nnapy.cli.options import Json
-from nnapy.cli.terminal import print_json, say, table
+from nnapy.cli.terminal import print_json, say
 
 
 def devices(json: Json = False) -> None:

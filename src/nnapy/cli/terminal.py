@@ -3,7 +3,7 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -34,18 +34,6 @@ def _write(lines: Iterable[str], stream: TextIO) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False), flush=True)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row, never wrapped or cut. A heading that starts with ">" aligns its column right."""
-    lines = [[title.lstrip(">") for title in header]]
-    lines += ([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)
-    # One very long name must not pad every other line.
-    widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
-    aligners = [str.rjust if title.startswith(">") else str.ljust for title in header]
-    for line in lines:
-        cells = (align(cell, width) for align, cell, width in zip(aligners, line, widths, strict=True))
-        say("  ".join(cells).rstrip())
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`nnapy bench`."""
 
+from collections.abc import Iterable
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,9 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, Workload
+from nnapy.cli.columns import table
+from nnapy.cli.layers import short_name
 from nnapy.cli.options import DeviceNames, Json, Shapes, SignatureKey, Threads
 from nnapy.cli.overwriting import Sources
-from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, table, warn
+from nnapy.cli.terminal import byte_size, describe, duration, percent, print_json, say, warn
 from nnapy.graph import BadData, Error
 
 _TIMES = {
@@ -28,8 +31,9 @@ def bench(
     device: DeviceNames = None,
     against: Annotated[str, typer.Option(metavar="litert,openvino", help="Time these side by side.")] = "",
     profile: Annotated[
-        bool, typer.Option("--profile", help="Give each kernel's time and share of peak.")
+        bool, typer.Option("--profile", help="Give each layer's time and share of peak.")
     ] = False,
+    kernels: Annotated[bool, typer.Option("--kernels", help="The same for each kernel.")] = False,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each engine on each model.")] = 1.0,
     shape: Shapes = None,
@@ -37,7 +41,7 @@ def bench(
     json: Json = False,
 ) -> None:
     """Measure load time, latency and memory."""
-    from nnapy.cli.bench.profile import profile_kernels, trace_events
+    from nnapy.cli.bench.profile import profiled, trace_events
     from nnapy.cli.bench.timing import measure
     from nnapy.cli.loaded import compilation_for, device_names, random_inputs
     from nnapy.loading.loaded import load
@@ -60,17 +64,23 @@ def bench(
                 str(model), threads, device, signature, [value.shape for value in values] if shape else []
             )
             report["engines"] = measure(job, peers, values, seconds)
-            kernels = profile_kernels(net, values, threads, seconds / 2) if profile or trace else []
+            times = profiled(net, values, threads, seconds / 2) if profile or kernels or trace else None
         except Error as error:
             report["error"] = describe(error)
             subject = "" if str(model) in report["error"] else f"{model}: "
             warn(f"nnapy: {subject}{report['error']}")
             continue
-        events += trace_events(model.name, number, kernels)
-        if profile:
-            report["kernels"] = [kernel.as_json() for kernel in kernels]
+        if times:
+            events += trace_events(model.name, number, times.kernels)
+            report |= times.as_json() if profile or kernels else {}
         if not json:
             _show(report)
+            if profile:
+                _show_times(
+                    "Layer", report["layers"], [min(x["operations"], default=None) for x in report["layers"]]
+                )
+            if kernels:
+                _show_times("Kernel", report["kernels"], range(len(report["kernels"])))
     if json:
         print_json(reports)
     if trace and events:
@@ -107,31 +117,32 @@ def _show(report: dict[str, Any]) -> None:
         if "error" in figures:
             say(f"{name} failed: {figures['error']}")
     say()
-    if report.get("kernels"):
-        _show_kernels(report["kernels"])
 
 
 def _gigabytes_per_second(nbytes: int, seconds: float) -> str | None:
     return f"{nbytes / seconds / 1e9:.1f}" if nbytes and seconds else None
 
 
-def _show_kernels(kernels: list[dict[str, Any]]) -> None:
-    total = sum(kernel["seconds"] for kernel in kernels)
-    limit = sum(kernel["limit_seconds"] or 0 for kernel in kernels)
+def _show_times(title: str, parts: list[dict[str, Any]], numbers: Iterable[int | None]) -> None:
+    total = sum(part["seconds"] for part in parts)
+    limit = sum(part["limit_seconds"] or 0 for part in parts)
+    is_shared = len({part["device"] for part in parts}) > 1
     rows = [
         [
             number,
-            duration(kernel["seconds"]),
-            f"{kernel['seconds'] / total:.1%}" if total else None,
-            duration(kernel["limit_seconds"]),
-            percent(kernel["share_of_peak"]),
-            _gigabytes_per_second(kernel["bytes_moved"], kernel["seconds"]),
-            kernel["device"],
-            kernel["name"],
+            duration(part["seconds"]),
+            f"{part['seconds'] / total:.1%}" if total else None,
+            duration(part["limit_seconds"]),
+            percent(part["share_of_peak"]),
+            _gigabytes_per_second(part["bytes_moved"], part["seconds"]),
+            part["name"],
+            part["device"] * is_shared,
+            short_name(part["output"]),
         ]
-        for number, kernel in enumerate(kernels)
+        for number, part in zip(numbers, parts, strict=True)
     ]
     share_of_peak = limit / total if limit and total else None
-    rows.append(["all", duration(total), "", duration(limit or None), percent(share_of_peak), "", "", ""])
-    table([">#", ">Time", ">Of run", ">Limit", ">Of peak", ">GB/s", "Device", "Kernel"], rows)
+    rows.append(["all", duration(total), "", duration(limit or None), percent(share_of_peak), "", "", "", ""])
+    figures = [">#", ">Time", ">Of run", ">Limit", ">Of peak", ">GB/s"]
+    table([*figures, title, "Device" * is_shared, "<Tensor"], rows)
     say()

@@ -1,4 +1,4 @@
-"""The time of each kernel against its limit, for `nnapy bench` and `nnapy inspect`."""
+"""The time of each layer and each kernel against its limit, for `nnapy bench` and `nnapy inspect`."""
 
 import functools
 import statistics
@@ -6,13 +6,15 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nnapy.cli.layers import Layer, layers_of
 from nnapy.cli.loaded import compilation_for, with_variables
-from nnapy.graph import Array
+from nnapy.graph import Array, Graph
 from nnapy.hal import Driver
 from nnapy.loading.loaded import LoadedModel
 
 _LEAST_RUNS, _MOST_RUNS = 3, 200
 _TRACED_RUNS = 10
+_MOST_NAMES = 3
 
 
 class KernelTime(NamedTuple):
@@ -42,9 +44,16 @@ class KernelTime(NamedTuple):
         return fields
 
 
-def profile_kernels(
-    net: LoadedModel, inputs: Sequence[Array], threads: int, seconds: float = 0.3
-) -> list[KernelTime]:
+class Profile(NamedTuple):
+    kernels: list[KernelTime]
+    # As JSON.
+    layers: list[dict[str, Any]]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"layers": self.layers, "kernels": [kernel.as_json() for kernel in self.kernels]}
+
+
+def profiled(net: LoadedModel, inputs: Sequence[Array], threads: int, seconds: float = 0.3) -> Profile:
     compilation = compilation_for(net, inputs)
     values = with_variables(net, inputs)
     kernels = compilation.profile(values)  # This run warms the caches, and is not counted.
@@ -60,7 +69,31 @@ def profile_kernels(
         output = compilation.graph.operands[kernel.operands[-1]].name if kernel.operands else ""
         work = kernel.multiply_adds, kernel.arithmetic, kernel.bytes_moved
         timed.append(KernelTime(kernel.name, device, output, *work, limit, times))
-    return timed
+    layers = layers_of(compilation.graph, [kernel for _, kernel, _ in kernels])
+    return Profile(timed, [_layer_time(compilation.graph, layer, timed) for layer in layers])
+
+
+def _layer_time(graph: Graph, layer: Layer, timed: Sequence[KernelTime]) -> dict[str, Any]:
+    kernels, operations = [timed[n] for n in layer.kernels], [graph.operations[n] for n in layer.operations]
+    seconds = sum(kernel.seconds for kernel in kernels)
+    limit = sum(kernel.limit_seconds or 0 for kernel in kernels) or None
+    names = [operation.op.name for operation in operations] or ["copy"]
+    return {
+        "name": " + ".join(
+            names
+            if len(names) <= _MOST_NAMES
+            else [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} more"]
+        ),
+        "operations": layer.operations,
+        "kernels": layer.kernels,
+        "device": max(kernels, key=lambda kernel: kernel.seconds).device,
+        "output": graph.outputs_of(operations[-1])[0].name if operations else "",
+        "multiply_adds": sum(kernel.multiply_adds for kernel in kernels),
+        "bytes_moved": sum(kernel.bytes_moved for kernel in kernels),
+        "seconds": seconds,
+        "limit_seconds": limit,
+        "share_of_peak": limit / seconds if limit and seconds else None,
+    }
 
 
 @functools.cache

@@ -10,8 +10,9 @@ import numpy as np
 import typer
 
 from nnapy.cli.bench.engines import ENGINES, litert_runner
+from nnapy.cli.columns import table
 from nnapy.cli.options import Json, ModelPath, PixelMean, PixelStd, Shapes, SignatureKey, Threads, numbers
-from nnapy.cli.terminal import print_json, say, table, warn
+from nnapy.cli.terminal import print_json, say, warn
 from nnapy.graph import Array, BadData, OpFailed
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ def _show(
         ]
         for each in layers
     ]
-    table([">#", "Operation", ">Same input", "", ">Accumulated", "Output"], rows)
+    table([">#", "Operation", ">Same input", "", ">Accumulated", "<Output"], rows)
     say()
     for layer in layers:
         if layer.note:

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from nnapy.cli.columns import table
 from nnapy.cli.options import DeviceNames, Json, ModelPath, Shapes, SignatureKey, Threads
 from nnapy.cli.overwriting import Sources
-from nnapy.cli.terminal import byte_size, describe, print_json, say, table
+from nnapy.cli.terminal import byte_size, describe, print_json, say
 from nnapy.graph import Error
 
 
@@ -28,7 +29,7 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a model takes and gives, and where each operation runs."""
-    from nnapy.cli.bench.profile import profile_kernels
+    from nnapy.cli.bench.profile import profiled
     from nnapy.cli.inspect.dump import show_dump
     from nnapy.cli.inspect.page import render_page
     from nnapy.cli.inspect.report import file_report, operations_report
@@ -53,7 +54,7 @@ def inspect(
         show(report | {"operations": [], "error": describe(error)})
         raise
     if html:
-        report["kernels"] = [kernel.as_json() for kernel in profile_kernels(net, values, threads)]
+        report |= profiled(net, values, threads).as_json()
         html.write_text(render_page(report), encoding="utf-8")
     show(report)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nnapy.cli.inspect.report import Report
 from nnapy.cli.inspect.tables import operation_table, summary_lines, tensor_table
+from nnapy.cli.layers import short_name
 from nnapy.cli.terminal import byte_size, duration, percent, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -43,7 +44,7 @@ def render_page(report: Report) -> str:
         _table(*tensor_table(report)),
         *(_tag("p", line) for line in summary_lines(report)),
         _tag("h2", "Time per layer"),
-        *_chart(kernels, colours),
+        *_chart(report["layers"], kernels, colours),
         _tag("h2", "Graph"),
         _tag("p", *legend),
         _tag("div", _graph(operations, rows, colours), _table(header, rows), class_="graph"),
@@ -63,38 +64,34 @@ def _key(colour: str, text: str) -> Markup:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     lines = (_tag("tr", *(_tag("td", cell, title=cell) for cell in row)) for row in rows)
-    return _tag("table", _tag("tr", *(_tag("th", title) for title in header)), *lines)
+    return _tag("table", _tag("tr", *(_tag("th", title.lstrip("<")) for title in header)), *lines)
 
 
-def _chart(kernels: Sequence[Report], colours: Mapping[str, str]) -> list[Markup]:
-    """A bar for each kernel, with its limit drawn inside it."""
-    total = sum(kernel["seconds"] for kernel in kernels)
-    longest = (
-        max((max(kernel["seconds"], kernel["limit_seconds"] or 0) for kernel in kernels), default=0) or 1
-    )
+def _chart(layers: Sequence[Report], kernels: Sequence[Report], colours: Mapping[str, str]) -> list[Markup]:
+    """A bar for each layer, with its limit drawn inside it and its kernels in its tip."""
+    total = sum(layer["seconds"] for layer in layers)
+    longest = max((max(layer["seconds"], layer["limit_seconds"] or 0) for layer in layers), default=0) or 1
     rows = []
-    for number, kernel in enumerate(kernels):
-        seconds, limit = kernel["seconds"], kernel["limit_seconds"]
+    for layer in layers:
+        seconds, limit = layer["seconds"], layer["limit_seconds"]
+        parts = (f"{n}: {kernels[n]['name']}, {duration(kernels[n]['seconds'])}" for n in layer["kernels"])
         bars = _tag(
             "div",
-            _tag("b", style=f"width:{seconds / longest:.2%};background:{colours[kernel['device']]}"),
+            _tag("b", style=f"width:{seconds / longest:.2%};background:{colours[layer['device']]}"),
             _tag("u", style=f"width:{(limit or 0) / longest:.2%}"),
             class_="bars",
         )
-        name = f"{number}: {kernel['name']}"
-        figures = duration(seconds), duration(limit), percent(kernel["share_of_peak"])
+        name = "".join(f"{number}: " for number in layer["operations"][:1]) + layer["name"]
+        tensor = _tag("td", _tag("bdi", short_name(layer["output"])), title=layer["output"], class_="tensor")
+        figures = duration(seconds), duration(limit), percent(layer["share_of_peak"])
         cells = [_tag("td", figure or "", class_="figure") for figure in figures]
-        rows.append(
-            _tag(
-                "tr", _tag("td", name, title=f"{name}, writing {kernel['output']}"), *cells, _tag("td", bars)
-            )
-        )
+        rows.append(_tag("tr", _tag("td", name), tensor, *cells, _tag("td", bars), title="; ".join(parts)))
     header = _tag(
         "tr",
-        _tag("th", "Kernel"),
+        *(_tag("th", title) for title in ("Layer", "Tensor")),
         *(_tag("th", t, class_="figure") for t in ("Time", "Limit", "Of peak", "")),
     )
-    limit_key = _key("var(--limit)", "limit: a kernel's multiply-adds at this machine's measured peak")
+    limit_key = _key("var(--limit)", "limit: a layer's multiply-adds at this machine's measured peak")
     return [
         _tag("p", _tag("span", f"{duration(total)} in all", class_="key"), limit_key),
         _tag("table", header, *rows, class_="chart"),

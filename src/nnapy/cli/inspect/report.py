@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from nnapy.cli.layers import kernels_by_operation
 from nnapy.graph import Operand
 from nnapy.loading import Declared, front_end_for
 from nnapy.loading.source import Source
@@ -44,17 +45,10 @@ def operations_report(compilation: Compilation) -> list[Report]:
     """Each operation that is left after folding: where it runs, why, and in which kernels, largest first."""
     graph, plan = compilation.graph, compilation.plan
     kernels = [kernel for partition in plan.partitions for kernel in partition.kernels()]
-    kernels_of: dict[int, list[int]] = {}
-    for number, kernel in enumerate(kernels):
-        for index in kernel.operands:
-            kernels_of.setdefault(index, []).append(number)
     writers = {index: number for number, step in enumerate(graph.operations) for index in step.outputs}
     reports = []
-    for operation, placement in zip(graph.operations, plan.placements, strict=True):
-        own = {number for index in operation.outputs for number in kernels_of.get(index, ())}
-        numbers = sorted(
-            own, key=lambda n: (kernels[n].multiply_adds, kernels[n].bytes_moved, n), reverse=True
-        )
+    own = kernels_by_operation(graph, kernels)
+    for operation, placement, numbers in zip(graph.operations, plan.placements, own, strict=True):
         reports.append(
             _placement(placement)
             | {

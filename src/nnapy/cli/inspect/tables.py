@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from nnapy.cli.inspect.report import Report
+from nnapy.cli.layers import short_name
 
 # A header and rows.
 Table: TypeAlias = tuple[list[str], list[list[str]]]
@@ -45,7 +46,7 @@ def summary_lines(report: Report) -> list[str]:
 def operation_table(operations: list[Report]) -> Table:
     rows = list(_operation_rows(operations, ""))
     refused = "Refused by" * any(row[-2] for row in rows)
-    return ["#", "Operation", "Gives", "Device", "Kernel", refused, "Tensor"], rows
+    return ["#", "Operation", "Gives", "Device", "Kernel", refused, "<Tensor"], rows
 
 
 def _kernel_text(kernels: list[Report]) -> str:
@@ -66,7 +67,7 @@ def _operation_rows(operations: list[Report], prefix: str) -> Iterator[list[str]
             operation["device"],
             _kernel_text(operation.get("kernels", [])),
             "; ".join(f"{device}: {reason}" for device, reason in operation["refusals"].items()),
-            outputs[0]["name"] if outputs else "",
+            short_name(outputs[0]["name"]) if outputs else "",
         ]
         for position, subgraph in enumerate(operation["subgraphs"]):
             yield from _operation_rows(subgraph, f"{number}.{position}.")
