@@ -6,8 +6,12 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.tflite.writer import Net, write
+
+from nnapy.tflite import register_custom_op
+from nnapy.tflite.convert import operators
 
 HOSTILE = [
     "</script><b>x",
@@ -78,8 +82,14 @@ def test_each_form_of_the_compiled_model_is_printed(nnapy, form, pattern):
     assert re.search(pattern, nnapy("inspect", "digits.tflite", "--dump", form).out)
 
 
-def test_a_device_without_the_form_is_named(nnapy, shared):
-    text = nnapy("inspect", shared / "models/ssd_mobilenet_v1_quant.tflite", "--dump", "steps").out
+def test_a_device_without_the_form_is_named(nnapy, monkeypatch):
+    monkeypatch.setitem(operators.REGISTERED, "Atan", None)  # so that it is forgotten afterwards
+    register_custom_op("Atan", np.arctan, lambda shape: [shape])
+    net = Net()
+    first = net.op("TANH", [net.input([2])], net.tensor([2]))
+    net.outputs = [net.op("Atan", [first], net.tensor([2]), custom=b"")]
+    Path("two.tflite").write_bytes(write(net))
+    text = nnapy("inspect", "two.tflite", "--dump", "steps").out
     assert text.startswith("# partition 0 on nnapy-cpu\n")
     assert text.endswith("# partition 1 on nnapi-reference, which has no steps\n")
     assert "can dump 'ptx'" in nnapy("inspect", "digits.tflite", "--dump", "ptx").complaint
