@@ -26,9 +26,8 @@ Of the {total} builtin operators, {compiled} are compiled, {reference} are refer
 An operator whose shapes depend on the input's values, or whose element types `nnapy-cpu` lacks, also runs
 on the reference. `nnapy inspect` shows where each operator of a model runs, and why.
 
-A WHILE whose number of rounds follows from constants and shapes, such as that of a Keras LSTM, is written
-out and compiled with the rest of the model, up to 8,192 operations. Otherwise the runtime steps through
-the loop and calls its compiled subgraphs.
+IF and WHILE are compiled with the rest of the model if all that they call is,
+[for any trip count](sizes.md#loops). Otherwise the runtime steps through them.
 
 ## Storage forms
 

@@ -48,5 +48,5 @@ def test_a_formula_keeps_its_identity_wherever_another_thread_cuts_in():
 
 
 def test_every_opcode_can_be_evaluated():
-    special = {"const", "load", "position", "lookup", "quantize", "accumulator", "fail", "bitcast"}
+    special = {"const", "length", "load", "position", "lookup", "quantize", "accumulator", "fail", "bitcast"}
     assert set(typing.get_args(Opcode)) == special | set(FUNCTIONS)

@@ -3,10 +3,7 @@
 import pytest
 
 import nnapy
-from nnapy.compiler.lowering import lower
-from nnapy.compiler.passes.loops import each_once
-from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
-from nnapy.drivers.cpu.codegen.targets import TARGETS
+from nnapy.drivers.cpu.codegen.assemble import generate
 from nnapy.drivers.cpu.processor import Processor
 
 MOST_KERNELS = {
@@ -23,6 +20,4 @@ MOST_KERNELS = {
 def test_kernel_count(shared, name, most):
     graph = nnapy.load(shared / "models" / f"{name}.tflite", devices=["nnapi-reference"]).compilation().graph
     processor = Processor("avx512-vbmi", first_cache=48 << 10, second_cache=1 << 20)
-    target = TARGETS[processor.target]
-    program = lower(graph, target.byte_type, target.lookup_cost)
-    assert len(list(each_once(jobs_of(program.steps, processor)))) <= most
+    assert len(generate(graph, processor).jobs) <= most

@@ -19,10 +19,10 @@ def check_on_a_cpu(seed):
     )
 
     def prepare(graph):
-        image, types = compile_image(graph, processor), [result.dtype for result in graph.results]
+        image = compile_image(graph, processor)
 
         def run(values):
-            status, outputs = run_natively(image, values, types, at_end=seed % 11 < 6, graph=graph)
+            status, outputs = run_natively(image, graph, values, at_end=seed % 11 < 6)
             assert status == 0
             return outputs
 

@@ -1,6 +1,7 @@
 """Runs an AArch64 image under qemu-user, as a static ELF file with guard pages between its segments."""
 
 import functools
+import math
 import shutil
 import struct
 import subprocess
@@ -9,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cpu.guarded import GUARD, is_written, slots
+from cpu.guarded import GUARD, noise, open_lengths
 
-from nnapy.drivers.cpu.abi import Block, Pool, Slot
+from nnapy.drivers.cpu.abi import Block, Pool, RunStatus, Slot
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.targets import TARGETS
+from nnapy.drivers.cpu.image import Openness
 
 PAGE = 4096
 READ, WRITE, EXECUTE = 4, 2, 1
@@ -56,13 +58,14 @@ class Program:
         header += struct.pack(
             "<HHIQQQI6H", executable, aarch64, 1, entry, 64, 0, 0, 64, 56, len(segments), 0, 0, 0
         )
-        offset = PAGE
+        offset = len(header) + 56 * len(segments)
+        offset = first = offset + -offset % PAGE
         for start, access, content in segments:
             header += struct.pack(
                 "<II6Q", loadable, access, offset, start, start, len(content), len(content), PAGE
             )
             offset += len(content)
-        return b"".join([header.ljust(PAGE, b"\0"), *(content for _, _, content in segments)])
+        return b"".join([header.ljust(first, b"\0"), *(content for _, _, content in segments)])
 
 
 def _words(values):
@@ -75,28 +78,70 @@ def _entry():
     return machine_code(target, module_text(target, {"void @start()": ENTRY}, ()))
 
 
-def run_emulated(target, image, inputs, output_types, at_end):
-    """The status and the outputs. The pool is empty, so that the calling thread does every task."""
+def run_emulated(target, image, graph, inputs, at_end):
+    """The status and the outputs. Nothing can grow in there, so a run that lacks room starts again."""
+    openness, lengths = Openness(*image.openness), open_lengths(graph, inputs)
+    unknowns = np.array([*lengths, *[0] * (openness.unknowns - len(lengths))], np.int64)
+    first = Slot.ARGUMENTS + len(inputs)
+    slots = dict(enumerate(range(first, first + len(graph.outputs)))) | dict(openness.found)
+    fixed, rooms = [np.concatenate(image.constants), *inputs], np.zeros(openness.slots, np.int64)
+    rooms[Slot.ARENA] = image.arena_bytes
+
+    def shape(place):
+        return [int(unknowns[~n]) if n < 0 else n for n in image.output_shapes[place]]
+
+    def size(place):
+        return math.prod(shape(place)) * graph.results[place].dtype.itemsize
+
+    if openness.gate:
+        status, unknowns, *_ = _run_once(target, image, fixed, unknowns, rooms, [], at_end, openness.gate)
+        if status:
+            return status, []
+    for place in slots.keys() - dict(openness.found):
+        rooms[first + place] = size(place)
+    while True:
+        status, found, asked, *contents = _run_once(
+            target, image, fixed, unknowns, rooms, slots.values(), at_end
+        )
+        if status != RunStatus.CRAMPED:
+            break
+        rooms = np.where(asked < 0, np.maximum(-asked, 2 * rooms), rooms)
+    unknowns = found
+    outputs = (
+        stored[: size(n)].view(graph.results[n].dtype).reshape(shape(n)) for n, stored in enumerate(contents)
+    )
+    return status, [] if status else list(outputs)
+
+
+def _run_once(target, image, fixed, unknowns, rooms, wanted, at_end, start=0):
+    """The status, the unknowns, the rooms and the wanted slots. The calling thread does every task."""
     qemu = shutil.which("qemu-aarch64") or pytest.skip("needs qemu-aarch64, from Debian's qemu-user")
-    program, arrays = Program(), slots(image, inputs, output_types, is_nan=at_end)
-    bases = [
-        program.place(array.tobytes(), READ | WRITE * is_written(slot, inputs), at_end)
-        for slot, array in enumerate(arrays)
-    ]
+    program, openness, bases = Program(), Openness(*image.openness), []
+    grows = {*range(len(fixed) + 1 + len(image.output_shapes), len(rooms)), *dict(openness.found).values()}
+    for slot, room in enumerate(rooms.tolist()):
+        if 0 < slot <= len(fixed):
+            bases.append(program.place(fixed[slot - 1].tobytes(), READ, at_end))
+        else:
+            margin = openness.margin * (slot in grows)
+            bases.append(
+                program.place(noise(room + 2 * margin, at_end).tobytes(), READ | WRITE, at_end) + margin
+            )
     block = [0] * Block.BASES + bases
-    block[Block.STAGES] = program.place(image.table)
+    block[Block.STAGES] = program.place(image.table, READ | WRITE * bool(len(unknowns)))
+    block[Block.CURSOR] = block[Block.STAGES] + 8 * start
     block[Block.CODE] = program.place(image.code or SYSTEM_CALL, READ | EXECUTE)
     block[Block.POOL] = program.place(_words([0] * Pool.WORKERS))
-    first = Slot.ARGUMENTS + len(inputs)
-    outputs, (runner, functions), (entry, starts) = arrays[first:], image.runner, _entry()
+    block[Block.UNKNOWNS] = program.place(unknowns.tobytes(), READ | WRITE)
+    block[Block.ROOMS] = program.place(rooms.tobytes(), READ | WRITE)
+    parts = [(block[Block.UNKNOWNS], unknowns.nbytes), (block[Block.ROOMS], rooms.nbytes)]
+    parts += [(bases[slot], rooms[slot]) for slot in wanted]
+    (runner, functions), (entry, starts) = image.runner, _entry()
     parameters = [
-        program.place(runner, READ | EXECUTE) + functions["run"],
+        program.place(runner, READ | EXECUTE) + functions["resume"],
         program.place(_words(block), READ | WRITE),
         program.place(SYSTEM_CALL, READ | EXECUTE),
-        program.place(
-            _words([(base, array.nbytes) for base, array in zip(bases[first:], outputs, strict=True)])
-        ),
-        len(outputs),
+        program.place(_words(parts)),
+        len(parts),
     ]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as written:
         path = Path(folder, "image")
@@ -106,6 +151,5 @@ def run_emulated(target, image, inputs, output_types, at_end):
         done = subprocess.run(command, stdout=written, stderr=subprocess.PIPE, cwd=folder, timeout=300)
         assert done.returncode >= 0 and not done.stderr, done.stderr.decode()
         written.seek(0)
-        return done.returncode, [
-            np.frombuffer(written.read(a.nbytes), a.dtype).reshape(a.shape) for a in outputs
-        ]
+        unknowns, rooms, *contents = (np.frombuffer(written.read(size), np.uint8) for _, size in parts)
+        return done.returncode, unknowns.view(np.int64), rooms.view(np.int64), *contents

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from nnapy.drivers.cpu.abi import Block, RunStatus, Slot, StageWords
+from nnapy.drivers.cpu.abi import Block, RunStatus, StageWords
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
 
@@ -23,17 +23,13 @@ def noise(nbytes, is_nan):
     )
 
 
-def slots(image, inputs, output_types, is_nan):
-    """What each slot of the control block holds before a run, in their order."""
-    outputs = [
-        noise(np.empty(shape, dtype).nbytes, is_nan).view(dtype).reshape(shape)
-        for shape, dtype in zip(image.output_shapes, output_types, strict=True)
-    ]
-    return [noise(image.arena_bytes, is_nan), np.concatenate(image.constants), *inputs, *outputs]
+def open_lengths(graph, inputs):
+    pairs = zip(graph.parameters, inputs, strict=True)
+    return [n for x, array in pairs for own, n in zip(x.shape, array.shape, strict=True) if own is None]
 
 
-def is_written(slot, inputs):
-    return slot == Slot.ARENA or slot >= Slot.ARGUMENTS + len(inputs)
+def noisy(shape, dtype, is_nan):
+    return noise(np.empty(shape, dtype).nbytes, is_nan).view(dtype).reshape(shape)
 
 
 def guarded(array, at_end, writable):
@@ -60,16 +56,37 @@ def with_tasks_reversed(image):
     return image._replace(table=table.tobytes(), helpers=0)
 
 
-def run_natively(image, inputs, output_types, at_end, graph=None):
-    """The status and the outputs. Given the graph, a bad index raises its error."""
+class GuardedWorkspace(Workspace):
+    """Each slot grows to just what it needs."""
+
+    at_end = False
+
+    def room_for(self, nbytes):
+        margin = self._openness.margin
+        return guarded(noise(nbytes + 2 * margin, self.at_end), self.at_end, True)[margin : margin + nbytes]
+
+
+def run_natively(image, graph, inputs, at_end):
+    """The status and the outputs. A bad index raises its error."""
     loaded = Executable(image)
-    workspace = Workspace(loaded, len(inputs) + len(output_types))
-    arrays = [
-        guarded(array, at_end, is_written(slot, inputs))
-        for slot, array in enumerate(slots(image, inputs, output_types, is_nan=at_end))
+    workspace = GuardedWorkspace(loaded)
+    workspace.at_end = at_end
+    if not workspace.admits(open_lengths(graph, inputs)):
+        return RunStatus.UNMET, []
+    outputs = [
+        None
+        if n in loaded.found
+        else guarded(noisy(workspace.output_shape(n), x.dtype, at_end), at_end, True)
+        for n, x in enumerate(graph.results)
     ]
-    workspace.block[Block.BASES :] = [address(array) for array in arrays]
+    arena = guarded(noise(image.arena_bytes, at_end), at_end, True)
+    fixed = [guarded(array, at_end, False) for array in (np.concatenate(image.constants), *inputs)]
+    for slot, array in enumerate([arena, *fixed, *outputs]):
+        if array is not None:
+            workspace.block[Block.BASES + slot] = address(array)
     status = workspace.finish(loaded.pool.run(workspace.argument))
-    if graph and status == RunStatus.BAD_INDEX:
+    if status == RunStatus.BAD_INDEX:
         raise workspace.fault().error(graph)
-    return status, arrays[Slot.ARGUMENTS + len(inputs) :]
+    for n in () if status else loaded.found:
+        outputs[n] = workspace.found(n, graph.results[n].dtype)
+    return status, outputs

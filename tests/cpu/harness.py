@@ -11,6 +11,7 @@ from cpu.guarded import run_natively, with_tasks_reversed
 from cpu.sketch import FORMS, Sketch
 
 from nnapy.compiler.support import refusals
+from nnapy.drivers.cpu.abi import RunStatus
 from nnapy.drivers.cpu.codegen.assemble import compile_image
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.testing.comparison import check_outputs
@@ -19,14 +20,22 @@ ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
 ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 
 
+class Unmet(Exception):
+    """The image turned the sizes down."""
+
+
 def run(graph, inputs, processor):
     """The outputs, which must be the same bytes whichever end is guarded and whichever task goes first."""
-    assert not any(refusals(graph)), refusals(graph)
-    image, types = compile_image(graph, processor), [graph.operands[index].dtype for index in graph.outputs]
-    is_native = processor.target in runnable_targets()
-    execute = run_natively if is_native else functools.partial(run_emulated, processor.target)
-    status, outputs = execute(image, inputs, types, at_end=True)
-    other_status, others = execute(with_tasks_reversed(image), inputs, types, at_end=False)
+    assert not any(reasons := refusals(graph, reads_sizes=True)), reasons
+    return run_image(compile_image(graph, processor), graph, inputs, processor.target)
+
+
+def run_image(image, graph, inputs, target):
+    execute = run_natively if target in runnable_targets() else functools.partial(run_emulated, target)
+    status, outputs = execute(image, graph, inputs, at_end=True)
+    other_status, others = execute(with_tasks_reversed(image), graph, inputs, at_end=False)
+    if status == other_status == RunStatus.UNMET:
+        raise Unmet
     assert status == other_status == 0
     assert_same_bytes(others, outputs)
     return outputs

@@ -12,7 +12,6 @@ from cpu.sketch import Sketch
 
 import nnapy
 from nnapy.drivers.cpu import CpuDriver
-from nnapy.drivers.cpu.abi import RunStatus
 from nnapy.drivers.cpu.codegen import assemble
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.graph import BadData
@@ -86,9 +85,8 @@ def test_generated_code_notices_a_bad_index_in_any_lane_without_following_it(kin
     for place in range(len(indexes)):
         bad = indexes.copy()
         bad[place] = (10, -11, 2**32, -(2**63))[place % 4]
-        assert (
-            run_natively(image, [table, bad], [table.dtype], at_end=place % 2 == 0)[0] == RunStatus.BAD_INDEX
-        )
+        with pytest.raises(BadData, match=f"index {bad[place].flat[0]} "):
+            run_natively(image, s.graph(), [table, bad], at_end=place % 2 == 0)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -3,8 +3,6 @@ import pytest
 from support.fakes import REFERENCE, Accelerator, fails, floats
 
 from nnapy import Compilation, Model
-from nnapy.drivers.reference import ReferenceModel
-from nnapy.runtime.program.segments import MOST_SHAPES_IN_A_LOOP
 
 STEPPED = Accelerator(takes=lambda operation: not any(operation.op.subgraphs()))
 
@@ -55,29 +53,3 @@ def test_subgraphs_must_fit_their_operation():
     ):
         with fails("BAD_DATA", message):
             misuse()
-
-
-@pytest.mark.parametrize(("grows", "compilations"), [(True, MOST_SHAPES_IN_A_LOOP), (False, 1)])
-@pytest.mark.falls_back
-def test_a_loop_is_not_compiled_again_for_every_round(grows, compilations):
-    shapes = set()
-
-    class Compiling(ReferenceModel):
-        def run(self, inputs, deadline=None):
-            shapes.update(value.shape for value in inputs if value.ndim == 2)
-            return super().run(inputs)
-
-    def step(model, rows, i):
-        following = model.concatenation(rows, np.ones((1, 1)), axis=0) if grows else model.neg(rows)
-        return [following, model.add(i, 1.0)]
-
-    condition = built(lambda model, rows, i: model.less(i, 50.0), [None, 1], [1])
-    body = built(step, [None, 1], [1])
-    model = built(
-        lambda model, *values: model.while_(*values, condition=condition, body=body), [None, 1], [1]
-    )
-    cpu = Accelerator("nnapy-cpu", lambda operation: operation.op.name != "WHILE", Compiling)
-    compilation = Compilation(model, [cpu, REFERENCE])
-    rows, _ = compilation.run([np.ones((1, 1), np.float32), floats(0)])
-    assert rows.tolist() == [[1]] * (51 if grows else 1) and len(shapes) == compilations
-    assert any("changing its shapes" in message for message in compilation.plan.fallbacks) == grows

@@ -6,9 +6,11 @@ import weakref
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from support.fakes import Accelerator
 from support.tflite import models as models
 from support.tflite.writer import Net, write
 
+import nnapy
 from nnapy.drivers.cpu.model import CpuModel
 from nnapy.graph import ResultCode
 from nnapy.loading.shapes import KEPT_COMPILATIONS
@@ -17,20 +19,20 @@ from nnapy.tflite import Interpreter, OpResolverType
 ONE = np.float32([1])
 
 
-def test_each_shape_compiles_once(monkeypatch):
+def test_all_other_shapes_share_one_compilation(monkeypatch):
     compiled, interpreter = models.count_compilations(monkeypatch), Interpreter(model_content=models.triple())
-    for batch in (1, 3, 1, 3):
+    for batch in (1, 3, 1, 2):
         x = models.noise((batch, 8, 8, 3), seed=batch)
         np.testing.assert_allclose(models.run(interpreter, x)[0], 3 * x, rtol=1e-6)
-    assert compiled == [[(1, 8, 8, 3)], [(3, 8, 8, 3)]]
+    assert compiled == [[(1, 8, 8, 3)], [(None, 8, 8, 3)]]
 
 
-def test_the_least_recently_used_shape_is_dropped(monkeypatch):
+def test_a_device_without_open_sizes_keeps_the_latest_shapes(monkeypatch):
     compiled = models.count_compilations(monkeypatch)
-    interpreter = Interpreter(None, models.triple(), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    net = nnapy.load(models.triple(shape=(100,)), devices=Accelerator())
     for length in [*range(1, KEPT_COMPILATIONS + 1), 1, 99, 1, 2]:
-        models.run(interpreter, models.noise(length))
-    assert compiled[KEPT_COMPILATIONS:] == [[(99,)], [(2,)]]
+        net(models.noise(length))
+    assert compiled[1 + KEPT_COMPILATIONS :] == [[(99,)], [(2,)]]
 
 
 def test_alternating_shapes_are_bound_once_and_share_their_memory(monkeypatch):

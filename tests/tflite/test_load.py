@@ -27,7 +27,7 @@ def test_it_describes_itself_and_resizes(monkeypatch):
     x = models.noise((4, 5))
     np.testing.assert_allclose(net(x), [net(row[None])[0] for row in x], atol=1e-5)
     assert net.compilation((4, 5)).graph.operands[2].shape == (4, 3)
-    assert compiled == [[(1, 5)], [(4, 5)]]
+    assert compiled == [[(1, 5)], [(None, 5)], [(4, 5)]]
 
 
 def test_inputs_by_position_or_name():
@@ -99,7 +99,7 @@ def test_eight_threads_give_the_serial_results(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(nnapy.load(models.dense(64, 64)), inputs))
     assert all(map(np.array_equal, results, expected))
-    assert len(compiled) == 3
+    assert len(compiled) == 2
 
 
 def test_calls_on_a_stateful_model_are_serialised():

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnapy.graph import Graph, Op, Operand, Operation
 from nnapy.ops.base.deferred import Deferred
+from nnapy.ops.control import If, While
 
 # Windows and their padding are laid out in memory, and a transposed convolution has a step per phase.
 LARGEST_WINDOW = 1 << 22
@@ -14,28 +15,65 @@ MOST_PHASES = 1024
 LARGEST_RADIX = 1024
 # An attribute that arrives as an input is compiled in. A larger input is taken for data.
 LARGEST_PARAMETER = 64
+# Their parameters change from run to run as a rule, so code is not made for each value.
+BOUNDED = ("RANGE", "SLICE", "STRIDED_SLICE")
 
 
-def refusals(graph: Graph) -> list[str | None]:
-    """For each operation, None or the reason why it cannot be lowered."""
-    known = _known_when_specialised(graph)
-    return [_refusal(graph, operation, known) for operation in graph.operations]
+def refusals(graph: Graph, reads_sizes: bool = False) -> list[str | None]:
+    """For each operation, None or the reason why it cannot be lowered.
+
+    A device that `reads_sizes` runs loops and branches, and takes lengths and bounds from data.
+    """
+    small = {index for index in graph.inputs if _is_small(graph.operands[index])}
+    return _refusals(graph, small, reads_sizes)
 
 
-def parameter_inputs(graph: Graph) -> list[int]:
+def parameter_inputs(graph: Graph, reads_sizes: bool = False) -> list[int]:
     """The positions of the inputs whose values decide attributes, so that code is made for each value."""
     needed: set[int] = set()
-    for operation in reversed(graph.operations):
+    for operation in graph.operations:
         op = operation.op
-        if op.reads_values and needed.intersection(operation.outputs):
-            needed.update(operation.reads)
-        elif isinstance(op, Deferred):
-            needed.update(index for index in operation.inputs[-op.count :] if index is not None)
-    return [position for position, index in enumerate(graph.inputs) if index in needed]
+        if isinstance(op, Deferred) and not (reads_sizes and op.name in BOUNDED):
+            needed.update(_parameters(operation, op))
+    return [n for n, index in enumerate(graph.inputs) if index in needed and _is_small(graph.operands[index])]
 
 
-def _known_when_specialised(graph: Graph) -> set[int]:
-    """Constants, shapes, the parameters given directly as inputs, and what follows from them."""
+def _parameters(operation: Operation, op: Deferred) -> list[int]:
+    return [index for index in operation.inputs[-op.count :] if index is not None]
+
+
+def _is_small(operand: Operand) -> bool:
+    return operand.is_static and operand.size <= LARGEST_PARAMETER
+
+
+def _takes_sizes(graph: Graph, operation: Operation, op: Deferred) -> bool:
+    parameters = (graph.operands[index] for index in _parameters(operation, op))
+    return op.record.takes_sizes and all(map(_is_plain_integer, parameters))
+
+
+def _refusals(graph: Graph, given: set[int], reads_sizes: bool) -> list[str | None]:
+    """`given` are the inputs that code can be made for each value of."""
+    known = _known_from_shapes(graph)
+    reasons: list[str | None] = []
+    for operation in graph.operations:
+        op, reason = operation.op, None
+        if isinstance(op, If | While):
+            inner = (each for body in op.subgraphs() for each in _refusals(body.pruned(), set(), True))
+            reason = next(filter(None, inner), None) if reads_sizes else f"{op.name} has no compiled form"
+        elif op.name == "BROADCAST_ARGS" and known.issuperset(operation.outputs):
+            reasons.append(None)  # it is folded
+            continue
+        elif isinstance(op, Deferred) and not (reads_sizes and _takes_sizes(graph, operation, op)):
+            usable = known if op.name in BOUNDED else known | given
+            reason = (
+                None if usable.issuperset(_parameters(operation, op)) else "its attributes depend on data"
+            )
+        reasons.append(_refusal(graph, operation) or reason)
+    return reasons
+
+
+def _known_from_shapes(graph: Graph) -> set[int]:
+    """Constants, shapes, and what follows from them."""
     known = {index for index, operand in enumerate(graph.operands) if operand.value is not None}
     for operation in graph.operations:
         # Work on more than a parameter's worth of elements may be past the budget of folding.
@@ -45,23 +83,14 @@ def _known_when_specialised(graph: Graph) -> set[int]:
         )
         if operation.op.pure and (not operation.op.reads_values or follows):
             known.update(operation.outputs)
-    inputs = ((index, graph.operands[index]) for index in graph.inputs)
-    return known | {
-        index for index, operand in inputs if operand.is_static and operand.size <= LARGEST_PARAMETER
-    }
+    return known
 
 
-def _refusal(graph: Graph, operation: Operation, known: set[int]) -> str | None:
+def _refusal(graph: Graph, operation: Operation) -> str | None:
     op = operation.op
     record = op.record if isinstance(op, Deferred) else type(op)
     if not record.compiled:
         return f"{op.name} has no compiled form"
-    if isinstance(op, Deferred):
-        if op.name in ("RANGE", "SLICE", "STRIDED_SLICE"):
-            # These bounds change from run to run, and each change would cost a compilation.
-            known = known.difference(graph.inputs)
-        if not known.issuperset(index for index in operation.inputs[-op.count :] if index is not None):
-            return "its attributes depend on data"
     inputs, outputs = [graph.operands[index] for index in operation.reads], graph.outputs_of(operation)
     for operand in (*inputs, *outputs):
         if operand.dtype.kind not in "biufc" or (operand.quantization and operand.dtype.kind not in "iu"):

@@ -3,7 +3,7 @@
 import functools
 import marshal
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -23,11 +23,12 @@ Loaded = TypeVar("Loaded", covariant=True)
 class InputKey(NamedTuple):
     """All that the code for an input depends on."""
 
-    shape: Shape
+    shape: tuple[int | None, ...]  # None where one code serves any length
     data: bytes | None = None  # set if the value decides an attribute
 
     def given(self, dtype: DType) -> Shape | Array:
-        return self.shape if self.data is None else np.frombuffer(self.data, dtype).reshape(self.shape)
+        shape = cast(Shape, self.shape)
+        return shape if self.data is None else np.frombuffer(self.data, dtype).reshape(shape)
 
 
 # None stands for an omitted input.
@@ -55,10 +56,16 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
     holds_constants = True
 
-    def __init__(self, graph: Graph, options: PrepareOptions, maker: CodeMaker[Loaded]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        options: PrepareOptions,
+        maker: CodeMaker[Loaded],
+        parameters: set[int] | None = None,
+    ) -> None:
         load = functools.partial(_loaded, graph, DiskCache(options.cache_dir), maker)
         self.graph, self._maker = graph, maker
-        self._parameters = set(parameter_inputs(graph))
+        self._parameters = set(parameter_inputs(graph)) if parameters is None else parameters
         self._output_types = [graph.operands[index].dtype for index in graph.outputs]
         self._specialised = functools.lru_cache(KEPT_SPECIALISATIONS)(load)
         inputs = graph.parameters
@@ -99,7 +106,7 @@ def _compiled(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: In
             is_unchanged = key == graph_key(graph, maker.identity, repr(keys))
             return cache.load(key) if is_unchanged and cache.store(key, parts) else None
 
-        return maker.compile(_static(graph, keys), store)
+        return maker.compile(specialised_for(graph, keys), store)
 
 
 def _private(graph: Graph, copies: dict[int, Any]) -> Graph:
@@ -123,7 +130,7 @@ def _private(graph: Graph, copies: dict[int, Any]) -> Graph:
     return graph._replace(operands=operands, operations=operations)
 
 
-def _static(graph: Graph, keys: InputKeys) -> Graph:
+def specialised_for(graph: Graph, keys: InputKeys) -> Graph:
     pairs = zip(keys, graph.parameters, strict=True)
     return specialize(graph, [key and key.given(operand.dtype) for key, operand in pairs])
 

@@ -29,6 +29,8 @@ class Op:
     exact: ClassVar[bool] = False
     # For estimates: how often it is taken to run each of its subgraphs.
     subgraph_runs: ClassVar[float] = 1.0
+    # Whether its integer attributes may be sizes that a run reads from data.
+    takes_sizes: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         own = (field for field, kind in cls.__annotations__.items() if "ClassVar" not in str(kind))
@@ -62,6 +64,10 @@ class Op:
     def passes(self, inputs: Sequence[Shape]) -> int:
         """For estimates: about how often the reference goes over its data."""
         return 1
+
+    def padded(self) -> "Op | None":
+        """Where the data decides how many rows there are: with room for the most, and then their count."""
+        return None
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -24,6 +24,8 @@ RANK = Limit("rank", 16)
 
 DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
 MAXIMUM_LOOP_TIMEOUT_NS = 15_000_000_000
+# Over a century, and still safe to add to a clock of 64 bits.
+ENDLESS_NS = 1 << 62
 
 
 class TimeLimits(NamedTuple):

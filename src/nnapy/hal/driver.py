@@ -63,6 +63,8 @@ class Driver(ABC):
     extensions: Sequence[Extension] = ()
     # Whether to be offered the operations and types that NNAPI lacks, too.
     beyond_nnapi: bool = False
+    # Whether one prepared model is quick at any size and trip count. If not, a file has one for each shape.
+    open_sizes: bool = False
     # False for a device that is used only when named.
     automatic: bool = True
 

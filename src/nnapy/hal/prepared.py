@@ -33,6 +33,8 @@ class PreparedModel:
     """
 
     takes_requests: ClassVar[bool] = False
+    # True if `bind` notes the loop timeout that is in force, and its call keeps to that.
+    binds_limits: ClassVar[bool] = False
     # True if, once prepared, it reads the graph's constants only inside `nnapy.graph.backing.held`.
     holds_constants: bool = False
 

@@ -33,3 +33,5 @@ class ModelOptions(NamedTuple):
     # A delegate's two hooks: the devices for one graph, and a wrapper of each compilation and run.
     place: Callable[[Graph], CompileOptions] | None = None
     watch: Callable[[Callable[[], Any]], Any] | None = None
+    # Whether `place` may choose a device that needs a compilation for each shape.
+    each_shape: bool = False

@@ -1,23 +1,31 @@
-"""The one place where a procedure is specialised for the shapes of its inputs, and its compilations kept."""
+"""The one place that decides which compilation of a procedure serves some shapes, and that keeps them.
+
+The shapes that the file declares get code of their own. All others share a compilation whose graph leaves
+open the axes that the file does, and those that were resized.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from nnapy.graph import Array, Graph, Operand, Shape
+from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.graph.backing import reclaim
-from nnapy.graph.limits import MAXIMUM_LOOP_TIMEOUT_NS, TimeLimits
+from nnapy.graph.limits import ENDLESS_NS, TimeLimits
 from nnapy.lazy import ProcessLock
 from nnapy.loading import Procedure
 from nnapy.loading.options import ModelOptions
 from nnapy.ops.evaluate import specialize
 from nnapy.runtime import checks
-from nnapy.runtime.compilation import Compilation
+from nnapy.runtime.compilation import Compilation, drivers_named
 from nnapy.runtime.program.segments import RunOptions, store
 
 KEPT_COMPILATIONS = 16
 # A shape for each input, and then for each variable.
 InputShapes = tuple[Shape, ...]
+# With None for a length that is open.
+Pattern = tuple[int | None, ...]
+Patterns = tuple[Pattern, ...]
+MOST_COLOURS = 4
 T = TypeVar("T")
 
 
@@ -32,35 +40,58 @@ class ShapeCache:
     ) -> None:
         self.procedure, self._options, self._content = procedure, options, content
         self._graph = procedure.graph._replace(relaxed=options.allow_fp16)
-        # A file does not limit its loops, so they get the most that NNAPI allows.
-        self._loop_timeout = options.loop_timeout or MAXIMUM_LOOP_TIMEOUT_NS / 1e9
-        self._run_options = RunOptions(TimeLimits(None, checks.loop_nanoseconds(self._loop_timeout)))
+        # A file does not limit its loops.
+        timeout = checks.nanoseconds(options.loop_timeout) if options.loop_timeout else ENDLESS_NS
+        self._run_options = RunOptions(TimeLimits(None, min(timeout, ENDLESS_NS)))
+        self._declared = (
+            *(port.shape for port in procedure.inputs),
+            *(v.initial.shape for v in procedure.variables),
+        )
+        self._patterns = (
+            *(port.pattern for port in procedure.inputs),
+            *self._declared[len(procedure.inputs) :],
+        )
+        named = options.compiling.get("devices")
+        self._may_open = not (options.each_shape or options.compiling.get("pinned")) and (
+            named is None or all(driver.open_sizes for driver in drivers_named(named))
+        )
         # The most recently used comes last.
-        self._compilations: dict[InputShapes, Compilation] = {}
+        self._compilations: dict[Patterns, Compilation] = {}
         self._lock = ProcessLock()
 
-    def compilation_for(self, shapes: InputShapes) -> Compilation:
-        """Chooses the code for these shapes. Nothing else takes its graph to be specialised for them."""
+    def compilation_for(self, patterns: Patterns) -> Compilation:
+        """One whose inputs have just these shapes."""
         with self._lock():
-            compilation = self._compilations.pop(shapes, None) or self._compiled(shapes)
-            self._compilations[shapes] = compilation
+            compilation = self._compilations.pop(patterns, None) or self._compiled(patterns)
+            self._compilations[patterns] = compilation
             if len(self._compilations) > KEPT_COMPILATIONS:
                 del self._compilations[next(iter(self._compilations))]
         return compilation
 
+    def serving(self, shapes: InputShapes) -> Compilation:
+        """The one that runs these shapes. That never depends on what ran before."""
+        if shapes == self._declared or not self._may_open:
+            return self.compilation_for(shapes)
+        return self.compilation_for(tuple(map(_opened, shapes, self._declared, self._patterns)))
+
     def output_shapes(self, shapes: InputShapes) -> Sequence[Shape | None]:
         """Of the outputs and then the variables. None is a shape that only a run can tell."""
-        return self.compilation_for(shapes).program.output_shapes(shapes)
+        try:
+            return self.serving(shapes).program.output_shapes(shapes)
+        except BadData:
+            # The rules then count the operations as the file does.
+            specialize(self._graph, shapes)
+            raise
 
     def operands(self, shapes: InputShapes) -> Sequence[Operand]:
         """All of the graph's, with their shapes. This may take a pass over the graph."""
-        return self.compilation_for(shapes).program.operands_for(shapes)
+        return self.serving(shapes).program.operands_for(shapes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs and then the variables, in new arrays of whatever shapes result."""
-        run = self.compilation_for(tuple([array.shape for array in inputs])).run
+        run = self.serving(tuple([array.shape for array in inputs])).run_within
         outputs = self._watched(
-            run, inputs, timeout=self._options.run_timeout, loop_timeout=self._loop_timeout
+            run, inputs, self._options.run_timeout, self._run_options.limits.loop_timeout
         )()
         reclaim(self._content)
         return outputs
@@ -69,13 +100,17 @@ class ShapeCache:
         """A call that runs on these very arrays. Outputs have their `output_shapes`, and overlap nothing."""
         if self._options.run_timeout:
             return lambda: store(self.run(inputs), outputs)
-        program = self.compilation_for(tuple([array.shape for array in inputs])).program
+        program = self.serving(tuple([array.shape for array in inputs])).program
         bound = self._watched(program.bind, inputs, outputs, self._run_options)()
         reclaim(self._content)
         return self._watched(bound.run)
 
-    def _compiled(self, shapes: InputShapes) -> Compilation:
-        graph, place = _specialised(self._graph, shapes), self._options.place
+    def _compiled(self, patterns: Patterns) -> Compilation:
+        graph, place = specialize(self._graph, cast(InputShapes, patterns)), self._options.place
+        if not self._may_open and any(any(operation.op.subgraphs()) for operation in graph.operations):
+            from nnapy.ops.control.unroll import unrolled  # most models start without it
+
+            graph = unrolled(graph)
         options = self._options.compiling | (place(graph) if place else {})
         return self._watched(Compilation, graph, **options)()
 
@@ -84,10 +119,16 @@ class ShapeCache:
         return partial(self._options.watch, call) if self._options.watch else call
 
 
-def _specialised(graph: Graph, shapes: InputShapes) -> Graph:
-    graph = specialize(graph, shapes)
-    if not any(any(operation.op.subgraphs()) for operation in graph.operations):
-        return graph
-    from nnapy.ops.control.unroll import unrolled  # most models start without it
-
-    return unrolled(graph)
+def _opened(shape: Shape, declared: Shape, pattern: Pattern) -> Pattern:
+    if len(shape) != len(declared):
+        return (None,) * len(shape)
+    # The sides of an image change together, though one may happen to be as declared.
+    is_resized = len(shape) >= 4 and any(
+        n != own for n, own in zip(shape[1:], pattern[1:], strict=True) if own
+    )
+    return tuple(
+        [
+            None if length != own or (is_resized and axis and length > MOST_COLOURS) else length
+            for axis, (length, own) in enumerate(zip(shape, pattern, strict=True))
+        ]
+    )

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import larger
 from nnapy.ops.base.checks import check_at_least, check_choice, check_margins, check_rank
 
 Activation: TypeAlias = Literal["none", "relu", "relu1", "relu6", "tanh", "sigmoid"]
@@ -84,12 +85,12 @@ def window_geometry(
         (length + sum(margins) - span) // step + 1
         for length, margins, span, step in zip(size, padding, spans, stride, strict=True)
     )
-    if min(output) < 0:
+    if any(length < 0 for length in output):
         raise BadData(f"a window that spans {spans} does not fit in {list(size)} with the padding {padding}")
     return output, padding
 
 
 def _same_padding(length: int, span: int, stride: int) -> tuple[int, int]:
     outputs = ceil_div(length, stride)
-    total = max(0, (outputs - 1) * stride + span - length)
+    total = larger(0, (outputs - 1) * stride + span - length)
     return total // 2, total - total // 2

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.graph.size import is_open
 from nnapy.ops import attributes
 from nnapy.ops.attributes import from_nhwc, image_dims, layout_shape, nhwc_shape, to_nhwc, window_geometry
 from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
@@ -62,6 +63,9 @@ class Conv2D(ImageConvolution):
         batch, *size, depth = image_dims(x, self.layout)
         _, *window, group_depth = check_rank("weights", weights, 4)
         channels = self.check_channels(x, weights, bias)
+        if is_open(depth):
+            # Code for any size takes there to be one group. Other code takes over if there are more.
+            check_equal("the input's channels", depth, group_depth)
         groups = check_divisible("the input's channels", depth, "depth of the weights", group_depth)
         check_divisible("the output's channels", channels, "group count", groups)
         if self.groups is not None:
@@ -162,7 +166,7 @@ class TransposeConv2D(ImageConvolution):
             cut = tuple(before for before, _ in self.padding)
             check_at_least("the top and left padding", cut, 0, count=2)
             output = tuple(n - sum(margins) for n, margins in zip(full, self.padding, strict=True))
-            if min(output) < 0:
+            if any(length < 0 for length in output):
                 raise BadData(f"the padding {self.padding} is larger than the result, {list(full)}")
             return output, cut
         check_choice("padding", self.padding, ("same", "valid"))

@@ -1,12 +1,13 @@
 """Applies the records' rules to a whole graph: shape inference, folding and plain evaluation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 import numpy as np
 
 from nnapy.graph import Array, BadData, Error, Graph, Operand, Operation, Shape, limits
 from nnapy.graph.backing import held
+from nnapy.graph.size import larger
 from nnapy.ops.base.deferred import Deferred, resolved
 from nnapy.ops.folding import FoldingBudget
 
@@ -23,15 +24,23 @@ def specialize(
     budget, kept = budget or FoldingBudget(), []
     for position, declared in enumerate(graph.operations):
         try:
-            operation = _inferred(declared, operands, omitted)
-            if budget.grants(operation, operands):
-                with held(*(operands[index].value for index in operation.reads if operation.op.reads_values)):
-                    _compute(operation, operands)
-            else:
+            if operation := advanced(declared, operands, budget, omitted):
                 kept.append(operation)
         except Error as error:
             raise error.within(f"operation {position} ({declared.op.name})") from None
     return graph._replace(operands=tuple(operands), operations=tuple(kept))
+
+
+def advanced(
+    operation: Operation, operands: list[Operand], budget: FoldingBudget, omitted: Set[int] = frozenset()
+) -> Operation | None:
+    """What is left to run of `operation`, once all that can be known of its outputs is in `operands`."""
+    operation = inferred(operation, operands, omitted)
+    if not budget.grants(operation, operands):
+        return operation
+    with held(*(operands[index].value for index in operation.reads if operation.op.reads_values)):
+        _compute(operation, operands)
+    return None
 
 
 def evaluate(
@@ -44,7 +53,7 @@ def evaluate(
     for position, declared in enumerate(graph.operations):
         between()
         try:
-            _compute(_inferred(declared, operands, omitted), operands)
+            _compute(inferred(declared, operands, omitted), operands)
         except Error as error:
             raise error.within(f"operation {position} ({declared.op.name})") from None
         for index in declared.reads:
@@ -60,24 +69,26 @@ def _bound(graph: Graph, inputs: Sequence[Shape | Array | None] | None) -> tuple
         if given is None:
             omitted.add(index)
         elif isinstance(given, tuple):
-            operands[index] = _shaped(operands[index], given)
+            operands[index] = shaped(operands[index], given)
         else:
-            operands[index] = _shaped(operands[index], given.shape)._replace(value=given, is_folded=True)
+            operands[index] = shaped(operands[index], given.shape)._replace(value=given, is_folded=True)
     return operands, omitted
 
 
-def _shaped(operand: Operand, shape: Shape) -> Operand:
+def shaped(operand: Operand, shape: Shape) -> Operand:
     if operand.shape != shape:
         if not operand.admits(shape):
             raise BadData(f"operand {operand} cannot take the shape {list(shape)}")
         operand = operand._replace(shape=shape)
     limits.RANK.check(len(shape), "a tensor")
     # An empty tensor counts as if it were not, since NumPy and strides still multiply its other lengths.
-    limits.TENSOR_BYTES.check(math.prod(filter(None, shape)) * operand.dtype.itemsize, "a tensor")
+    limits.TENSOR_BYTES.check(
+        math.prod([larger(n, 1) for n in shape if n is not None]) * operand.dtype.itemsize, "a tensor"
+    )
     return operand
 
 
-def _inferred(operation: Operation, operands: list[Operand], omitted: set[int]) -> Operation:
+def inferred(operation: Operation, operands: list[Operand], omitted: Set[int] = frozenset()) -> Operation:
     """Decodes `operation`, and writes its outputs' shapes into `operands`, where either is possible."""
     if omitted:
         operation = operation._replace(inputs=tuple(None if i in omitted else i for i in operation.inputs))
@@ -88,7 +99,7 @@ def _inferred(operation: Operation, operands: list[Operand], omitted: set[int]) 
             raise BadData(f"it has {len(shapes)} outputs, not {len(operation.outputs)}")
         for index, shape in zip(operation.outputs, shapes, strict=True):
             if shape is not None:
-                operands[index] = _shaped(operands[index], shape)
+                operands[index] = shaped(operands[index], shape)
     return operation
 
 
@@ -97,4 +108,4 @@ def _compute(operation: Operation, operands: list[Operand]) -> None:
     with np.errstate(all="ignore"):
         values = operation.op.reference(inputs, [operands[index] for index in operation.outputs])
     for index, value in zip(operation.outputs, values, strict=True):
-        operands[index] = _shaped(operands[index], value.shape)._replace(value=value, is_folded=True)
+        operands[index] = shaped(operands[index], value.shape)._replace(value=value, is_folded=True)

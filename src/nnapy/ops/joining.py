@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
+from nnapy.graph.size import larger
 from nnapy.ops.base.checks import (
     Kind,
     axis_index,
@@ -145,7 +146,7 @@ class Split(Parting):
             limits.OPERATIONS.check(self.count, "the number of parts")
             return [check_divisible("the length of the axis", total, "count", self.count)] * self.count
         check_equal("the number of sizes", len(self.sizes), self.count)
-        rest = max(0, total - sum(known_lengths("the sizes", self.sizes)))
+        rest = larger(0, total - sum(known_lengths("the sizes", self.sizes)))
         lengths = [rest if size == -1 else size for size in self.sizes]
         check_equal(f"the sum of the sizes {list(self.sizes)}", sum(lengths), total)
         return lengths

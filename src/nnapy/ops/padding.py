@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Operand, Shape
+from nnapy.graph.size import larger
 from nnapy.ops.attributes import Margins
 from nnapy.ops.base.checks import Kind, check_alike, check_choice, check_equal, check_margins
 from nnapy.ops.base.function import Function, converted, stored_zero
@@ -19,7 +20,7 @@ def _pair_for_each_axis(inputs: Inputs, outputs: Sequence[Operand]) -> None:
 
 
 class Padded(Function):
-    compiled = True
+    compiled = takes_sizes = True
     takes = {"input": Kind.ANY & ~Kind.OPAQUE}
     paddings: Margins
 
@@ -82,7 +83,7 @@ class MirrorPad(Padded):
         check_choice("mode", self.mode, ("reflect", "symmetric"))
         shape = self.padded_shape(x)
         for n, margins in zip(x.dims, self.paddings, strict=True):
-            if max(margins) > max(0, n - (self.mode == "reflect")):
+            if any(margin > larger(0, n - (self.mode == "reflect")) for margin in margins):
                 raise BadData(f"an axis of length {n} is too short for the {self.mode} padding {margins}")
         return shape
 

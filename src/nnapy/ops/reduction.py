@@ -60,14 +60,14 @@ class Summing(Reducing):
     combine = np.add
     averages: ClassVar[bool] = False
 
-    def count(self, x: Operand) -> int:
+    def terms(self, x: Operand) -> int:
         return math.prod(x.dims[axis] for axis in self.reduced_axes(x.rank))
 
     def sums_bytes(self, out: Operand, x: Operand) -> bool:
         """Whether `from_byte_sums` applies. Its terms cancel, and must leave the result some precision."""
-        if not (are_bytes(out, x) and 0 < self.count(x) < 2**23):
+        if not (are_bytes(out, x) and 0 < self.terms(x) < 2**23):
             return False
-        return ratio(out, x) * (1 if self.averages else self.count(x)) < 2**12
+        return (1 if self.averages else self.terms(x)) < math.ceil(2**12 / max(float(ratio(out, x)), 2**-12))
 
     def from_byte_sums(self, out: Operand, x: Operand, sums: Numbers, count: Any) -> Numbers:
         """The stored result before rounding, as in XNNPACK, from float32 sums of `count` stored bytes."""
@@ -80,7 +80,7 @@ class Summing(Reducing):
         if not self.sums_bytes(output, x):
             return super().result(output, x)
         sums = np.asarray(x.data.sum(self.reduced_axes(x.rank)), np.float32)
-        unrounded = self.from_byte_sums(output, x, sums, np.float32(self.count(x)))
+        unrounded = self.from_byte_sums(output, x, sums, np.float32(self.terms(x)))
         return stored(np.rint(unrounded) - quantization_of(output).zero_point, output)
 
 

@@ -21,7 +21,7 @@ _FLAGS = [(4, Attribute("align_corners", sig.BOOL)), (4, Attribute("half_pixel_c
 class Resize(Function):
     """To a `size` or by a `scale`, each as (height, width)."""
 
-    compiled = True
+    compiled = takes_sizes = True
     takes = {"input": Kind.NUMBER}
     size: Pair | None = None
     scale: tuple[float, float] | None = None

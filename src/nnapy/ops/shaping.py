@@ -24,6 +24,7 @@ from nnapy.ops.nnapi.signature import Attribute, Data, Signature, X, since
 
 class Reshape(Movement):
     name = "RESHAPE"
+    takes_sizes = True
     shape: tuple[int, ...]
     nnapi = moving(
         22,
@@ -123,6 +124,7 @@ class Reverse(Movement):
 
 class Tile(Movement):
     name = "TILE"
+    takes_sizes = True
     multiples: tuple[int, ...]
     nnapi = moving(89, [X, Attribute("multiples", sig.I32)], since(3, *sig.REAL, sig.I32))
 
@@ -136,6 +138,7 @@ class Tile(Movement):
 
 class BroadcastTo(Movement):
     name = "BROADCAST_TO"
+    takes_sizes = True
     shape: tuple[int, ...]
 
     def output_dims(self, x: Operand) -> Shape:
@@ -167,7 +170,7 @@ class ChannelShuffle(Movement):
 
 class Fill(Function):
     name = "FILL"
-    compiled = True
+    compiled = takes_sizes = True
     takes = {"value": Kind.ANY}
     shape: tuple[int, ...]
     nnapi = Signature(
@@ -221,7 +224,7 @@ class Range(Function):
     """Has no inputs. As in TFLite, floats are counted in float32 and made by repeated addition."""
 
     name = "RANGE"
-    compiled = True
+    compiled = takes_sizes = True
     takes = {}
     start: float
     limit: float
@@ -229,14 +232,14 @@ class Range(Function):
 
     def output_dims(self) -> Shape:
         distance = self.limit - self.start
-        if isinstance(distance, int) and isinstance(self.delta, int) and self.delta:
+        if not isinstance(distance, float) and not isinstance(self.delta, float) and self.delta:
             count: float = ceil_div(distance, self.delta)
         else:
             with np.errstate(all="ignore"):
                 count = float(np.ceil(np.float32(distance) / np.float32(self.delta)))
-        if not math.isfinite(count) or distance * self.delta < 0:
+        if (isinstance(count, float) and not math.isfinite(count)) or distance * self.delta < 0:
             raise BadData(f"steps of {self.delta} do not lead from {self.start} to {self.limit}")
-        return (int(count),)
+        return (int(count) if isinstance(count, float) else count,)
 
     def result(self, output: Operand) -> Array:
         steps = np.full(output.dims, output.store(np.array(self.delta)))

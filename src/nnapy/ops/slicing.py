@@ -5,30 +5,31 @@ from typing import TypeAlias
 import numpy as np
 
 from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph.size import Span, is_negative
 from nnapy.ops.base.checks import check_at_least, check_equal
 from nnapy.ops.base.function import MayGiveScalar, Movement
 from nnapy.ops.nnapi.rules import keeps_quantization, max_rank, moving
 from nnapy.ops.nnapi.signature import I32, REAL, Attribute, Signature, X, since
 
-# An integer or a slice for each axis, and None for each new axis.
-BasicIndex: TypeAlias = tuple[int | slice | None, ...]
+# An integer or a span for each axis, and None for each new axis.
+BasicIndex: TypeAlias = tuple[int | Span | None, ...]
 
 
 class Cut(MayGiveScalar, Movement):
+    takes_sizes = True
+
     def index(self, shape: Shape) -> BasicIndex:
         """The NumPy index that makes this cut from a tensor of `shape`. It is within bounds."""
         raise NotImplementedError
 
     def output_dims(self, x: Operand) -> Shape:
-        lengths, shape = iter(x.dims), []
-        for entry in self.index(x.dims):
-            length = 1 if entry is None else next(lengths)
-            if not isinstance(entry, int):
-                shape.append(len(range(length)[entry or slice(None)]))
-        return self.kept(tuple(shape))
+        kept = (entry for entry in self.index(x.dims) if entry is None or isinstance(entry, Span))
+        return self.kept(tuple(1 if entry is None else entry.length for entry in kept))
 
     def move(self, x: Array) -> Array:
-        return np.asarray(x[self.index(x.shape)], x.dtype)
+        return np.asarray(
+            x[*(e.as_slice() if isinstance(e, Span) else e for e in self.index(x.shape))], x.dtype
+        )
 
 
 class Slice(Cut):
@@ -47,7 +48,7 @@ class Slice(Cut):
         ]
         if not all(start <= stop <= n for start, stop, n in zip(self.begin, stops, shape, strict=True)):
             raise BadData(f"a slice of {list(self.size)} from {list(self.begin)} is outside {list(shape)}")
-        return tuple(map(slice, self.begin, stops))
+        return tuple(Span(start, stop - start) for start, stop in zip(self.begin, stops, strict=True))
 
 
 class StridedSlice(Cut):
@@ -89,29 +90,30 @@ class StridedSlice(Cut):
         slicing = [entry for entry in entries if not (self.ellipsis_mask | self.new_axis_mask) >> entry & 1]
         if len(slicing) > len(shape):
             raise BadData(f"{len(slicing)} axes cannot be sliced in the shape {list(shape)}")
-        whole = [slice(None)] * (len(shape) - len(slicing))
-        index: list[int | slice | None] = []
+        lengths, index = iter(shape), list[int | Span | None]()
         for entry in entries:
             if entry in ellipses:
-                index += whole
-            elif entry in slicing:
-                index.append(self._along(entry, shape[len(index) - index.count(None)]))
+                index += [Span(0, next(lengths)) for _ in range(len(shape) - len(slicing))]
             else:
-                index.append(None)
-        return tuple(index if ellipses else index + whole)
+                index.append(self._along(entry, next(lengths)) if entry in slicing else None)
+        return (*index, *(Span(0, length) for length in lengths))
 
-    def _along(self, entry: int, length: int) -> int | slice:
+    def _along(self, entry: int, length: int) -> int | Span:
         stride = self.strides[entry]
         if stride == 0:
             raise BadData(f"no stride may be 0, as in {list(self.strides)}")
         begin = None if self.begin_mask >> entry & 1 else self.begin[entry]
-        start, _, _ = slice(begin, None, stride).indices(length)
+        start = Span.of(slice(begin, None, stride), length).start
         end = None if self.end_mask >> entry & 1 else self.end[entry] + start * self.offset
         if not self.shrink_axis_mask >> entry & 1:
-            return slice(begin, end, stride)
+            return Span.of(slice(begin, end, stride), length)
         if self.strict_shrink:
             check_at_least(f"the stride of the shrunk axis {entry}", [stride], 1)
-            check_equal(f"the length of the shrunk axis {entry}", len(range(length)[begin:end:stride]), 1)
-        elif not -length <= (begin or 0) < length:
-            raise BadData(f"index {begin or 0} is outside an axis of length {length}")
+            check_equal(
+                f"the length of the shrunk axis {entry}", Span.of(slice(begin, end, stride), length).length, 1
+            )
+        elif not -length <= (first := 0 if begin is None else begin) < length:
+            raise BadData(f"index {first} is outside an axis of length {length}")
+        elif begin is not None:
+            return begin + is_negative(begin) * length
         return start

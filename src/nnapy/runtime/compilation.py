@@ -71,10 +71,12 @@ class Compilation:
         self.graph = _graph_of(model)
         self.inputs = self.graph.parameters
         self.outputs = self.graph.results
-        self._named = None if devices is None else _drivers(devices)
+        self._named = None if devices is None else drivers_named(devices)
         operations = self.graph.operations
         self._pins = {
-            operations[checks.position_in(operations, position, "operation")].outputs: _drivers(driver)[0]
+            operations[checks.position_in(operations, position, "operation")].outputs: drivers_named(driver)[
+                0
+            ]
             for position, driver in (pinned or {}).items()
         }
         default_mode = Mode.FALLBACK if devices is None else Mode.NO_FALLBACK
@@ -158,15 +160,20 @@ class Compilation:
         self, inputs: Values, *, timeout: float | None = None, loop_timeout: float | None = None
     ) -> list[Array]:
         """The outputs, in new arrays of whatever shapes result. None omits an input."""
+        if timeout is None and loop_timeout is None:
+            return self._run(self._checked(inputs), _PLAIN_RUN)
+        return self.run_within(inputs, timeout, checks.loop_nanoseconds(loop_timeout))
+
+    def run_within(self, inputs: Values, timeout: float | None, loop_nanoseconds: int) -> list[Array]:
+        """`run`, without NNAPI's cap on the time of a loop."""
         values = self._checked(inputs)
-        options = _PLAIN_RUN
-        if timeout is not None or loop_timeout is not None:
-            if timeout:
-                self.require_one_device("an execution timeout")
-            options = RunOptions(
-                TimeLimits(checks.deadline_in(timeout), checks.loop_nanoseconds(loop_timeout))
-            )
-            checks.check_not_late(options.limits)
+        if timeout:
+            self.require_one_device("an execution timeout")
+        limits = TimeLimits(checks.deadline_in(timeout), loop_nanoseconds)
+        checks.check_not_late(limits)
+        return self._run(values, RunOptions(limits))
+
+    def _run(self, values: Values, options: RunOptions) -> list[Array]:
         try:
             return self.program.run(values, options)
         except BadData as error:
@@ -280,7 +287,7 @@ class Compilation:
 
 def refusals(model: HasGraph | Graph, devices: Devices) -> list[str | None]:
     """For each operation of the graph: None if a compilation for `devices` can run it, or else why not."""
-    graph, placer = _graph_of(model), Placer(_drivers(devices), Preference.FAST_SINGLE_ANSWER)
+    graph, placer = _graph_of(model), Placer(drivers_named(devices), Preference.FAST_SINGLE_ANSWER)
     check_limits(graph)
     try:
         offered = simplified(graph)
@@ -310,7 +317,7 @@ def _full_shape(given: Sequence[int]) -> Shape:
     return cast(Shape, shape)
 
 
-def _drivers(devices: Devices) -> list[Driver]:
+def drivers_named(devices: Devices) -> list[Driver]:
     listed = [devices] if isinstance(devices, Driver | str) or not np.iterable(devices) else devices
     drivers = [discovery.device(each) if isinstance(each, str) else each for each in listed]
     if not drivers or not all(isinstance(driver, Driver) for driver in drivers):

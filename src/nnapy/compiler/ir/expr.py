@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from nnapy.compiler.ir.interning import Interned
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.graph import Array, DType, Shape
+from nnapy.graph.size import Size
 
 ExprLike: TypeAlias = "Expr | float"
 BOOL, UINT8, INT8, INT16, INT32, INT64 = map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8"))
@@ -20,7 +21,7 @@ FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
 # What a reduction can combine with. Min and max give NaN if either argument is.
 Combine: TypeAlias = Literal["add", "mul", "min", "max", "and", "or"]
 Opcode: TypeAlias = Literal[
-    "const", "load", "position", "lookup", "quantize",  # see the classes of these names
+    "const", "length", "load", "position", "lookup", "quantize",  # see the classes of these names
     "accumulator",  # what the step's core computed for this element
     "cast",  # integers wrap, floats are truncated and must fit, non-zero is true
     "fail",  # its first argument; if that holds, the run fails with the rest, which are an `IndexFault`
@@ -132,6 +133,16 @@ class Const(Expr):
 
 
 @dataclass(eq=False, repr=False)
+class Length(Expr):
+    """The value that an open size has in this run, as an int64."""
+
+    size: Size
+
+    def detail(self) -> Hashable:
+        return self.size
+
+
+@dataclass(eq=False, repr=False)
 class Viewing(Expr):
     view: View
 
@@ -186,6 +197,8 @@ def node(op: Opcode, dtype: DTypeLike, args: tuple[Expr, ...] = ()) -> Expr:
 def const(value: float, dtype: DTypeLike) -> Expr:
     if np.dtype(dtype).kind == "c":
         return const(np.asarray(value).astype(dtype).view(INT64).item(), INT64).bitcast(dtype)
+    if isinstance(value, Size):
+        return _unique(Length("length", INT64, (), value)).cast(dtype)
     with np.errstate(over="ignore"):
         return _unique(Const("const", np.dtype(dtype), (), np.asarray(value).astype(dtype).item()))
 

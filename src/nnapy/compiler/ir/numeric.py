@@ -56,9 +56,14 @@ FUNCTIONS: dict[Opcode, Callable[..., ArrayLike]] = {
 
 def is_constant(expr: Expr) -> bool:
     """Whether `evaluate` can compute `expr` with nothing given."""
-    return all(
-        node.view.is_constant if isinstance(node, Load) else node.op not in ("accumulator", "fail")
-        for node in expr.walk()
+    return all(_is_known(node) for node in expr.walk())
+
+
+def _is_known(node: Expr) -> bool:
+    if isinstance(node, Position):
+        return not node.view.closed().is_open
+    return (
+        node.view.is_constant if isinstance(node, Load) else node.op not in ("accumulator", "fail", "length")
     )
 
 
@@ -92,5 +97,5 @@ def _computed(node: Expr, args: list[Array]) -> ArrayLike:
 
 
 def _positions(view: View) -> Array | int:
-    indexes = np.indices(view.shape, sparse=True)
+    indexes = np.indices(view.closed().shape, sparse=True)
     return view.offset + sum(index * step for index, step in zip(indexes, view.strides, strict=True) if step)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import Const, Expr, Load, Lookup, Position, Quantize
-from nnapy.compiler.ir.steps import Loop, Program, Step
+from nnapy.compiler.ir.expr import Const, Expr, Length, Load, Lookup, Position, Quantize
+from nnapy.compiler.ir.steps import Branch, Item, Loop, Measure, Program, Step
 from nnapy.compiler.ir.view import RawBuffer, View
 
 _INFIX = {
@@ -15,16 +15,16 @@ _INFIX = {
 }  # fmt: skip
 
 
-def printed(item: Program | Step | Loop | Expr | View) -> str:
+def printed(item: Program | Item | Expr | View) -> str:
     if isinstance(item, Program):
         return "\n".join(Printer(item).steps(item.steps))
-    if isinstance(item, Step | Loop):
+    if isinstance(item, Item):
         return "\n".join(Printer().steps([item]))
     return Printer().value(item)
 
 
 class Printer:
-    """Names each buffer when it first meets it: `c` for a constant, `p` for a loop's port, or else `t`."""
+    """Names each buffer as it meets it: `c` for a constant, `p` for a port, `s` for state, or else `t`."""
 
     def __init__(self, program: Program | None = None) -> None:
         self._names: dict[RawBuffer, str] = {}
@@ -33,18 +33,33 @@ class Printer:
             self._names |= {view.buffer: f"{prefix}{place}" for place, view in enumerate(views) if view}
 
     def name(self, buffer: RawBuffer) -> str:
+        buffer = buffer.home
         if buffer not in self._names:
-            prefix = "t" if buffer.is_temporary else "p" if buffer.external else "c"
+            prefix = "c" if buffer.value is not None else "p" if buffer.external else "ts"[buffer.is_kept]
             self._names[buffer] = f"{prefix}{self._counts[prefix]}"
             self._counts[prefix] += 1
         return self._names[buffer]
 
-    def steps(self, steps: Sequence[Step | Loop]) -> list[str]:
-        return [
-            line
-            for step in steps
-            for line in (self._loop(step) if isinstance(step, Loop) else self._step(step))
-        ]
+    def steps(self, items: Sequence[Item]) -> list[str]:
+        return [line for item in items for line in self._lines(item)]
+
+    def _lines(self, item: Item) -> list[str]:
+        if isinstance(item, Measure):
+            assigned = ", ".join(f"{unknown} = {size}" for unknown, size in item.assigned)
+            return [
+                *(f"{unknown} = {self.value(view)}" for unknown, view in item.read),
+                *(f"check {size} >= 0" for size in item.required),
+                *[assigned] * bool(assigned),
+            ]
+        if isinstance(item, Branch):
+            test, then, otherwise = map(self._indented, item.parts)
+            if item.repeats:
+                return ["repeat:", *test, f"    leave unless {self.value(item.condition)}", *then]
+            return [f"if {self.value(item.condition)}:", *then, "else:", *otherwise]
+        return self._loop(item) if isinstance(item, Loop) else self._step(item)
+
+    def _indented(self, items: Sequence[Item]) -> list[str]:
+        return [f"    {line}" for line in self.steps(items)]
 
     def value(self, value: object) -> str:
         """A view, a formula, or a core with each field that does not have its default."""
@@ -70,7 +85,7 @@ class Printer:
         reads = (f"{self.name(inner)} from {self.value(outer)}" for inner, outer in loop.inputs)
         writes = (f"{self.name(inner)} to {self.value(outer)}" for inner, outer in loop.outputs)
         heading = f"loop {loop.length} times, with {', '.join([*reads, *writes])}:"
-        return [heading, *(f"    {line}" for line in self.steps(loop.body))]
+        return [heading, *self._indented(loop.body)]
 
     def _step(self, step: Step) -> list[str]:
         head = f"{self.value(step.out)}: {step.out.dtype} = {self.value(step.result)}"
@@ -99,6 +114,8 @@ class Printer:
         match node:
             case Const():
                 return str(np.asarray(node.value, node.dtype))
+            case Length():
+                return f"({node.size})"
             case Load():
                 return self.value(node.view) + "".join(f".moved({arg})" for arg in args)
             case Position():
@@ -115,4 +132,5 @@ class Printer:
 
 def _layout(view: View) -> str:
     strides = "" if view.is_dense else f" by {','.join(map(str, view.strides))}"
-    return f"[{'×'.join(map(str, view.shape))}{strides}{f' from {view.offset}' if view.offset else ''}]"
+    shape = "×".join(f"({length})" if " " in str(length) else str(length) for length in view.shape)
+    return f"[{shape}{strides}{f' from {view.offset}' if view.offset else ''}]"

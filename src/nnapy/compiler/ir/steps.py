@@ -1,11 +1,12 @@
 """The primitives. A step writes one formula to a view; its core, if any, supplies the accumulator."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 from nnapy.compiler.ir.expr import FLOAT32, INT32, Combine, Expr
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.graph import DType, Shape
+from nnapy.graph.size import Unknown
 
 
 class Core(Protocol):
@@ -137,7 +138,7 @@ class Loop(NamedTuple):
     """`body`, run once for each index of its ports' leading axis."""
 
     length: int
-    body: list["Step | Loop"]
+    body: list["Item"]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
 
@@ -148,23 +149,72 @@ class Loop(NamedTuple):
         return [port.outer.buffer for port in self.outputs]
 
 
+class Measure(NamedTuple):
+    """Reads unknowns from data, stops the run if a required size is negative, and then assigns unknowns."""
+
+    # Which `Measuring` can explain a failure, if any.
+    number: int = -1
+    read: Sequence[tuple[Unknown, View]] = ()
+    required: list[int] = []
+    assigned: list[tuple[Unknown, int]] = []
+
+    def reads(self) -> list[View]:
+        return [view for _, view in self.read]
+
+    def writes(self) -> list[RawBuffer]:
+        return []
+
+
+class Branch(NamedTuple):
+    """`test`, and then one of two ways by the bool in `condition`. If it repeats, `then` leads to `test`."""
+
+    test: list["Item"]
+    condition: View
+    then: list["Item"]
+    otherwise: list["Item"]
+    repeats: bool
+
+    @property
+    def parts(self) -> tuple[list["Item"], ...]:
+        return self.test, self.then, self.otherwise
+
+    def reads(self) -> list[View]:
+        views = (self.condition, *(view for part in self.parts for item in part for view in item.reads()))
+        return [View.of(buffer, (buffer.size,)) for buffer in dict.fromkeys(view.buffer for view in views)]
+
+    def writes(self) -> list[RawBuffer]:
+        return []
+
+
+Item: TypeAlias = Step | Loop | Measure | Branch
+
+
 class Program(NamedTuple):
-    steps: list[Step | Loop]
+    steps: list[Item]
     # None stands for an input that was omitted, or whose value was compiled in.
     inputs: list[View | None]
+    # One whose shape depends on data is in a kept buffer, for the caller to copy.
     outputs: list[View]
+    # In which ~n stands for the value of unknown n, after the first measure or, if need be, the last.
+    output_shapes: list[Shape]
+    unknowns: int
 
 
-def _can_fail(step: Step | Loop) -> bool:
-    return any(map(_can_fail, step.body)) if isinstance(step, Loop) else step.result.op == "fail"
+def _has_effect(item: Item) -> bool:
+    """Beside what it writes."""
+    if isinstance(item, Measure):
+        return bool(item.read or item.required or item.assigned)
+    if isinstance(item, Loop):
+        return any(map(_has_effect, item.body))
+    return isinstance(item, Branch) or item.result.op == "fail"
 
 
-def live(steps: list[Step | Loop]) -> list[Step | Loop]:
-    """Without the steps that no external buffer depends on, unless they check an index."""
+def live(items: list[Item]) -> list[Item]:
+    """Without those whose results nothing keeps or needs, unless they check an index or a size."""
     needed: set[RawBuffer] = set()
     kept = []
-    for step in reversed(steps):
-        if _can_fail(step) or any(buffer.external or buffer in needed for buffer in step.writes()):
-            needed.update(view.buffer for view in step.reads())
-            kept.append(step)
+    for item in reversed(items):
+        if _has_effect(item) or any(not buffer.is_temporary or buffer in needed for buffer in item.writes()):
+            needed.update(view.buffer for view in item.reads())
+            kept.append(item)
     return kept[::-1]

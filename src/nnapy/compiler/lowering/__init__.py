@@ -1,63 +1,93 @@
-"""Turns a graph of static shapes into a program."""
+"""Turns a graph into a program."""
 
+import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnapy.compiler.ir.expr import const, load
-from nnapy.compiler.ir.steps import Loop, Port, Program, Step, live
+from nnapy.compiler.ir.steps import Branch, Item, Loop, Measure, Program, Step, live
 from nnapy.compiler.ir.view import View
+from nnapy.compiler.lowering import control
 from nnapy.compiler.lowering.held import Held, Lowering
 from nnapy.compiler.lowering.rules import RULES
+from nnapy.compiler.opening import opened
+from nnapy.compiler.opening.records import Inlined, Measuring
 from nnapy.compiler.passes.cropping import crop
 from nnapy.compiler.passes.fusion import fuse
+from nnapy.compiler.passes.in_place import in_place
 from nnapy.compiler.passes.tables import tabulate
-from nnapy.graph import DType, Graph, GraphBuilder, Op, Operand
+from nnapy.graph import DType, Graph, Op, Operand, Shape
+from nnapy.graph.size import NotOpen, Unknown, is_open
 from nnapy.ops.attributes import nhwc_shape
 from nnapy.ops.base.counted import Padded
-from nnapy.ops.composite import Composite
+from nnapy.ops.control import If, While
 from nnapy.ops.control.scan import Scan
 from nnapy.ops.convolution import TransposeConv2D
-from nnapy.ops.evaluate import specialize
 from nnapy.ops.joining import Parting
 
 
 def lower(graph: Graph, byte_type: DType | None = None, lookup_cost: int = 0) -> Program:
-    """The fused program of a graph that `specialize` has made static, and `support` has accepted.
+    """The fused program of a graph that has been specialised, and that `support` has accepted.
 
     Quantized bytes are held as `byte_type` between steps. A table replaces any formula from byte to
-    byte that takes more than `lookup_cost` operations.
+    byte that takes more than `lookup_cost` operations. Raises NotOpen if a length cannot stay open.
     """
-    emit = Lowering(byte_type)
-    declared = graph.parameters
-    inputs = [
-        _external(operand) if operand.is_static and operand.value is None else None for operand in declared
+    operands = len(graph.operands)
+    graph, given, unknowns, _ = opened(graph)
+    emit, declared = Lowering(byte_type, given), graph.parameters
+    emit.steps.append(emit.gate)
+    inputs = [control.external(x) if x.is_static and x.value is None else None for x in declared]
+    tensors = [view and Held.of(view, operand) for view, operand in zip(inputs, declared, strict=True)]
+    results = _walk(emit, graph, tensors, _owners(graph, operands))
+    emit.operands = ()
+    outputs = [
+        emit.write(
+            control.external(out) if emit.is_foreseen(*out.dims) else control.kept(out), result.stored()
+        )
+        for result, out in zip(results, graph.results, strict=True)
     ]
-    given = [view and Held.of(view, operand) for view, operand in zip(inputs, declared, strict=True)]
-    outputs = _outputs(emit, graph, given, is_outermost=True)
-    return Program(_optimised(emit.steps, lookup_cost), inputs, outputs)
+    last, numbers = Measure(assigned=[]), itertools.count(unknowns)
+
+    def reported(length: int) -> int:
+        if not is_open(length):
+            return length
+        unknown = Unknown(next(numbers), 0, 0)
+        (emit.gate if emit.is_foreseen(length) else last).assigned.append((unknown, length))
+        return ~unknown.number
+
+    shapes: list[Shape] = [tuple(map(reported, view.shape)) for view in outputs]
+    return Program(_optimised([*emit.steps, last], lookup_cost), inputs, outputs, shapes, next(numbers))
 
 
-def _external(operand: Operand) -> View:
-    return View.new(operand.dtype, operand.dims, external=True)
+def _owners(graph: Graph, operands: int) -> list[tuple[int, ...]]:
+    """For each operation, those of the first `operands` that it computes, or else that the next one does."""
+    owners: list[tuple[int, ...]] = [()]
+    for operation in reversed(graph.operations):
+        owners.append(tuple(index for index in operation.outputs if index < operands) or owners[-1])
+    return owners[::-1]
 
 
-def _optimised(steps: list[Step | Loop], lookup_cost: int) -> list[Step | Loop]:
+def _optimised(items: list[Item], lookup_cost: int) -> list[Item]:
+    def each(item: Item) -> Item:
+        if isinstance(item, Loop):
+            return item._replace(body=_optimised(item.body, lookup_cost))
+        if isinstance(item, Branch):
+            test, then, otherwise = (_optimised(part, lookup_cost) for part in item.parts)
+            return item._replace(
+                test=test, then=in_place(then) if item.repeats else then, otherwise=otherwise
+            )
+        return item
+
     return [
-        step._replace(body=_optimised(step.body, lookup_cost))
-        if isinstance(step, Loop)
-        else step.with_formulas(lambda formula: tabulate(formula, lookup_cost))
-        for step in crop(fuse(live(steps)))
+        item.with_formulas(lambda formula: tabulate(formula, lookup_cost)) if isinstance(item, Step) else item
+        for item in crop(fuse(live(list(map(each, items)))))
     ]
 
 
-def _outputs(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outermost: bool) -> list[View]:
-    """Lowers `graph`, writing its results to new external buffers."""
-    results = _walk(emit, graph, inputs, is_outermost)
-    if is_outermost:
-        emit.operands = ()
-    return [emit.write(_external(result.declared), result.stored()) for result in results]
-
-
-def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outermost: bool) -> list[Held]:
+def _walk(
+    emit: Lowering, graph: Graph, inputs: Sequence[Held | None], owners: Sequence[tuple[int, ...]] = ()
+) -> list[Held]:
     tensors = {index: tensor for index, tensor in zip(graph.inputs, inputs, strict=True) if tensor}
 
     def tensor_of(index: int) -> Held:
@@ -66,12 +96,17 @@ def _walk(emit: Lowering, graph: Graph, inputs: Sequence[Held | None], is_outerm
             tensors[index] = Held.of(View.constant(operand.data), operand)
         return tensors[index]
 
-    for operation in graph.operations:
-        if is_outermost:
-            emit.operands = operation.outputs
+    for position, operation in enumerate(graph.operations):
+        if owners:
+            emit.operands = owners[position]
         outs = graph.outputs_of(operation)
         sources = [None if index is None else tensor_of(index) for index in operation.inputs]
-        if is_outermost and all(tensors[index].view.is_constant for index in operation.reads):
+        is_foldable = outs and not is_open(*(out.size for out in outs)) and not any(operation.op.subgraphs())
+        if (
+            owners
+            and is_foldable
+            and all(tensors[i].view.is_constant and not tensors[i].view.is_open for i in operation.reads)
+        ):
             sources = _at_run_time(emit, sources)
         results = _lowered(emit, operation.op, outs, sources)
         for index, result, out in zip(operation.outputs, results, outs, strict=True):
@@ -90,19 +125,31 @@ def _at_run_time(emit: Lowering, constants: list[Held | None]) -> list[Held | No
 
 
 def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Held | None]) -> list[Held]:
+    given = list(filter(None, inputs))
+    if isinstance(op, Measuring):
+        elements = [x.view.select(*index) for x in given for index in np.ndindex(x.shape)]
+        emit.measure(op.number, list(zip(op.unknowns, elements, strict=True)), list(op.requirements.sizes))
+        return []
+    if isinstance(op, Inlined):
+        results = control.called(_walk, emit, op.body, given)
+        return [control.passed(emit, *pair) for pair in zip(results, outs, strict=True)]
+    if isinstance(op, If):
+        return control.branched(_walk, emit, op, outs, given)
+    if isinstance(op, While):
+        return control.repeated(_walk, emit, op, outs, given)
     if not any(out.size for out in outs):
         return [Held.of(emit.map(const(0, out.dtype), out.dims), out) for out in outs]
-    if isinstance(op, Composite):
-        return _decomposed(emit, op, outs, inputs)
     if isinstance(op, Scan):
-        return _scanned(emit, op, outs, list(filter(None, inputs)))
+        return control.scanned(_walk, emit, op, outs, given)
     if getattr(op, "layout", None) == "NCHW" and len(outs) == 1:
         return [_channels_last(emit, op, outs[0], inputs)]
     op = op.op if isinstance(op, Padded) else op
-    results = RULES[type(op)](
+    if type(op) not in RULES:
+        raise NotOpen(f"{op.name} is compiled only where it can be folded")
+    lowered = RULES[type(op)](
         op, emit, outs if len(outs) > 1 or isinstance(op, Parting) else outs[0], *inputs
     )
-    return results if isinstance(results, list) else [results]
+    return lowered if isinstance(lowered, list) else [lowered]
 
 
 def _channels_last(emit: Lowering, op: Op, out: Operand, inputs: list[Held | None]) -> Held:
@@ -116,45 +163,3 @@ def _channels_last(emit: Lowering, op: Op, out: Operand, inputs: list[Held | Non
     image = Held(x.view.transpose((0, 2, 3, 1)), x.quantization, x.declared)
     (result,) = _lowered(emit, op, [inner], [image, *rest])
     return result.seen_as(emit.reshape(result.view, inner.dims).transpose((0, 3, 1, 2)))
-
-
-def _decomposed(emit: Lowering, op: Composite, outs: list[Operand], inputs: list[Held | None]) -> list[Held]:
-    builder = GraphBuilder()
-    sources = [None if tensor is None else builder.add(tensor.declared) for tensor in inputs]
-    results = [builder.add(out) for out in outs]
-    op.decompose(builder, sources, results)
-    graph = specialize(builder.build([index for index in sources if index is not None], results))
-    return _walk(emit, graph, list(filter(None, inputs)), is_outermost=False)
-
-
-def _scanned(emit: Lowering, op: Scan, outs: list[Operand], inputs: list[Held]) -> list[Held]:
-    """Each state has a row for every step and one more: the body reads one row and writes the next."""
-    length = inputs[op.carried].shape[0]
-    order = slice(None, None, -1 if op.reverse else 1)
-    histories = [View.new(state.declared.dtype, (length + 1, *state.shape)) for state in inputs[: op.carried]]
-    for history, state in zip(histories, inputs, strict=False):
-        emit.write(history.select(0), state.stored())
-    stacks = [View.new(out.dtype, out.dims) for out in outs[op.carried :]]
-
-    body, ports, given = Lowering(emit.byte_type), [], []
-    body.operands = emit.operands
-    for place, tensor in enumerate(inputs):
-        operand = op.body.operands[op.body.inputs[place]]
-        if place >= op.carried + op.stepped and tensor.view.is_constant:
-            given.append(tensor)
-            continue
-        if place < op.carried:
-            outer = histories[place].select(slice(length))
-        else:
-            whole = emit.dense(emit.map(tensor.stored(), tensor.shape))
-            outer = whole.select(order) if place < op.carried + op.stepped else whole.expand(0, length)
-        given.append(Held.of(_external(operand), operand))
-        ports.append(Port(given[-1].view.buffer, outer))
-    results = _outputs(body, specialize(op.body), given, is_outermost=False)
-    targets = [history.select(slice(1, None)) for history in histories] + [
-        stack.select(order) for stack in stacks
-    ]
-    written = (Port(result.buffer, target) for result, target in zip(results, targets, strict=True))
-    emit.steps.append(Loop(length, body.steps, tuple(ports), tuple(written)))
-    views = [history.select(length) for history in histories] + stacks
-    return [Held.of(view, out) for view, out in zip(views, outs, strict=True)]

@@ -1,5 +1,6 @@
 """What a lowering rule works with: the graph's operands as views, and an emitter that can store them."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import numpy as np
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import INT8, INT32, UINT8, Expr, extremes, load, lookup, quantize
 from nnapy.compiler.ir.quantization import to_real, to_stored
+from nnapy.compiler.ir.steps import Measure
 from nnapy.compiler.ir.view import View
 from nnapy.graph import Array, DType, Op, Operand, Quantization, Shape
+from nnapy.graph.size import Requirements, Unknown, assuming, typical, unknowns_of
 from nnapy.ops.attributes import Activation, Margins
 from nnapy.ops.base.function import converted
 from nnapy.ops.base.rounding import are_bytes, stored_bounds
@@ -58,10 +61,42 @@ class Held(NamedTuple):
 
 
 class Lowering(Emitter):
-    def __init__(self, byte_type: DType | None = None) -> None:
+    def __init__(self, byte_type: DType | None = None, given: int = 0) -> None:
         super().__init__()
         # The sign that the device's dot product wants of its quantized activations.
         self.byte_type = byte_type
+        # How many of the unknowns are the inputs' lengths, and the check of those, which comes first.
+        self._given, self.gate = given, Measure(required=[], assigned=[])
+
+    def nested(self) -> "Lowering":
+        """For the body of a loop or a branch."""
+        inner = copy.copy(self)
+        inner.steps = []
+        return inner
+
+    def is_foreseen(self, *sizes: int) -> bool:
+        """Whether these follow from the inputs' shapes."""
+        return all(unknown.number < self._given for size in sizes for unknown in unknowns_of(size))
+
+    def measure(self, number: int, read: Sequence[tuple[Unknown, View]], required: Sequence[int]) -> None:
+        self.gate.required[:] = dict.fromkeys([*self.gate.required, *filter(self.is_foreseen, required)])
+        self.steps.append(Measure(number, read, [size for size in required if not self.is_foreseen(size)]))
+
+    def supposing(self, question: Callable[[], bool]) -> bool:
+        """Its answer for typical sizes. Other code takes over where one of its comparisons differs."""
+        with assuming(supposed := Requirements()):
+            answer = question()
+        self.measure(-1, (), list(supposed.sizes))
+        return answer
+
+    def assumes(self, smaller: int, larger: int) -> bool:
+        """Whether `smaller <= larger` may be relied on. If that is unlikely, nothing is required."""
+        return typical(smaller) <= typical(larger) and self.supposing(lambda: smaller <= larger)
+
+    def fixed(self, size: int) -> int:
+        """Its typical value. Other code takes over where it has another."""
+        self.supposing(lambda: size == typical(size))
+        return typical(size)
 
     def held(self, out: Operand) -> tuple[DType, Quantization | None]:
         """How a newly computed `out` is held."""
@@ -102,7 +137,7 @@ class Lowering(Emitter):
             view for view in views if all(s or n == 1 for n, s in zip(shape, view.strides, strict=True))
         )
         strides = next((view.strides for view in spread), (0,) * len(shape))
-        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        order = sorted(range(len(shape)), key=lambda axis: -abs(typical(strides[axis])))
         moved = self.map(
             result.with_views(lambda view: view.transpose(order)), tuple(shape[a] for a in order)
         )

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from nnapy.compiler.ir.steps import Contraction, Loop, Reduction, Step
+from nnapy.compiler.ir.steps import Contraction, Item, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer, View
 
 
-def crop(steps: list[Step | Loop]) -> list[Step | Loop]:
+def crop(steps: list[Item]) -> list[Item]:
     """Buffers keep their layout, with holes, so that no reader changes."""
     writers = Counter(buffer for step in steps for buffer in step.writes())
     reads: dict[RawBuffer, list[View]] = defaultdict(list)
@@ -29,6 +29,8 @@ def crop(steps: list[Step | Loop]) -> list[Step | Loop]:
 def _cropped(step: Step, reads: list[View]) -> Step:
     shape = step.out.shape
     is_croppable = step.core is None or isinstance(step.core, Contraction | Reduction)
+    if any(view.is_open for view in (step.out, *reads)):
+        return step
     if not is_croppable or len(shape) < 2 or not reads or any(view.size >= step.out.size for view in reads):
         return step
     firsts, lasts, moves = [], [], []

@@ -16,23 +16,24 @@ import numpy as np
 
 from nnapy.compiler.ir.expr import Expr, Load, load
 from nnapy.compiler.ir.procedures import Procedure
-from nnapy.compiler.ir.steps import Loop, Reduction, Step
+from nnapy.compiler.ir.steps import Item, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer, View, coalesced
+from nnapy.graph.size import typical
 
 # Past this many nodes a formula gains little, and its values no longer fit in registers.
 LARGEST_FORMULA = 120
 
 
-def fuse(steps: list[Step | Loop]) -> list[Step | Loop]:
+def fuse(steps: list[Item]) -> list[Item]:
     """A formula between two cores joins the first if it can: it usually narrows what passes between them."""
     return _fused(_fused(steps, into_cores=False), into_cores=True)
 
 
-def _fused(steps: list[Step | Loop], into_cores: bool) -> list[Step | Loop]:
+def _fused(steps: list[Item], into_cores: bool) -> list[Item]:
     """Works backwards, so that both arms of a diamond have merged before their common source is tried."""
     writers = Counter(buffer for step in steps for buffer in step.writes())
     readers: dict[RawBuffer, set[int]] = defaultdict(set)
-    kept: dict[int, Step | Loop] = {}
+    kept: dict[int, Item] = {}
     for place in reversed(range(len(steps))):
         step = steps[place]
         if isinstance(step, Step) and step.out.buffer.is_temporary and step.out.is_whole:
@@ -57,7 +58,9 @@ def _merged(producer: Step, consumer: Step, into_cores: bool) -> Step | None:
     uses = {use for formula in consumer.formulas() for use in formula.loads() if use.view.buffer is buffer}
     size = sum(len(formula.walk()) for formula in (producer.result, *consumer.formulas()))
     # Reading an element twice would mean computing it twice.
-    may_repeat = any(use.args for use in uses) or sum(use.view.size for use in uses) > buffer.size
+    may_repeat = (
+        any(use.args for use in uses) or typical(sum(use.view.size for use in uses) - buffer.size) > 0
+    )
     if may_repeat or size > LARGEST_FORMULA:
         return None
     merged = None if producer.core else _inlined(producer, consumer, uses)
@@ -89,12 +92,14 @@ def _seen_through(reader: View, formula: Expr, shape: tuple[int, ...]) -> Expr |
     if located is None:
         return None
     first, steps = located
-    return formula.with_views(lambda v: v.restride(reader.shape, steps @ v.strides, int(first @ v.strides)))
+    return formula.with_views(lambda v: v.restride(reader.shape, steps @ v.strides, sum(first * v.strides)))
 
 
 def _appended(producer: Step, consumer: Step, use: Load) -> Step | None:
     """The producer, with the consumer as the end of its formula."""
-    order = [int(axis) for axis in np.argsort([-stride for stride in use.view.strides], kind="stable")]
+    order = [
+        int(axis) for axis in np.argsort([-typical(stride) for stride in use.view.strides], kind="stable")
+    ]
     if not use.view.transpose(order).is_whole:
         return None
     views = [consumer.out, *consumer.result.views()]
@@ -115,7 +120,7 @@ def _appended(producer: Step, consumer: Step, use: Load) -> Step | None:
 
 
 def _moving_strides(view: View) -> list[int]:
-    return [stride for length, stride in zip(view.shape, view.strides, strict=True) if length > 1]
+    return [stride for length, stride in zip(view.shape, view.strides, strict=True) if length != 1]
 
 
 def _gathers(formula: Expr, axes: int) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from nnapy.compiler.ir.steps import Loop, Step
+from nnapy.compiler.ir.steps import Item, Loop, Step
 from nnapy.compiler.ir.view import RawBuffer
 
 Work = TypeVar("Work")
@@ -20,7 +20,7 @@ Nest = Sequence[Work | Repeated[Work]]
 
 
 def realised(
-    steps: Sequence[Step | Loop],
+    steps: Sequence[Item],
     realise: Callable[[Step, Collection[RawBuffer]], Iterable[Work]],
     moving: Collection[RawBuffer] = (),
 ) -> list[Work | Repeated[Work]]:
@@ -31,6 +31,7 @@ def realised(
             inner = {*moving, *(port.inner for port in (*step.inputs, *step.outputs))}
             items.append(Repeated(step, realised(step.body, realise, inner)))
         else:
+            assert isinstance(step, Step), "this device is offered neither branches nor open sizes"
             items += realise(step, moving)
     return items
 

@@ -14,13 +14,13 @@ class CpuDriver(Driver):
     type = DeviceType.CPU
     performance = Performance(time=0.05, power=0.05)
     overhead = Overhead(per_call=1e-6, per_byte=0)
-    beyond_nnapi = True
+    beyond_nnapi = open_sizes = True
 
     def __init__(self) -> None:
         self.version = host().target
 
     def supports(self, graph: Graph) -> Sequence[str | None]:
-        return refusals(graph)
+        return refusals(graph, reads_sizes=True)
 
     def prepare(self, graph: Graph, options: PrepareOptions) -> PreparedModel:
         return CpuModel(graph, options)

@@ -1,5 +1,7 @@
 """The layouts that Python and generated code share. Each number is the index of a 64-bit word."""
 
+NEVER = 2**63 - 1
+
 
 class Block:
     """What one run needs. A kernel is `void kernel(Block *, CallWords *)`."""
@@ -15,19 +17,27 @@ class Block:
     SLICE = 8  # nanoseconds after which to pause, or 0
     PAUSE_AT = 9  # when that is; 0 until the run has done enough work to look at the clock
     FAULT = 10  # the words of an `IndexFault`
-    BASES = 15  # the address of each slot
+    LOOP_TIMEOUT = 15  # nanoseconds that a WHILE may take, or 0
+    LOOP_EXPIRY = 16  # when that is: 0 as the loop starts, and NEVER outside it
+    UNKNOWNS = 17  # where the value of each unknown is
+    ROOMS = 18  # where the bytes that each slot holds are; if too few, minus the bytes that it needs
+    MEASURE = 19  # which measure's requirement was unmet
+    BASES = 20  # the address of each slot
 
 
 class Slot:
     ARENA = 0
     CONSTANTS = 1
-    ARGUMENTS = 2  # the inputs, then the outputs
+    ARGUMENTS = 2  # the inputs, then the outputs; after them, the ports of loops and the slots that grow
 
 
 class RunStatus:
     BAD_INDEX = 1
     LATE = 2
     PAUSED = 3
+    CRAMPED = 4  # a slot must grow, and the stage then be run again
+    UNMET = 5  # the sizes are not as the code requires
+    LOOP_LATE = 6
 
 
 class StageWords:
@@ -43,6 +53,7 @@ class CallWords:
     KERNEL = 1  # bytes from the start of the code
     JOB = 2
     ROWS = 3  # the first, and one past the last
+    TARGET = 3  # for a kernel that steers: the stage to jump to, or the number of its measure
     COLUMNS = 5
     POINTERS = 7  # a slot and an offset in bytes, for each
 

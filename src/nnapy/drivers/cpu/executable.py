@@ -3,18 +3,20 @@
 import ctypes
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nnapy.compiler.faults import IndexFault
-from nnapy.drivers.cpu.abi import Block, RunStatus, Slot
-from nnapy.drivers.cpu.image import Image
+from nnapy.drivers.cpu.abi import NEVER, Block, RunStatus, Slot
+from nnapy.drivers.cpu.image import Image, Openness
 from nnapy.drivers.cpu.native import ThreadPool, address, allocate, executable
-from nnapy.graph import Array
+from nnapy.graph import Array, DType, Shape
 
 # How long a run keeps Python's signal handlers waiting. Each pause may wait 5 ms for another thread's GIL.
 SLICE_NANOSECONDS = 40_000_000
-_NEVER = 2**63 - 1
+# A slot's first room. Pages cost nothing until they are written.
+LEAST_ROOM = 1 << 16
 
 
 class Executable:
@@ -29,24 +31,37 @@ class Executable:
         else:
             self.constants = np.concatenate(image.constants, out=allocate(sum(map(len, image.constants))))
         self.image = image._replace(code=b"", table=b"", constants=[])
+        self.openness = Openness(*image.openness)
+        # The slot of each output whose shape depends on data. It grows, and the caller copies from it.
+        self.found = dict(self.openness.found)
         # Appending and popping are atomic, so threads share this without a lock.
         self.idle: list[Workspace] = []
 
 
 class Workspace:
-    """A control block and an arena, for one run at a time."""
+    """A control block, an arena and the slots that grow, for one run at a time."""
 
-    def __init__(self, loaded: Executable, arguments: int) -> None:
-        self._memory = loaded.code, loaded.table, loaded.constants
-        self._resume = loaded.pool.resume
+    def __init__(self, loaded: Executable) -> None:
+        self._openness = openness = loaded.openness
+        self._shapes, self._resume = loaded.image.output_shapes, loaded.pool.resume
         self.arena = allocate(loaded.image.arena_bytes)
-        self.block = (ctypes.c_int64 * (Block.BASES + Slot.ARGUMENTS + arguments))()
+        self.block = (ctypes.c_int64 * (Block.BASES + openness.slots))()
+        self.unknowns: Any = (ctypes.c_int64 * openness.unknowns)()
+        self._rooms = np.zeros(openness.slots, np.int64)
+        self._grown: dict[int, Array] = {}
+        # A stage of open sizes fills in its calls.
+        table = loaded.table.copy() if openness.unknowns else loaded.table
+        self._memory = loaded.code, table, loaded.constants
+        # Until a slot has room of its own, there must still be memory around it.
+        self.block[Block.BASES :] = [address(self.arena) + openness.margin] * openness.slots
         for word, value in {
-            Block.STAGES: address(loaded.table),
+            Block.STAGES: address(table),
             Block.CODE: address(loaded.code),
             Block.POOL: loaded.pool.address,
             Block.SLICE: SLICE_NANOSECONDS,
             Block.HELPERS: loaded.image.helpers,
+            Block.UNKNOWNS: ctypes.addressof(self.unknowns),
+            Block.ROOMS: address(self._rooms),
             Block.BASES + Slot.ARENA: address(self.arena),
             Block.BASES + Slot.CONSTANTS: address(loaded.constants),
         }.items():
@@ -54,23 +69,55 @@ class Workspace:
         # The form of argument that ctypes passes most quickly.
         self.argument = ctypes.byref(self.block)
 
+    def point_at(self, addresses: Sequence[int | None]) -> None:
+        """Of the inputs and then the outputs. None leaves a slot as it is."""
+        for word, place in enumerate(addresses, Block.BASES + Slot.ARGUMENTS):
+            if place is not None:
+                self.block[word] = place
+
+    def admits(self, lengths: list[int]) -> bool:
+        """Whether the code serves these open lengths of the inputs. If so, it has worked out what follows."""
+        self.unknowns[: len(lengths)] = lengths
+        if not self._openness.gate:
+            return True
+        self.block[Block.CURSOR] = self.block[Block.STAGES] + 8 * self._openness.gate
+        self.block[Block.DEADLINE] = self.block[Block.TIMINGS] = 0
+        return not self._resume(self.argument)
+
+    def output_shape(self, place: int) -> Shape:
+        return tuple([self.unknowns[~length] if length < 0 else length for length in self._shapes[place]])
+
+    def found(self, place: int, dtype: DType) -> Array:
+        """A copy of an output whose shape depends on data."""
+        shape, slot = self.output_shape(place), dict(self._openness.found)[place]
+        return np.ndarray(shape, dtype, self._contents(slot)).copy()
+
+    def _contents(self, slot: int) -> Array:
+        return self._grown.get(slot, self.arena[:0])
+
     def finish(self, status: int) -> int:
-        """Resumes a run for as long as it pauses. Merely being here lets Python handle its signals."""
-        while status == RunStatus.PAUSED:
-            takes_signals = threading.current_thread() is threading.main_thread()
-            self.block[Block.PAUSE_AT] = 0 if takes_signals else _NEVER
+        """Resumes a run for as long as it pauses or needs room. Being here lets Python handle signals."""
+        while status in (RunStatus.PAUSED, RunStatus.CRAMPED):
+            if status == RunStatus.CRAMPED:
+                self._grow()
+            else:
+                takes_signals = threading.current_thread() is threading.main_thread()
+                self.block[Block.PAUSE_AT] = 0 if takes_signals else NEVER
             status = self._resume(self.argument)
         return status
 
     def fault(self) -> IndexFault:
         return IndexFault(*self.block[Block.FAULT : Block.FAULT + len(IndexFault._fields)])
 
-    def point_at(self, arrays: Sequence[Array | None]) -> None:
-        self.block[Block.BASES + Slot.ARGUMENTS :] = [
-            0 if array is None else address(array) for array in arrays
-        ]
+    def room_for(self, nbytes: int) -> Array:
+        """At least so many bytes, with a margin on either side."""
+        room, margin = max(nbytes + nbytes // 2, LEAST_ROOM), self._openness.margin
+        return allocate(room + 2 * margin)[margin : margin + room]
 
-    def hold(self, arrays: Sequence[Array | None]) -> None:
-        """Points at the arrays for good, and so keeps them alive."""
-        self._held = arrays
-        self.point_at(arrays)
+    def _grow(self) -> None:
+        for slot in np.flatnonzero(self._rooms < 0).tolist():
+            old, new = self._contents(slot), self.room_for(-int(self._rooms[slot]))
+            if slot in self._openness.kept:
+                new[: len(old)] = old[: len(new)]
+            self.block[Block.BASES + slot], self._grown[slot] = address(new), new
+            self._rooms[slot] = len(new)

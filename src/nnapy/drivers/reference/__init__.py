@@ -25,7 +25,7 @@ class ReferenceDriver(Driver):
     name = "nnapi-reference"
     type = DeviceType.CPU
     version = "1"
-    beyond_nnapi = True
+    beyond_nnapi = open_sizes = True
 
     def supports(self, graph: Graph) -> Sequence[str | None]:
         return [None] * len(graph.operations)

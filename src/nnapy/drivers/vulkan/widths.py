@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from nnapy.compiler.ir.expr import FLOAT64, INT8, INT64
-from nnapy.compiler.ir.steps import Loop, Step
+from nnapy.compiler.ir.steps import Item, Loop, Step
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes.elementary import expand
 from nnapy.compiler.support import parameter_inputs
@@ -29,7 +29,7 @@ def refusal(graph: Graph, operation: Operation, target: Target) -> str | None:
     return next((f"{name} needs {dtype}, which this GPU lacks" for dtype in lacking if dtype in needed), None)
 
 
-def _lowered(graph: Graph, operation: Operation, target: Target) -> list[Step | Loop] | None:
+def _lowered(graph: Graph, operation: Operation, target: Target) -> list[Item] | None:
     inputs = tuple({index: None for index in operation.reads if graph.operands[index].value is None})
     alone = graph._replace(operations=(operation,), inputs=inputs, outputs=operation.outputs)
     parameters = parameter_inputs(alone)
@@ -51,9 +51,9 @@ def _stand_in(operand: Operand, omits_unknown: bool, value: float | None) -> Sha
     return None if omits_unknown and not operand.is_static else shape
 
 
-def _types(steps: Sequence[Step | Loop]) -> Iterator[DType]:
+def _types(steps: Sequence[Item]) -> Iterator[DType]:
     for step in steps:
         if isinstance(step, Loop):
             yield from _types(step.body)
-        else:
+        elif isinstance(step, Step):
             yield from (node.dtype for formula in step.formulas() for node in expand(formula).walk())

@@ -5,6 +5,7 @@ from enum import Flag, auto
 from typing import TypeVar
 
 from nnapy.graph import BadData, Inputs, Operand, Shape
+from nnapy.graph.size import is_open, same
 
 Item = TypeVar("Item")
 
@@ -138,17 +139,18 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for lengths in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        stretched = set(lengths) - {1}
-        if len(stretched) > 1:
+        # An open length goes with 1 or with itself, whether or not it turns out to be 1.
+        stretched = sorted((length for length in lengths if not same(length, 1)), key=is_open)
+        if any(length != stretched[0] for length in stretched[1:]):
             raise BadData(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-        result.append(stretched.pop() if stretched else 1)
+        result.append(stretched[0] if stretched else 1)
     return tuple(result)
 
 
 def known_lengths(what: str, lengths: Sequence[int]) -> list[int]:
     """`lengths` without the one -1 that may stand for whatever is left over."""
     known = [length for length in lengths if length >= 0]
-    if len(lengths) - len(known) > 1 or min(lengths, default=0) < -1:
+    if len(lengths) - len(known) > 1 or any(length < -1 for length in lengths):
         raise BadData(f"{what} may hold one -1 and no other negative number, not {list(lengths)}")
     return known
 

@@ -35,8 +35,14 @@ def check_deadline() -> None:
         raise MissedDeadlineTransient("the deadline passed between two operations")
 
 
+def loop_too_long(timeout: int) -> MissedDeadlineTransient:
+    return MissedDeadlineTransient(f"the loop ran for longer than its {timeout / 1e9:g} s")
+
+
 class Control(Op):
     """An operation that calls `subgraphs()`. The reference and the runtime differ only in how they do."""
+
+    compiled = True
 
     def interpret(self, inputs: Sequence[Array | None], runners: Sequence[Runner]) -> Sequence[Array]:
         """The outputs, given a way to run each of the subgraphs."""
@@ -114,14 +120,14 @@ class While(Control):
 
     def interpret(self, inputs: Sequence[Array | None], runners: Sequence[Runner]) -> Sequence[Array]:
         condition, body = runners
-        timeout = time_limits().loop_timeout
-        expiry = time.monotonic_ns() + timeout
-        values = list(inputs)
+        timeout, expiry, values = time_limits().loop_timeout, None, list(inputs)
         while _holds(condition(values)[0]):
             check_deadline()
-            if time.monotonic_ns() > expiry:
-                raise MissedDeadlineTransient(f"the loop ran for longer than its {timeout / 1e9:g} s")
+            if expiry and time.monotonic_ns() > expiry:
+                raise loop_too_long(timeout)
             carried = body(values)
+            # The first round may have had to compile the body.
+            expiry = expiry or time.monotonic_ns() + timeout
             values[: len(carried)] = carried
         results = [value for value in values[: self.count] if value is not None]
         if len(results) != self.count:

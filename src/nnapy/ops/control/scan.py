@@ -18,7 +18,6 @@ class Scan(Control):
     """
 
     name = "SCAN"
-    compiled = True
     body: Graph
     carried: int
     stepped: int

@@ -1,6 +1,5 @@
 """Turns a graph into a program: cuts it where the device changes, and has each part prepared."""
 
-import functools
 import itertools
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from nnapy.runtime.planning.placement import Assignment, Pins, Placer, simplifie
 from nnapy.runtime.planning.support import extensions_in
 from nnapy.runtime.program.partitioned import OMITTED, PartitionedGraph
 from nnapy.runtime.program.replies import translated
-from nnapy.runtime.program.segments import Body, ControlSegment, DeviceSegment, Segment, Spare
+from nnapy.runtime.program.segments import ControlSegment, DeviceSegment, Segment, Spare
 
 
 def compile_program(
@@ -74,8 +73,8 @@ class _Builder:
                 segments.append(self._device_segment(driver, *graph.extract(operations, outputs)))
                 continue
             for op, inputs, written in operations:
-                bodies = [self._body(subgraph) for subgraph in op.subgraphs()]
-                subplans[written] = tuple(self._subprogram(subgraph).plan for subgraph in op.subgraphs())
+                bodies = [self._subprogram(subgraph) for subgraph in op.subgraphs()]
+                subplans[written] = tuple(body.plan for body in bodies)
                 reads = [OMITTED if index is None else index for index in inputs]
                 segments.append(ControlSegment(cast(Control, op), reads, written, graph, bodies))
         partitions = [segment.partition for segment in segments if isinstance(segment, DeviceSegment)]
@@ -96,16 +95,6 @@ class _Builder:
                 graph, cast(Assignment, self.placer.subassignment(graph))
             )
         return self._subprograms[id(graph)]
-
-    def _body(self, graph: Graph) -> Body:
-        program, parameters = self._subprogram(graph), graph.parameters
-        used = [part.device for part in program.plan.partitions if part.device.name != REFERENCE]
-        may_recompile = used and all(map(is_cpu, used)) and not all(each.is_static for each in parameters)
-        if not may_recompile or REFERENCE not in self.placer.names or extensions_in(graph.operations):
-            return Body(program, parameters, None)
-        options = self._options._replace(deadline=None)
-        build = functools.partial(compile_program, graph, [device(REFERENCE)], options, fallback=False)
-        return Body(program, parameters, Spare(build, f"running its later rounds on {REFERENCE}", self._log))
 
     def _device_segment(self, driver: Driver, graph: Graph, indexes: Sequence[int]) -> DeviceSegment:
         self.preparing = driver

@@ -82,13 +82,14 @@ class PartitionedGraph(Runnable):
         return specialize(self.graph, shapes).operands
 
     def results_for(self, shapes: Sequence[Shape | None]) -> list[Operand]:
+        if self.sole is not None and (known := self.sole.output_shapes(shapes)) is not None:
+            pairs = zip(self.graph.results, known, strict=True)
+            return [result if shape is None else result._replace(shape=shape) for result, shape in pairs]
         operands = self.operands_for(shapes)
         return [operands[index] for index in self.graph.outputs]
 
     def output_shapes(self, shapes: Sequence[Shape | None]) -> Sequence[Shape | None]:
         """None is a shape that depends on the data."""
-        if self.sole is not None and (known := self.sole.prepared.output_shapes(shapes)) is not None:
-            return known
         return [result.dims if result.is_static else None for result in self.results_for(shapes)]
 
     def checked_bind(self, inputs: Values, outputs: Sequence[Array], options: RunOptions) -> Bound:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, limits
+from nnapy.graph import Array, BadData, Error, Graph, Operand, OpFailed, Shape, limits
 from nnapy.graph.limits import TimeLimits
 from nnapy.hal import Fence, PreparedModel, Reply, Request, Status
 from nnapy.hal.memory import tensor_in
 from nnapy.hal.prepared import checked_outputs, takes
 from nnapy.hal.request import Attributes, tensors_of
-from nnapy.ops.control import Control, Runner, limited
+from nnapy.ops.control import Control, limited
 from nnapy.runtime.discovery import is_cpu
 from nnapy.runtime.planning import FallbackLog, Partition
 from nnapy.runtime.program.replies import checked_reply, translated
@@ -21,8 +21,6 @@ from nnapy.runtime.program.replies import checked_reply, translated
 Values = Sequence[Array | None]
 # The room that an output of unknown size gets at first.
 _FIRST_GUESS_BYTES = 4096
-# The shapes that one run of a loop has code compiled for. With no limit, compiling would use up its timeout.
-MOST_SHAPES_IN_A_LOOP = 16
 
 
 class RunOptions(NamedTuple):
@@ -113,16 +111,25 @@ class DeviceSegment(Segment):
         def recover(error: Exception) -> None:
             store(self.replacement(error).run(inputs, options), outputs)
 
-        # A driver's bound call is told no loop timeout.
-        if self._has_subgraphs and options.limits != TimeLimits():
+        if self._has_subgraphs and options.limits != TimeLimits() and not self.prepared.binds_limits:
             return super().bind(inputs, outputs, options)
         try:
             if self.prepared.takes_requests and type(self.prepared).bind is PreparedModel.bind:
                 request = Request.of(tensors_of(self._parameters, inputs), tensors_of(self._results, outputs))
                 return Bound(functools.partial(self._fill, request, options._replace(bursts={})), recover)
-            return Bound(self.prepared.bind(inputs, outputs), recover)
+            with limited(options.limits):
+                return Bound(self.prepared.bind(inputs, outputs), recover)
         except Exception as error:
             return self.replacement(error).bind(inputs, outputs, options)
+
+    def output_shapes(self, shapes: Sequence[Shape | None]) -> Sequence[Shape | None] | None:
+        """None if the driver does not say. If it fails here it will in a run, which can fall back."""
+        try:
+            return self.prepared.output_shapes(shapes)
+        except BadData:
+            raise
+        except Exception:
+            return None
 
     def send(self, request: Request, options: RunOptions) -> Reply:
         """The driver's checked reply. Hand whatever this raises to `replacement`."""
@@ -173,33 +180,6 @@ class DeviceSegment(Segment):
                     capacities[position] = _grown(capacities[position], operand)
 
 
-class Body(NamedTuple):
-    """A subgraph of an IF or WHILE. `uncompiled` takes over if its shapes keep changing."""
-
-    program: Runnable
-    parameters: Sequence[Operand]
-    uncompiled: Spare | None
-
-    def runner(self, options: RunOptions) -> Runner:
-        """For one run of the operation."""
-        program, parameters, uncompiled = self
-        shapes = set()
-
-        def run(values: Values) -> list[Array]:
-            nonlocal program, uncompiled
-            check_values(values, parameters, "subgraph input")
-            if uncompiled is not None:
-                shapes.add(tuple([None if value is None else value.shape for value in values]))
-                if len(shapes) > MOST_SHAPES_IN_A_LOOP:
-                    program, uncompiled = (
-                        uncompiled.after(OpFailed("a WHILE keeps changing its shapes")),
-                        None,
-                    )
-            return program.run(values, options)
-
-        return run
-
-
 class ControlSegment(Segment):
     """Steps through an IF or WHILE, whose subgraphs are programs of their own.
 
@@ -212,16 +192,22 @@ class ControlSegment(Segment):
         inputs: Sequence[int],
         outputs: Sequence[int],
         graph: Graph,
-        bodies: Sequence[Body],
+        bodies: Sequence[Runnable],
     ) -> None:
         self._op, self.inputs, self.outputs = op, inputs, outputs
         self._results = [graph.operands[index] for index in outputs]
-        self._bodies = bodies
+        self._bodies = [(body, graph.parameters) for body, graph in zip(bodies, op.subgraphs(), strict=True)]
 
     def run(self, inputs: Values, options: RunOptions) -> list[Array]:
+        def called(body: Runnable, parameters: Sequence[Operand], values: Values) -> list[Array]:
+            check_values(values, parameters, "subgraph input")
+            return body.run(values, options)
+
         try:
             with limited(options.limits):
-                values = self._op.interpret(inputs, [body.runner(options) for body in self._bodies])
+                values = self._op.interpret(
+                    inputs, [functools.partial(called, *each) for each in self._bodies]
+                )
             check_values(values, self._results, "output")
         except Error as error:
             raise error.within(self._op.name) from error.__cause__

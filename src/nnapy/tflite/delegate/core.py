@@ -38,7 +38,10 @@ class DelegateCore:
         self.check_open()
         compiling = self._options.compiling | {"threads": threads, "devices": devices}
         return self._options._replace(
-            compiling=compiling, place=partial(self._placement, devices), watch=self.recorded
+            compiling=compiling,
+            place=partial(self._placement, devices),
+            watch=self.recorded,
+            each_shape=self.accelerator is not None and not self.accelerator.open_sizes,
         )
 
     def recorded(self, call: Callable[[], T]) -> T:

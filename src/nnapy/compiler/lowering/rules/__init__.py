@@ -15,11 +15,12 @@ from nnapy.compiler.lowering.rules import (
     rearranging,
     reduction,
     regions,
+    resizing,
     spectral,
 )
 
 _FAMILIES = (
     accumulating, detection, elementwise, indexing, movement, normalization, ordering,
-    pooling, products, proposals, rearranging, reduction, regions, spectral,
+    pooling, products, proposals, rearranging, reduction, regions, resizing, spectral,
 )  # fmt: skip
 RULES: Rules = {record: rule for family in _FAMILIES for record, rule in family.RULES.items()}

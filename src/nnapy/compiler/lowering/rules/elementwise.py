@@ -24,6 +24,7 @@ from nnapy.compiler.ir.expr import (
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.graph import DType, Op, Operand, Shape
+from nnapy.graph.size import typical
 from nnapy.ops import activation, arithmetic, conversion, logic, rearranging
 from nnapy.ops.attributes import Activation
 from nnapy.ops.base.function import Elementwise
@@ -162,7 +163,7 @@ def finished(emit: Lowering, steps: Expr, shape: Shape, out: Operand, activation
 
 def _spread(emit: Lowering, x: Held, out: Operand, numbers: Callable[[Held], Expr]) -> Expr:
     """`numbers` of `x`, broadcast to `out`. Those that are much repeated are worked out once."""
-    if x.quantization is None or x.view.size * REPEATED > out.size:
+    if x.quantization is None or typical(x.view.size) * REPEATED > typical(out.size):
         return numbers(x).with_views(lambda view: view.broadcast(out.dims))
     return load(emit.map(numbers(x), x.shape).broadcast(out.dims))
 

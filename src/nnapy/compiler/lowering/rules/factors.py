@@ -1,5 +1,7 @@
 """Chooses the arithmetic of a sum of products, and turns its sums back into real numbers."""
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS, finished
 from nnapy.graph import Array, Operand, Shape
+from nnapy.graph.size import is_open
 from nnapy.ops.attributes import Activation
 from nnapy.ops.base.weighted import LEAST_DYNAMIC_RANGE, is_dynamic_range, product_ratios
 
@@ -54,14 +57,16 @@ class Factors:
         self.units = np.ones(1)
         for quantization in filter(None, (x.quantization, weights.quantization)):
             self.units = self.units * quantization.scales
-        self.headroom = _headroom(x, weights, axis)
+        self.headroom = _headroom(emit, x, weights, axis)
         # Between 8-bit operands, "real" numbers are counted in the output's steps, as XNNPACK counts them.
         ratios = product_ratios(out, x.declared, weights.declared)
         self.in_steps = False
         if ratios is not None and self.headroom >= 0 and not (bias and bias.view.dtype.kind == "f"):
             self.in_steps, self.units = True, ratios
         self.is_dynamic = (
-            may_quantize and x.view.size > 0 and is_dynamic_range(x.declared, weights.declared, axis)
+            may_quantize
+            and x.view.size != 0
+            and emit.supposing(partial(is_dynamic_range, x.declared, weights.declared, axis))
         )
         if self.headroom < 0:
             x = _as_float(emit, x)
@@ -158,7 +163,7 @@ def _by_channel(values: Array, shape: Shape, channels: Shape) -> Expr:
     return table(values.reshape(channels) if channels and values.size > 1 else values, shape)
 
 
-def _headroom(x: Held, weights: Held, axis: int) -> float:
+def _headroom(emit: Lowering, x: Held, weights: Held, axis: int) -> float:
     """How far every sum is bound to stay from overflowing int32. Negative where integers will not do."""
     if not x.quantization or not weights.quantization or len(set(weights.quantization.zero_points)) > 1:
         return -1
@@ -167,8 +172,11 @@ def _headroom(x: Held, weights: Held, axis: int) -> float:
     )
     if max(largest_x, largest_weight) > 2**15 or (x.view.dtype.itemsize > 1 and x.zero):
         return -1
-    total = largest_weight * weights.view.size / max(weights.shape[axis], 1)
-    if largest_x * total >= 2**30 and weights.view.is_constant:
+    depth = math.prod(length for at, length in enumerate(weights.shape) if at != axis % weights.view.rank)
+    if is_open(depth):
+        return 0 if emit.assumes(int(largest_x * largest_weight) * depth, 2**31 - 1) else -1
+    total = largest_weight * depth
+    if largest_x * total >= 2**30 and weights.view.is_constant and not weights.view.is_open:
         by_channel = np.moveaxis(weights.view.array(), axis, 0).reshape(weights.shape[axis], -1)
         total = np.abs(by_channel.astype(INT32) - weights.zero).sum(1).max()
     return float(2**31 - 1 - largest_x * total)

@@ -1,9 +1,6 @@
-"""Copies from positions that are data, or a table: gathers, updates and resizing."""
+"""Copies from positions that are data: gathers and updates."""
 
-import math
 from collections.abc import Callable
-
-import numpy as np
 
 from nnapy.compiler.faults import COMPLAINTS, Complaint
 from nnapy.compiler.ir.expr import (
@@ -18,18 +15,19 @@ from nnapy.compiler.ir.expr import (
     load,
     node,
     select,
-    table,
 )
-from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.graph import Array, Op, Operand, Shape
-from nnapy.ops import indexing, resize
+from nnapy.graph import Op, Operand, Shape
+from nnapy.graph.size import at_most, is_open, smaller
+from nnapy.ops import indexing
 from nnapy.ops.base.complaints import index_outside
-from nnapy.ops.base.rounding import are_alike_bytes
 
 
 def _is_inside(index: Expr, length: int) -> Expr:
+    if is_open(length):
+        wide = index.cast(INT64)
+        return (wide >= 0) & (wide < length)
     if not length:
         return const(False, bool)
     return (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
@@ -51,11 +49,16 @@ def check(emit: Lowering, indexes: View, length: int, complaint: Complaint = ind
     first = emit.reduce("min", places, flat.shape, [0])
     if first.is_constant and first.array()[0] == flat.size:
         return
-    index = load(flat.select(slice(1)), offset_of(load(first).min(flat.size - 1), flat.strides[0], flat))
+    once = slice(smaller(flat.size, 1))
+    first = first.select(once)
+    index = load(flat.select(once), offset_of(load(first).min(flat.size - 1), flat.strides[0], flat))
     is_negative = (index < 0).cast(INT32)
     high_bits = (index >> 32).cast(INT32) if index.dtype.itemsize == 8 else -is_negative
     fault = cause(emit, complaint), const(length, INT32), is_negative, index.cast(INT32), high_bits
-    emit.write(View.new(BOOL, (1,)), node("fail", BOOL, (load(first) < flat.size, *fault)))
+    emit.write(View.new(BOOL, first.shape), node("fail", BOOL, (load(first) < flat.size, *fault)))
+    if is_open(length) and not at_most(1, length):
+        # No row of an empty table may be touched before the run has stopped.
+        emit.measure(-1, (), [length - first.size])
 
 
 def confined(indexes: View, length: int) -> Expr:
@@ -69,7 +72,9 @@ def checked(emit: Lowering, indexes: View, length: int, complaint: Complaint = i
 
 
 def offset_of(index: Expr, stride: int, view: View) -> Expr:
-    return index.cast(INT32 if view.buffer.size < 2**31 else INT64) * stride
+    size = view.buffer.size
+    is_short = view.dtype.itemsize >= 4 if is_open(size) else size < 2**31
+    return index.cast(INT32 if is_short else INT64) * stride
 
 
 def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[View], Expr]) -> Held:
@@ -157,75 +162,10 @@ def _update(op: Op, emit: Lowering, out: Operand, x: Held, update: Held, start: 
     return x.seen_as(emit.map(select(is_inside, updated, load(x.view)), x.shape))
 
 
-def _taken(view: View, axis: int, sources: Array) -> Expr:
-    """view.take(sources, axis)"""
-    first = view.along(axis, int(sources[0])).expand(axis, len(sources))
-    moves = sources - sources[0]
-    step = int(moves[1]) if len(moves) > 1 else 0
-    if np.array_equal(moves, np.arange(len(moves)) * step):
-        strides = [
-            step * view.strides[axis] if at == axis else stride for at, stride in enumerate(first.strides)
-        ]
-        return load(first.restride(first.shape, strides))
-    return load(first, offset_of(_along(moves.astype(INT32), axis, first.shape), view.strides[axis], view))
-
-
-def _along(values: Array, axis: int, shape: Shape) -> Expr:
-    return table(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
-
-
-def _bilinear(op: resize.ResizeBilinear, emit: Lowering, out: Operand, x: Held) -> Held:
-    """Separably, the width first: it leaves whole rows for the second pass to blend."""
-    is_bytes = are_alike_bytes(out, x.declared)
-
-    def blended(image: View, axis: int, length: int) -> View:
-        low, high, fraction = op.sources(image.shape[axis], length)
-        shape = (*image.shape[:axis], length, *image.shape[axis + 1 :])
-        near, far = (
-            _taken(image, axis, sources).cast(INT32 if is_bytes else FLOAT32) for sources in (low, high)
-        )
-        if is_bytes:
-            shares = np.rint(fraction * resize.BYTE_WEIGHT).astype(INT32)
-            blend = near * _along(resize.BYTE_WEIGHT - shares, axis, shape) + far * _along(
-                shares, axis, shape
-            )
-            # The first pass adds half a step, for the second to round by, and takes away the zero point.
-            return emit.map(blend + (resize.BYTE_WEIGHT * (0.5 - x.zero) if axis == 2 else 0), shape)
-        weight, rest = (_along(share.astype(FLOAT32), axis, shape) for share in (fraction, 1 - fraction))
-        # Integers have no infinities, so that the cheaper form is safe for them.
-        blend = (far - near) * weight + near if x.quantization else near * rest + far * weight
-        return emit.map(near if x.quantization and not fraction.any() else blend, shape)
-
-    def finished(wide: View) -> Held:
-        image = blended(wide, 1, out.dims[1])
-        if is_bytes:
-            return emit.store_steps(load(image) >> int(math.log2(resize.BYTE_WEIGHT**2)), image.shape, out)
-        return emit.store(to_real(load(image), x.quantization, image.shape), image.shape, out)
-
-    def by_planes() -> Held:
-        planes = finished(emit.copy(wide.transpose((0, 1, 3, 2))))
-        return planes.seen_as(planes.view.transpose((0, 1, 3, 2)))
-
-    wide = blended(x.view, 2, out.dims[2])
-    return finished(wide)._replace(by_planes=by_planes if out.dims[1] >= 4 * x.shape[1] else None)
-
-
-def _nearest(op: resize.ResizeNearestNeighbor, emit: Lowering, out: Operand, x: Held) -> Held:
-    image = x.view
-    for axis in (2, 1):
-        sources = op.sources(image.shape[axis], out.dims[axis])
-        image = emit.map(
-            _taken(image, axis, sources), (*image.shape[:axis], len(sources), *image.shape[axis + 1 :])
-        )
-    return emit.converted(x.seen_as(image), out)
-
-
 RULES: Rules = {
     indexing.Gather: _gather,
     indexing.EmbeddingLookup: _embed,
     indexing.GatherNd: _gather_nd,
     indexing.OneHot: _one_hot,
     indexing.DynamicUpdateSlice: _update,
-    resize.ResizeBilinear: _bilinear,
-    resize.ResizeNearestNeighbor: _nearest,
 }

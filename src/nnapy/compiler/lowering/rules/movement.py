@@ -8,10 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import load
+from nnapy.compiler.ir.expr import const, coordinate, load
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rule, Rules
+from nnapy.compiler.opening.records import Placing, SizeTensor
 from nnapy.graph import Op, Operand, Shape
+from nnapy.graph.size import as_ruled, is_open
 from nnapy.ops import blocks, joining, padding, shaping, slicing
 
 Record = TypeVar("Record", bound=Op)
@@ -25,7 +27,7 @@ def _moving(move: Callable[[Record, Emitter, View], View]) -> Rule:
 
 
 def _slice(op: slicing.Slice | slicing.StridedSlice, emit: Emitter, x: View) -> View:
-    return x.select(*op.index(x.shape))
+    return x.select(*as_ruled(op.index, x.shape))
 
 
 def _transpose(op: shaping.Transpose, emit: Emitter, x: View) -> View:
@@ -63,8 +65,9 @@ def _depth_to_space(op: blocks.DepthToSpace, emit: Emitter, x: View) -> View:
 
 def _in_blocks(x: View, block: Shape) -> View:
     """[batch, rows, block height, columns, block width, channels]"""
-    split = (n for length, side in zip(x.shape[1:-1], block, strict=True) for n in (length // side, side))
-    return x.regroup(1, x.rank - 1, tuple(split))
+    for axis, side in reversed(list(enumerate(block, 1))):
+        x = x.regroup(axis, axis + 1, (x.shape[axis] // side, side))
+    return x
 
 
 def _space_to_depth(op: blocks.SpaceToDepth, emit: Emitter, x: View) -> View:
@@ -104,7 +107,7 @@ def _join(op: joining.Join, emit: Lowering, out: Operand, *parts: Held) -> Held:
 
 
 def _part(op: joining.Parting, emit: Lowering, outs: list[Operand], x: Held) -> list[Held]:
-    regions = _regions(op.axis % x.view.rank, op.lengths(x.shape[op.axis]))
+    regions = _regions(op.axis % x.view.rank, as_ruled(op.lengths, x.shape[op.axis]))
     return [emit.converted(x.seen_as(x.view.select(*at)), out) for at, out in zip(regions, outs, strict=True)]
 
 
@@ -133,12 +136,29 @@ def _mirror(op: padding.MirrorPad, emit: Emitter, x: View) -> View:
 
 
 def _range(op: shaping.Range, emit: Lowering, out: Operand) -> Held:
-    """For one that was too long to fold."""
-    return Held.of(View.constant(op.reference([], [out])[0]), out)
+    """For one that is open, or was too long to fold."""
+    if not is_open(op.start, op.delta, *out.dims):
+        return Held.of(View.constant(op.reference([], [out])[0]), out)
+    start, delta = (const(number, out.dtype) for number in (op.start, op.delta))
+    return Held.of(emit.map(coordinate(out.dims, 0).cast(out.dtype) * delta + start, out.dims), out)
+
+
+def _sizes(op: SizeTensor, emit: Lowering, out: Operand) -> Held:
+    parts = [((slice(at, at + 1),), const(size, out.dtype)) for at, size in enumerate(op.sizes)]
+    return Held.of(emit.assemble((len(parts),), parts), out)
+
+
+def _place(op: Placing, emit: Lowering, out: Operand, x: Held, piece: Held) -> Held:
+    x, piece = emit.alike([x, piece], out)
+    axes = zip(op.start, piece.shape, x.shape, strict=True)
+    widths = [(first, length - first - part) for first, part, length in axes]
+    return x.seen_as(emit.pad(piece.view, widths, x.view))
 
 
 RULES: Rules = {
     shaping.Range: _range,
+    SizeTensor: _sizes,
+    Placing: _place,
     **dict.fromkeys((shaping.Reshape, shaping.Squeeze, shaping.ExpandDims), _moving(lambda op, emit, x: x)),
     **dict.fromkeys((slicing.Slice, slicing.StridedSlice), _moving(_slice)),
     shaping.Transpose: _moving(_transpose),

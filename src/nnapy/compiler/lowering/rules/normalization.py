@@ -6,7 +6,7 @@ from nnapy.compiler.ir.expr import FLOAT32, INT32, Expr, apply, const, load
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import power
-from nnapy.compiler.lowering.rules.reduction import reduced, window_sums
+from nnapy.compiler.lowering.rules.reduction import reciprocal, reduced, window_sums
 from nnapy.graph import Operand, Shape
 from nnapy.ops import normalization
 from nnapy.ops.base.rounding import are_bytes, scale32
@@ -76,7 +76,7 @@ def _local(op: normalization.LocalResponseNormalization, emit: Lowering, out: Op
 
 
 def _instance(op: normalization.InstanceNormalization, emit: Lowering, out: Operand, x: Held) -> Held:
-    share = 1 / (x.shape[1] * x.shape[2])
+    share = reciprocal(x.shape[1] * x.shape[2], x.real().dtype)
     total = emit.reduce("add", x.real(), x.shape, (1, 2))
     centered = x.real() - _spread(emit, load(total) * share, total, x.shape)
     squares = emit.reduce("add", centered * centered, x.shape, (1, 2))

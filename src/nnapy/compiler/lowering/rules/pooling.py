@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from nnapy.compiler.ir.expr import (
     Expr,
     apply,
     const,
+    coordinate,
     extremes,
     load,
     select,
-    table,
 )
 from nnapy.compiler.ir.steps import Depthwise
 from nnapy.compiler.ir.view import View
@@ -24,8 +25,9 @@ from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.elementwise import ACTIVATIONS, finished
 from nnapy.compiler.lowering.rules.reduction import reduced
 from nnapy.graph import Array, Operand, Quantization, Shape
+from nnapy.graph.size import as_ruled, is_open, typical
 from nnapy.ops import pooling
-from nnapy.ops.attributes import window_geometry
+from nnapy.ops.attributes import Margins, window_geometry
 from nnapy.ops.base.rounding import are_alike_bytes, quantization_of
 
 # Overlapping windows up to this size are summed as a depthwise convolution of ones.
@@ -36,9 +38,12 @@ MOST_IN_FLOAT = 4096
 LARGE_IMAGE, MOST_REGIONS = 1 << 16, 9
 
 
+def _margins(op: pooling.Pool2D, x: Held) -> Margins:
+    return as_ruled(window_geometry, x.shape[1:3], op.window, op.stride, (1, 1), op.padding)[1]
+
+
 def _margin(op: pooling.Pool2D, x: Held) -> Shape:
-    _, margins = window_geometry(x.shape[1:3], op.window, op.stride, (1, 1), op.padding)
-    return tuple(before for before, _ in margins)
+    return tuple(before for before, _ in _margins(op, x))
 
 
 def _clipped(op: pooling.Pool2D, x: Held, out: Operand, axis: int) -> tuple[Array, Array]:
@@ -58,8 +63,12 @@ def _padded(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held, combine: 
 
 
 def _sums(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
-    overlaps = min(out.dims[1:3]) > 1 and math.prod(op.window) > math.prod(op.stride)
-    is_convolvable = x.view.strides[3] == 1 and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1)
+    overlaps = min(map(typical, out.dims[1:3])) > 1 and math.prod(op.window) > math.prod(op.stride)
+    is_convolvable = (
+        x.view.strides[3] == 1
+        and not is_open(x.shape[3])
+        and (x.view.dtype == FLOAT32 or x.view.dtype.itemsize == 1)
+    )
     if overlaps and is_convolvable and max(op.window) <= LARGEST_CONVOLVED:
         ones = View.constant(np.ones((*op.window, x.shape[3]), INT8 if x.quantization else FLOAT32))
         core = Depthwise(x.view, ones, x.zero, 0, op.stride, (1, 1), _margin(op, x))
@@ -68,36 +77,55 @@ def _sums(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
     return _padded(op, emit, out, x, "add")
 
 
-def _counts(op: pooling.Pool2D, out: Operand, x: Held) -> Array:
-    """How many pixels of the image each window holds."""
-    return np.outer(*(_clipped(op, x, out, axis)[1].clip(min=1) for axis in (0, 1)))[..., None]
+def _by_count(
+    op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held, formula: Callable[[Expr], Expr]
+) -> Expr:
+    """`formula` of how many pixels of the image each window holds."""
+    shape, count = (*out.dims[1:3], 1), const(1, INT32)
+    for axis, (before, after) in enumerate(_margins(op, x)):
+        start = coordinate(shape, axis) * op.stride[axis] - before
+        inside = (start + op.window[axis]).min(x.shape[axis + 1]) - start.max(0)
+        count *= inside.max(1) if before or after else op.window[axis]
+    return emit.tabled(formula(count), shape, out.dims)
+
+
+def _shares(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
+    return _by_count(op, emit, out, x, lambda count: 1 / count.cast(FLOAT32))
 
 
 def _means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
-    return _sums(op, emit, out, x) * table((1 / _counts(op, out, x)).astype(FLOAT32), out.dims)
+    return _sums(op, emit, out, x) * _shares(op, emit, out, x)
 
 
 def _byte_means(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
     """In steps, with ties away from the stored zero."""
-    zero, counts = quantization_of(out).zero_point, _counts(op, out, x)
+    zero = quantization_of(out).zero_point
     if math.prod(op.window) > MOST_IN_FLOAT:
         windows = emit.cover(x.view, x.zero, out.dims[1:3], op.window, op.stride, (1, 1), _margin(op, x))
         sums = emit.reduce("add", load(windows).cast(INT32), windows.shape, (3, 4)).regroup(3, 5, ())
-        count = table(counts.astype(INT32), out.dims)
+        count = _by_count(op, emit, out, x, lambda count: count)
         total = load(sums) - math.prod(op.window) * x.zero + count * zero
         return (total + select(total < 0, -(count >> 1), count >> 1)) / count - zero
     total = _sums(op, emit, out, x._replace(quantization=Quantization.uniform(1, x.zero)))
     # The sums are whole, so a quarter moves only the ties.
     nudge = const(0.25, FLOAT32)
     if out.dtype == INT8:
-        nudge = select(total < table((-zero * counts).astype(FLOAT32), out.dims), -0.25, nudge)
-    return (total + nudge) * table((1 / counts).astype(FLOAT32), out.dims)
+        nudge = select(
+            total < _by_count(op, emit, out, x, lambda count: (count * -zero).cast(FLOAT32)), -0.25, nudge
+        )
+    return (total + nudge) * _shares(op, emit, out, x)
 
 
 def _maxima(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Expr:
+    if is_open(*x.shape[1:3]):
+        return _padded(op, emit, out, x, "max")
     rows, columns = (_stretches(*_clipped(op, x, out, axis), op.window[axis]) for axis in (0, 1))
     is_covered = all(length > 0 for _, _, length in rows + columns)
-    if x.view.size < LARGE_IMAGE or not 1 < len(rows) * len(columns) <= MOST_REGIONS or not is_covered:
+    if (
+        typical(x.view.size) < LARGE_IMAGE
+        or not 1 < len(rows) * len(columns) <= MOST_REGIONS
+        or not is_covered
+    ):
         return _padded(op, emit, out, x, "max")
     parts = []
     for (lines, top, height), (pixels, left, width) in itertools.product(rows, columns):

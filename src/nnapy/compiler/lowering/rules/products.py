@@ -10,6 +10,7 @@ from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules.factors import Factors
 from nnapy.graph import Operand, Shape
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import as_ruled, is_open, larger
 from nnapy.ops import convolution, linear
 from nnapy.ops.attributes import window_geometry
 from nnapy.ops.base.rounding import rescaled
@@ -25,7 +26,7 @@ def _channels_inmost(emit: Lowering, x: View) -> View:
 
 def _without_pad(op: Sliding, x: Held, window: Shape) -> tuple[Held, Shape]:
     """The input, from before any PAD of its height and width, and the whole margin before it."""
-    _, margins = window_geometry(x.shape[1:-1], window, op.stride, op.dilation, op.padding)
+    _, margins = as_ruled(window_geometry, x.shape[1:-1], window, op.stride, op.dilation, op.padding)
     margin = tuple(before for before, _ in margins)
     inner, (batch, *space, channels) = x.unpadded or (x.view, ((0, 0),) * x.view.rank)
     if any(batch) or any(channels) or not inner.size:
@@ -96,7 +97,8 @@ def _transposed(
     bias: Held | None = None,
 ) -> Held:
     """The outputs that share a position modulo the stride are a plain convolution of some of the taps."""
-    size, cut = op.geometry(x.shape, weights.shape)
+    size, cut = as_ruled(op.geometry, x.shape, weights.shape)
+    cut = tuple(map(emit.fixed, cut))
     order, dilation = (
         ((0, 1, 2, 4, 3), op.dilation) if isinstance(op, TransposeConv3D) else ((1, 2, 3, 0), (1, 1))
     )
@@ -107,11 +109,14 @@ def _transposed(
         (taps - 1) * gap // step for taps, gap, step in zip(window, dilation, op.stride, strict=True)
     )
     ends = ((n - 1 + skip) // step + 1 for n, skip, step in zip(size, cut, op.stride, strict=True))
-    widths = [(before, max(end - n, 0)) for before, end, n in zip(margin, ends, x.shape[1:-1], strict=True)]
+    widths = [
+        (before, larger(end - n, 0)) for before, end, n in zip(margin, ends, x.shape[1:-1], strict=True)
+    ]
     padded = emit.pad(_channels_inmost(emit, factors.x), [(0, 0), *widths, (0, 0)], factors.x_zero)
     gaps = tuple(gap // math.gcd(gap, step) for gap, step in zip(dilation, op.stride, strict=True))
     parts = []
-    for phase in itertools.product(*(range(min(step, n)) for step, n in zip(op.stride, size, strict=True))):
+    phases = (range(step if is_open(n) else min(step, n)) for step, n in zip(op.stride, size, strict=True))
+    for phase in itertools.product(*phases):
         taps, image, counts = factors.weights.transpose(order), padded, []
         for axis, (first, gap, step) in enumerate(zip(phase, dilation, op.stride, strict=True)):
             own = [tap for tap in range(window[axis]) if (first + cut[axis] - tap * gap) % step == 0]

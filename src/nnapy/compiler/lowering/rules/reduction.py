@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nnapy.compiler.ir.emitter import identity
 from nnapy.compiler.ir.expr import (
     BOOL,
     FLOAT32,
+    FLOAT64,
     INT32,
     INT64,
     UINT8,
@@ -23,7 +25,8 @@ from nnapy.compiler.ir.expr import (
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.graph import Op, Operand
+from nnapy.graph import DType, Op, Operand
+from nnapy.graph.size import is_open, larger, smaller
 from nnapy.ops import reduction
 from nnapy.ops.base.rounding import quantization_of
 
@@ -43,7 +46,7 @@ def reduced(emit: Lowering, combine: Combine, x: Held, axes: Sequence[int]) -> E
     count = math.prod(x.shape[axis] for axis in axes)
     if x.quantization and count and combine in ("min", "max"):
         return x.seen_as(emit.reduce(combine, load(x.view), x.shape, axes)).real()
-    if x.quantization and combine == "add" and count * 256**x.view.dtype.itemsize < 2**31:
+    if x.quantization and combine == "add" and emit.assumes(count * 256**x.view.dtype.itemsize, 2**31 - 1):
         total = emit.reduce(combine, load(x.view).cast(INT32), x.shape, axes)
         return (load(total) - count * x.zero).cast(FLOAT32) * x.quantization.scale
     real = x.real()
@@ -52,22 +55,35 @@ def reduced(emit: Lowering, combine: Combine, x: Held, axes: Sequence[int]) -> E
 
 
 def _byte_sums(op: reduction.Summing, emit: Lowering, out: Operand, x: Held) -> Held:
-    count = op.count(x.declared)
+    count = op.terms(x.declared)
     totals = emit.reduce("add", load(x.view).cast(INT32), x.shape, op.reduced_axes(x.view.rank))
     as_declared = load(totals) + count * (quantization_of(x.declared).zero_point - x.zero)
-    unrounded = op.from_byte_sums(out, x.declared, as_declared.cast(FLOAT32), np.float32(count))
+    unrounded = op.from_byte_sums(
+        out,
+        x.declared,
+        as_declared.cast(FLOAT32),
+        const(count, FLOAT32) if is_open(count) else np.float32(count),
+    )
     return emit.store_steps(apply("rint", unrounded) - quantization_of(out).zero_point, totals.shape, out)
+
+
+def reciprocal(count: int, dtype: DType) -> Expr:
+    return (
+        (1 / const(count, FLOAT64)).cast(dtype)
+        if is_open(count)
+        else const(1 / count if count else math.nan, dtype)
+    )
 
 
 def _reduce(op: reduction.Reducing, emit: Lowering, out: Operand, x: Held) -> Held:
     axes = op.reduced_axes(x.view.rank)
-    if isinstance(op, reduction.Summing) and op.sums_bytes(out, x.declared):
+    if isinstance(op, reduction.Summing) and emit.supposing(partial(op.sums_bytes, out, x.declared)):
         return _byte_sums(op, emit, out, x)
     real = reduced(emit, COMBINES[type(op)], x, axes)
     if isinstance(op, reduction.Mean):
         count = math.prod(x.shape[axis] for axis in axes)
         is_float = real.dtype.kind == "f"
-        real = real * (1 / count if count else math.nan) if is_float else real / max(count, 1)
+        real = real * reciprocal(count, real.dtype) if is_float else real / larger(count, 1)
     return emit.store(real, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), out)
 
 
@@ -78,7 +94,7 @@ def arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held)
     combine: Combine = "max" if isinstance(op, reduction.ArgMax) else "min"
     value, index = to_real(load(x.view), None, x.shape), coordinate(x.shape, axis)
     value = value.cast(UINT8) if value.dtype == BOOL else value
-    index_bits = (length - 1).bit_length()
+    index_bits = 31 if is_open(length) else (length - 1).bit_length()
     if value.dtype.kind in "iu" and 8 * value.dtype.itemsize + index_bits < 31:
         # One pass: the index rides in the low bits, turned so that the first of equals wins.
         mask = (1 << index_bits) - 1
@@ -94,7 +110,7 @@ def arg_extreme(op: reduction.ArgExtreme, emit: Lowering, out: Operand, x: Held)
 
 def window_sums(emit: Lowering, values: View, axis: int, radius: int) -> View:
     """The sum of the elements within `radius` of each one along `axis`."""
-    radius = min(radius, values.shape[axis] - 1)
+    radius = smaller(radius, values.shape[axis] - 1)
     padded = emit.pad(values, [(radius, radius) if at == axis else (0, 0) for at in range(values.rank)], 0)
     windows = padded.restride((*values.shape, 2 * radius + 1), (*padded.strides, padded.strides[axis]))
     return emit.reduce("add", load(windows), windows.shape, [-1]).along(-1, 0)

@@ -1,52 +1,40 @@
 """Compiles a graph to an image: kernels, the table of their calls, the constants and the arena's plan."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from nnapy.compiler.ir.expr import UINT8
-from nnapy.compiler.ir.steps import Program
+from nnapy.compiler.ir.steps import Measure, Program
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
-from nnapy.compiler.passes.loops import each_once
-from nnapy.compiler.passes.planning import LiveRange, aligned, laid_end_to_end, plan
+from nnapy.compiler.passes.planning import aligned, laid_end_to_end
 from nnapy.drivers.cpu import abi
-from nnapy.drivers.cpu.codegen.ir import I8
 from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
+from nnapy.drivers.cpu.codegen.planning import planned
 from nnapy.drivers.cpu.codegen.runner import runner
-from nnapy.drivers.cpu.codegen.schedule.calls import (
-    ALIGNMENT,
-    Call,
-    Place,
-    Slide,
-    Task,
-    Window,
-    schedule,
-)
+from nnapy.drivers.cpu.codegen.schedule.calls import Call, Task, schedule
+from nnapy.drivers.cpu.codegen.schedule.flattening import Label, Steering, flattened
+from nnapy.drivers.cpu.codegen.schedule.open_stages import OpenStage, StageRoutine
+from nnapy.drivers.cpu.codegen.schedule.sliding import ALIGNMENT, Place, Slide, Window, emit_slide
+from nnapy.drivers.cpu.codegen.schedule.steering import steered
+from nnapy.drivers.cpu.codegen.table import Stages, TableEntry, table
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.codegen.targets.base import Target
 from nnapy.drivers.cpu.codegen.vectors.lanes import OVERREAD_BYTES
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
-from nnapy.drivers.cpu.image import Image
+from nnapy.drivers.cpu.image import Image, Openness
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.graph import Array, Graph
+from nnapy.graph import Graph
+from nnapy.graph.size import Unknown, is_open, size_of, typical
 from nnapy.hal import Kernel
 from nnapy.lazy import cached_attribute
 
-
-class TableEntry(NamedTuple):
-    kernel: str
-    job: int
-    ranges: tuple[int, ...]
-    pointers: list[Place]
-    cycles: float = 0
-
-
-Stages = list[list[list[TableEntry]]]
+# Each job's number, the name of its function, and the pointers that the function takes.
+Kernels = Mapping[Job, tuple[int, str, list[Place]]]
 
 
 class Module:
@@ -64,13 +52,9 @@ class Module:
 
     @cached_attribute
     def slide_kernel(self) -> str:
-        """Copies upwards from the first byte, so the destination may overlap the source from below."""
         f = Routine(self.target, (), ())
         source, destination = (f.pointer(RawBuffer(UINT8, 0)) for _ in range(2))
-        with f.loop(0, f.argument(abi.CallWords.ROWS + 1), ALIGNMENT) as loop:
-            f.store(
-                f.load(I8.times(ALIGNMENT), f.address(source, loop.index)), f.address(destination, loop.index)
-            )
+        emit_slide(f, source, destination, f.argument(abi.CallWords.ROWS + 1))
         return self.add(f)[0]
 
     def text(self) -> str:
@@ -78,59 +62,111 @@ class Module:
         return module_text(self.target, functions, self._declarations)
 
 
+class Generated(NamedTuple):
+    program: Program
+    jobs: list[Job]
+    stages: Stages
+    module: Module
+    unknowns: int
+
+
 def compile_image(graph: Graph, processor: Processor) -> Image:
-    """`graph` is static."""
-    program, jobs, stages, module = generate(graph, processor)
-    code, entries = machine_code(module.target, module.text())
+    """`graph` has been specialised. Raises NotOpen."""
+    program, jobs, stages, module, unknowns = generate(graph, processor)
+    code, starts = machine_code(module.target, module.text())
     margin = aligned(max((job.overread for job in jobs), default=0) + OVERREAD_BYTES, ALIGNMENT)
-    arguments = [*program.inputs, *program.outputs]
-    places = {view.buffer: (abi.Slot.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view}
-    temporaries, arena_bytes = _planned(stages)
-    places |= {buffer: (abi.Slot.ARENA, margin + offset) for buffer, offset in temporaries.items()}
+    arguments = [view and view.buffer for view in (*program.inputs, *program.outputs)]
+    places, arena_bytes, slots = planned(stages, arguments, margin)
     # In the order of first use, which is what prefetching counts on.
-    used = (buffer for stage in stages for task in stage for entry in task for buffer, _ in entry.pointers)
+    used = (buffer for stage in stages for task in stage for entry in task for buffer in entry.buffers())
     offsets, constants = laid_end_to_end(used, ALIGNMENT, margin)
     places |= {buffer: (abi.Slot.CONSTANTS, offset) for buffer, offset in offsets.items()}
+    words, first_alone = table(stages, starts, places)
+    first = next(iter(program.steps), None)
+    openness = Openness(
+        unknowns=unknowns,
+        slots=slots,
+        kept=[slot for buffer, (slot, _) in places.items() if buffer.is_kept and slot != abi.Slot.ARENA],
+        found=[(n, places[view.buffer][0]) for n, view in enumerate(program.outputs) if view.buffer.is_kept],
+        margin=margin,
+        gate=first_alone if isinstance(first, Measure) and not first.read else 0,
+    )
     return Image(
         code=code,
         runner=runner(module.target),
-        table=_table(stages, entries, places).tobytes(),
+        table=words.tobytes(),
         constants=constants,
-        arena_bytes=arena_bytes + 2 * margin,
+        arena_bytes=arena_bytes,
         helpers=max(map(len, stages), default=1) - 1,
-        output_shapes=[view.shape for view in program.outputs],
+        output_shapes=program.output_shapes,
         kernels=[tuple(_described(job)) for job in jobs],
+        openness=tuple(openness),
     )
 
 
-def generate(graph: Graph, processor: Processor) -> tuple[Program, list[Job], Stages, Module]:
+def generate(graph: Graph, processor: Processor) -> Generated:
     """All but the machine code and the addresses."""
     target = TARGETS[processor.target]
     program = lower(graph, target.byte_type, target.lookup_cost)
-    items = jobs_of(program.steps, processor)
-    jobs = list(each_once(items))
+    lines, unknowns = flattened(program, functools.partial(jobs_of, processor=processor))
+    jobs = [line for line in lines if isinstance(line, Job)]
     is_cold = sum({job.weights: job.weight_bytes for job in jobs}.values()) > processor.second_cache * 3 // 4
-    scheduled = schedule(items, processor, is_cold)
-    sizes: dict[Job, tuple[set[int], set[int]]] = {job: (set(), set()) for job in jobs}
-    for call in (call for stage in scheduled for task in stage for call in task if isinstance(call, Call)):
-        for seen, (first, stop) in zip(sizes[call.job], (call.rows, call.columns), strict=True):
-            seen.add(stop - first)
+    scheduled = list(schedule(lines, processor, is_cold))
+    shares: dict[Job, tuple[set[int], set[int]]] = {job: (set(), set()) for job in jobs}
+    for stage in scheduled:
+        if isinstance(stage, OpenStage):
+            shares |= {job: stage.shares(job) for job in stage.jobs}
+        for call in itertools.chain(*stage) if isinstance(stage, list) else ():
+            if isinstance(call, Call):
+                for seen, (first, stop) in zip(shares[call.job], (call.rows, call.columns), strict=True):
+                    seen.add(stop - first)
     module, kernels = Module(target), {}
     for number, job in enumerate(jobs):
-        if sizes[job][0]:
-            job.emit(f := Routine(target, *sizes[job], is_cold))
+        if shares[job][0]:
+            job.emit(f := Routine(target, *shares[job], is_cold))
             kernels[job] = (number, *module.add(f))
-    return (
-        program,
-        jobs,
-        [[list(_entries(task, kernels, module)) for task in stage] for stage in scheduled],
-        module,
-    )
+    return Generated(program, jobs, _stages(scheduled, kernels, module), module, unknowns)
 
 
-def _entries(
-    task: Task, kernels: Mapping[Job, tuple[int, str, list[Place]]], module: Module
-) -> Iterator[TableEntry]:
+def _stages(
+    scheduled: Sequence[list[Task] | OpenStage | Label | Steering], kernels: Kernels, module: Module
+) -> Stages:
+    numbers = itertools.accumulate(not isinstance(stage, Label) for stage in scheduled)
+    targets = {label: int(n) for label, n in zip(scheduled, numbers, strict=True) if isinstance(label, Label)}
+    stages: Stages = []
+    for stage in scheduled:
+        if isinstance(stage, list):
+            stages.append([list(_entries(task, kernels, module)) for task in stage])
+        elif isinstance(stage, OpenStage):
+            stages.append(list(_open_tasks(stage, kernels, module)))
+        elif not isinstance(stage, Label):
+            name, pointers = module.add(steered(stage, module.target))
+            number, target = (
+                (stage.number, None) if isinstance(stage, Measure) else (0, targets[stage.target])
+            )
+            stages.append(
+                [[TableEntry(name, 0, (number, 0, 0, 0), pointers, module.target.costs.call, target)]]
+            )
+    return stages
+
+
+def _open_tasks(stage: OpenStage, kernels: Kernels, module: Module) -> Iterator[list[TableEntry]]:
+    own, tasks = [kernels[job] for job in stage.jobs], stage.stage.tasks
+    name, _ = module.add(StageRoutine(stage, [pointers for _, _, pointers in own]))
+    cycles = sum(job.cycles + job.call_cycles for job in stage.jobs) / tasks
+    for task in range(tasks):
+        size = size_of(Unknown(-1, 0, 1))
+        windows = {buffer: Window(task, size) for buffer in stage.private}
+        inner = tuple(
+            TableEntry(
+                kernel, number, (0, 0, 0, 0), [(windows.get(buffer, buffer), at) for buffer, at in pointers]
+            )
+            for number, kernel, pointers in own
+        )
+        yield [TableEntry(name, own[0][0], (task, tasks, 0, 0), [], cycles, inner=inner)]
+
+
+def _entries(task: Task, kernels: Kernels, module: Module) -> Iterator[TableEntry]:
     for place, call in enumerate(task):
         if isinstance(call, Slide):
             owner = next(later.job for later in task[place:] if isinstance(later, Call))
@@ -148,46 +184,11 @@ def _entries(
         )
 
 
-def _planned(stages: Stages) -> tuple[dict[RawBuffer, int], int]:
-    """Shared temporaries live for whole stages. Each task's windows have a region of their own after them."""
-    regions: dict[int, dict[RawBuffer, LiveRange]] = defaultdict(dict)
-    clock = 0
-    for number, stage in enumerate(stages):
-        for entry in (entry for task in stage for entry in task):
-            clock += 1
-            for buffer, _ in entry.pointers:
-                if buffer.is_temporary:
-                    region, time = (buffer.task, clock) if isinstance(buffer, Window) else (-1, number)
-                    life = regions[region].get(buffer, LiveRange(buffer.nbytes, time, time))
-                    regions[region][buffer] = life._replace(last=time)
-    offsets: dict[RawBuffer, int] = {}
-    size = 0
-    for _, lifetimes in sorted(regions.items()):
-        planned, extent = plan(lifetimes, ALIGNMENT)
-        offsets |= {buffer: size + offset for buffer, offset in planned.items()}
-        size += extent
-    return offsets, size
-
-
-def _table(stages: Stages, entries: Mapping[str, int], places: Mapping[RawBuffer, tuple[int, int]]) -> Array:
-    heads: list[int] = []
-    calls: list[int] = []
-    start = sum(len(stage) + abi.StageWords.STARTS for stage in stages) + 1
-    for stage in stages:
-        heads += [len(stage), int(max(sum(entry.cycles for entry in task) for task in stage))]
-        for task in stage:
-            heads.append(start + len(calls))
-            for kernel, job, ranges, pointers, _ in task:
-                calls += [abi.CallWords.POINTERS + 2 * len(pointers), entries[kernel], job, *ranges]
-                for buffer, offset in pointers:
-                    calls += [places[buffer][0], places[buffer][1] + offset]
-            calls.append(0)
-    return np.array([*heads, 0, *calls], np.int64)
-
-
 def _described(job: Job) -> Kernel:
-    touched = [access.touched(0, job.rows) for access in (job.written(), *job.read())]
-    name = f"{job.name} {'×'.join(map(str, job.shape))}"
-    return Kernel(
-        name, job.step.operands, job.multiply_adds, job.arithmetic, sum(high - low for low, high in touched)
+    """At typical sizes."""
+    spans = (
+        min(typical(a.extent + (job.rows - 1) * a.step), typical(a.buffer.nbytes))
+        for a in (job.written(), *job.read())
     )
+    name = f"{job.name} {'×'.join('?' if is_open(length) else str(length) for length in job.shape)}"
+    return Kernel(name, job.step.operands, job.multiply_adds, job.arithmetic, sum(spans))

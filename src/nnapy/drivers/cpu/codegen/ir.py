@@ -1,9 +1,10 @@
 """A small typed builder of LLVM IR. It writes text, which is several times quicker than building objects."""
 
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from nnapy.graph import DType
 
@@ -75,6 +76,25 @@ class Value:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __neg__(self) -> "Value":
+        return 0 - self
+
+    def __floordiv__(self, divisor: Index) -> "Value":
+        """The divisor is positive."""
+        b = self.builder
+        if isinstance(divisor, int) and divisor.bit_count() == 1:
+            return b.binary("ashr", self, divisor.bit_length() - 1) if divisor > 1 else self
+        return b.binary("sdiv", b.select(self < 0, self - (divisor - 1), self), divisor)
+
+    def __rfloordiv__(self, top: int) -> "Value":
+        return self.builder.constant(self.type, top) // self
+
+    def __mod__(self, divisor: Index) -> "Value":
+        return self - self // divisor * divisor
+
+    def __rmod__(self, top: int) -> "Value":
+        return top - top // self * self
+
     def __and__(self, other: Index) -> "Value":
         return self.builder.binary("and", self, other)
 
@@ -87,6 +107,9 @@ class Value:
     def __lt__(self, other: Index) -> "Value":
         return self.builder.compare("slt", self, other)
 
+    def __gt__(self, other: Index) -> "Value":
+        return self.builder.compare("sgt", self, other)
+
     def __ge__(self, other: Index) -> "Value":
         return self.builder.compare("sge", self, other)
 
@@ -95,6 +118,25 @@ class Value:
 
     def differs(self, other: Index) -> "Value":
         return self.builder.compare("ne", self, other)
+
+
+# These three serve arithmetic that is done now if it can be, and otherwise by the generated code.
+Amount = TypeVar("Amount", bound=Index)
+
+
+def pick(condition: "Value | bool", chosen: Amount, otherwise: Amount) -> Amount:
+    if not isinstance(condition, Value):
+        return chosen if condition else otherwise
+    b = condition.builder
+    return cast(Amount, b.select(condition, b.constant(I64, chosen), otherwise))
+
+
+def lesser(first: Amount, second: Amount) -> Amount:
+    return pick(operator.lt(first, second), first, second)
+
+
+def greater(first: Amount, second: Amount) -> Amount:
+    return pick(operator.lt(first, second), second, first)
 
 
 class Iteration:
@@ -107,7 +149,8 @@ class Iteration:
 class Builder:
     """The body of one function. An instruction without effects is emitted once, and reused while in scope."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "v") -> None:
+        self._prefix = f"%{prefix}"
         self.lines: list[str] = ["entry:"]
         self.declarations: set[str] = set()
         self.block = "entry"
@@ -119,7 +162,7 @@ class Builder:
         return f"{prefix}{self._count}"
 
     def effect(self, type: Type, instruction: str) -> Value:
-        value = Value(self, type, self.fresh("%v"))
+        value = Value(self, type, self.fresh(self._prefix))
         self.lines.append(instruction if type == VOID else f"{value.name} = {instruction}")
         return value
 
@@ -209,6 +252,10 @@ class Builder:
         self.lines.append(f"{label}:")
         self.block = label
 
+    def leave(self) -> None:
+        self.lines.append("ret void")
+        self.start_block(self.fresh("unreached"))
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed inside is not reused after it."""
@@ -243,16 +290,22 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, start: Index, stop: Index, step: int = 1, values: Sequence[Value] = ()
+        self,
+        start: Index,
+        stop: Index,
+        step: int = 1,
+        values: Sequence[Value] = (),
+        may_be_empty: bool = False,
     ) -> Iterator[Iteration]:
-        """Runs at least once."""
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        """Runs at least once, unless it may be empty."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not may_be_empty:
             yield Iteration(start, values)
             return
         before, head, after = self.block, self.fresh("loop"), self.fresh("after")
         entering = [self.constant(I64, start), *values]
-        phis = [Value(self, value.type, self.fresh("%v")) for value in entering]
-        self.lines.append(f"br label %{head}")
+        phis = [Value(self, value.type, self.fresh(self._prefix)) for value in entering]
+        guard = f"{entering[0] < stop}, label %{head}, label %{after}" if may_be_empty else f"label %{head}"
+        self.lines.append(f"br {guard}")
         self.start_block(head)
         place, loop = len(self.lines), Iteration(phis[0], phis[1:])
         with self.scope():
@@ -263,7 +316,15 @@ class Builder:
             f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{later.name}, %{self.block}]"
             for phi, first, later in zip(phis, entering, [following, *loop.values], strict=True)
         )
+        last = self.block
         self.start_block(after)
+        if may_be_empty:
+            loop.values = [
+                self.effect(
+                    first.type, f"phi {first.type} [{first.name}, %{before}], [{later.name}, %{last}]"
+                )
+                for first, later in zip(values, loop.values, strict=True)
+            ]
 
     def body(self) -> str:
         return "\n".join(self.lines)

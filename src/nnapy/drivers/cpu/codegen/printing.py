@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from nnapy.compiler.ir.printing import Printer, printed
-from nnapy.drivers.cpu.codegen.assemble import Stages, generate
+from nnapy.drivers.cpu.codegen.assemble import generate
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.machine_code import assembly
+from nnapy.drivers.cpu.codegen.table import Stages
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Graph
 
 
 def dump(graph: Graph, processor: Processor, form: str) -> str | None:
-    program, jobs, stages, module = generate(graph, processor)
+    program, jobs, stages, module, *_ = generate(graph, processor)
     match form:
         case "steps":
             return printed(program)
@@ -31,8 +32,13 @@ def _schedule(printer: Printer, jobs: list[Job], stages: Stages) -> Iterator[str
     for number, stage in enumerate(stages):
         for thread, task in enumerate(stage):
             yield f"stage {number}, task {thread}:"
-            for kernel, job_number, (first, stop, left, right), *_ in task:
-                if left == right:
+            for kernel, job_number, (first, stop, left, right), _, _, target, inner in task:
+                if inner:
+                    jobs_called = ", ".join(f"job {call.job} ({call.kernel})" for call in inner)
+                    yield f"    {kernel}: finds the rows of {jobs_called}"
+                elif left == right == stop:
+                    yield f"    {kernel}: {'measure' if target is None else f'may jump to stage {target}'}"
+                elif left == right:
                     yield f"    {kernel}: slide {stop} bytes"
                 else:
                     columns = f", columns {left}:{right}" * (right - left < jobs[job_number].columns)

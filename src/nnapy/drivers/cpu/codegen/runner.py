@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nnapy.drivers.cpu.abi import Block, CallWords, Pool, RunStatus, StageWords, Worker
+from nnapy.drivers.cpu.abi import NEVER, Block, CallWords, Pool, RunStatus, StageWords, Worker
 from nnapy.drivers.cpu.codegen.ir import I1, I32, I64, PTR, VOID, Builder, Index, Type, Value
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.targets.base import Target
@@ -173,12 +173,18 @@ def _pause_if_due(b: SharingBuilder, block: Value, pool: Value, stage: Value, sp
             b.set(block, Block.PAUSE_AT, now + b.get(block, Block.SLICE))
         with b.when(due.differs(0) & (due < now)):
             b.change(block, Block.STATUS, 0, RunStatus.PAUSED)
+        timeout, expiry = b.get(block, Block.LOOP_TIMEOUT), b.get(block, Block.LOOP_EXPIRY)
+        with b.when(timeout.differs(0) & expiry.equals(0)):
+            b.set(block, Block.LOOP_EXPIRY, now + timeout)
+        with b.when(expiry.differs(0) & (expiry < now)):
+            b.change(block, Block.STATUS, 0, RunStatus.LOOP_LATE)
 
 
 def _run(b: SharingBuilder) -> None:
     block = b.parameter("block")
     b.set(block, Block.CURSOR, b.get(block, Block.STAGES))
     b.set(block, Block.PAUSE_AT, 0)
+    b.set(block, Block.LOOP_EXPIRY, NEVER)
     b.lines.append(f"ret {b.effect(I32, f'tail call i32 @resume({block})')}")
 
 
@@ -197,6 +203,8 @@ def _resume(b: SharingBuilder) -> None:
             b.change(block, Block.STATUS, 0, RunStatus.LATE)
         _pause_if_due(b, block, pool, stage, spent)
         leave_if(b.get(block, Block.STATUS).differs(0))
+        # A kernel that jumps sets this again.
+        b.set(block, Block.CURSOR, b.address(stage, tasks + StageWords.STARTS, I64))
 
         def task(number: Index) -> Value:
             return b.address(stages, b.get(stage, number + StageWords.STARTS), I64)
@@ -223,7 +231,8 @@ def _resume(b: SharingBuilder) -> None:
             b.wait(pool, b.get(crew, helper, PTR), lambda state: state.differs(RUNNING)),
         ):
             pass
-        b.set(block, Block.CURSOR, b.address(stage, tasks + StageWords.STARTS, I64))
+        with b.when(b.get(block, Block.STATUS).equals(RunStatus.CRAMPED)):
+            b.set(block, Block.CURSOR, stage)
     with b.each(0, b.get(hired)) as helper:
         b.set(b.get(crew, helper, PTR), Worker.HIRED, 0)
     b.lines.append(f"ret {b.convert('trunc', b.get(block, Block.STATUS), I32)}")

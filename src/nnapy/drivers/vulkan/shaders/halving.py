@@ -1,7 +1,7 @@
 """Holds a relaxed model's large activations as float16, which halves what its shaders read and write."""
 
 from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, Load, load
-from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Step
+from nnapy.compiler.ir.steps import Contraction, Depthwise, Item, Loop, Step
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders import depthwise
 
@@ -9,14 +9,14 @@ from nnapy.drivers.vulkan.shaders import depthwise
 FEWEST_ELEMENTS = 4096
 
 
-def halved(steps: list[Step | Loop]) -> list[Step | Loop]:
+def halved(steps: list[Item]) -> list[Item]:
     """Narrows only the inputs of convolutions and products, and never a sum or what a loop binds."""
     wanted: set[RawBuffer] = set()
     barred: set[RawBuffer] = set()
     for step in steps:
         if isinstance(step, Loop):
             barred.update(step.writes(), (view.buffer for view in step.reads()))
-        elif isinstance(core := step.core, Contraction | Depthwise):
+        elif isinstance(step, Step) and isinstance(core := step.core, Contraction | Depthwise):
             has_kernel = isinstance(core, Contraction) or depthwise.suits(core)
             (wanted if has_kernel else barred).add(core.x.buffer)
             barred.add(core.weights.buffer)

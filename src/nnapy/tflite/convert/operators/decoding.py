@@ -45,13 +45,13 @@ def dilation(site: NodeSite, axes: str = "hw") -> tuple[int, ...]:
 
 
 def integers(value: Array) -> tuple[int, ...]:
-    if value.dtype.kind not in "iu":
+    if value.dtype.kind not in "iuO":  # objects are sizes that only a run knows
         raise BadData(f"must hold integers, not {value.dtype}")
     return tuple(value.reshape(-1).tolist())
 
 
 def number(value: Array) -> float:
-    if value.size != 1 or value.dtype.kind not in "iuf":
+    if value.size != 1 or value.dtype.kind not in "iufO":
         raise BadData(f"must be one number, not {value.dtype}{list(value.shape)}")
     result: float = value.item()
     return result

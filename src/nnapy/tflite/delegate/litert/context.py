@@ -60,10 +60,14 @@ class Context:
         """A constant's data is LiteRT's own memory. A form that we cannot read has the type VARIANT."""
         native = self.native.tensors[index]
         is_known = 0 < native.type < len(abi.TYPES) and native.quantization_type in abi.KNOWN_QUANTIZATIONS
+        shape, signature = self.shape(index), abi.read_array(native.dims_signature)
+        # A resize leaves the signature as it was.
+        open_axes = {axis for axis, length in enumerate(signature) if length == -1}
         tensor = Tensor(
             _text(native.name),
             abi.TYPES[native.type] if is_known else "VARIANT",
-            self.shape(index),
+            shape,
+            tuple(-1 if axis in open_axes else length for axis, length in enumerate(shape)),
             is_variable=bool(native.is_variable),
             sparsity=_sparsity(native.sparsity[0]) if native.sparsity else None,
         )

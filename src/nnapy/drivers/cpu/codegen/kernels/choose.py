@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import accumulator, load
 from nnapy.compiler.ir.procedures import Procedure
-from nnapy.compiler.ir.steps import Contraction, Depthwise, Loop, Reduction, Step
+from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.passes import elementary
 from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised
-from nnapy.compiler.passes.loops import Repeated, realised
 from nnapy.drivers.cpu.codegen.kernels import procedures
 from nnapy.drivers.cpu.codegen.kernels.contraction import winograd
 from nnapy.drivers.cpu.codegen.kernels.contraction.kernel import Contract
@@ -22,6 +21,7 @@ from nnapy.drivers.cpu.codegen.kernels.elementwise import Apply
 from nnapy.drivers.cpu.codegen.kernels.job import Job
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import Reduce
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph.size import is_open
 
 JOBS: dict[type, Callable[..., Job]] = {
     type(None): Apply,
@@ -35,12 +35,9 @@ JOBS[Procedure] = procedures.job_for
 LONG_REDUCTION = 1 << 15
 
 
-def jobs_of(steps: list[Step | Loop], processor: Processor) -> list[Job | Repeated[Job]]:
-    def jobs(step: Step, moving: object) -> Iterator[Job]:
-        for part in legalised(step, functools.partial(_legalise, processor=processor)):
-            yield JOBS[type(part.core)](part.with_formulas(elementary.expand), processor)
-
-    return realised(steps, jobs)
+def jobs_of(step: Step, processor: Processor) -> list[Job]:
+    parts = legalised(step, functools.partial(_legalise, processor=processor))
+    return [JOBS[type(part.core)](part.with_formulas(elementary.expand), processor) for part in parts]
 
 
 def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
@@ -63,7 +60,12 @@ def _legalise(emit: Emitter, step: Step, processor: Processor) -> None:
 def _last_round(emit: Emitter, step: Step, core: Reduction) -> Reduction:
     """Reduces each line first. Lines can be shared out and kept in cache, and short sums are more exact."""
     shape, rank = (*step.out.shape, *core.extent), step.out.rank
-    if core.in_order or math.prod(step.out.shape[:-1]) > 1 or math.prod(shape) < LONG_REDUCTION:
+    if (
+        core.in_order
+        or is_open(*shape)
+        or math.prod(step.out.shape[:-1]) > 1
+        or math.prod(shape) < LONG_REDUCTION
+    ):
         return core
     views, (first, *rest) = core.body.views(), core.extent
     lines = first if rest else max(n for n in range(1, math.isqrt(first) + 1) if first % n == 0)

@@ -6,16 +6,18 @@ from nnapy.compiler.ir.expr import Expr, Load
 from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View
 from nnapy.drivers.cpu.codegen.ir import Index, Value
-from nnapy.drivers.cpu.codegen.kernels.job import Job, even_tile, with_fewest_axes
+from nnapy.drivers.cpu.codegen.kernels.job import Job, even_tile, likely, with_fewest_axes
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import at_most, is_open, typical
 
 # A formula of more nodes than this gets fewer vectors at a time: it has work enough, and needs registers.
 LONG_FORMULA = 48
+SEVERAL_TILES = 16
 
 
 def lane_tile(f: Routine, out: View, formula: Expr) -> dict[int, int]:
@@ -24,7 +26,10 @@ def lane_tile(f: Routine, out: View, formula: Expr) -> dict[int, int]:
     is_long = len(formula.walk()) > LONG_FORMULA and not formula.is_byte
     most = width * (VECTORS // 2 if is_long else VECTORS)
     extents = list(f.extents(out.shape, last))
-    if len(extents) > 1 or extents[0] > most:
+    if len(extents) > 1 or is_open(*extents) or extents[0] > most:
+        # Bytes are packed four vectors at a time, however few of those are in use.
+        if formula.is_byte and is_open(*extents):
+            return {last: most}
         return {last: even_tile(extents, most, width)}
     is_sparse = extents[0] <= (most if formula.is_byte else width) // 2
     if last and is_sparse and not any(node.args for node in formula.loads()):
@@ -33,6 +38,18 @@ def lane_tile(f: Routine, out: View, formula: Expr) -> dict[int, int]:
             last: extents[0],
         }
     return {last: extents[0]}
+
+
+def middles(f: Routine, out: View, tile: dict[int, int]) -> dict[int, int]:
+    """A smaller tile, along an axis that is often shorter than its tile."""
+    return {
+        axis: max(size // VECTORS, 1)
+        for axis, size in tile.items()
+        if any(
+            typical(length) < SEVERAL_TILES * size and not at_most(size, length)
+            for length in f.extents(out.shape, axis)
+        )
+    }
 
 
 def hoist(f: Routine, formula: Expr, places: Array, moving: Sequence[int]) -> None:
@@ -51,19 +68,19 @@ class Apply(Job):
     name = "elementwise"
 
     def __init__(self, step: Step[None], processor: Processor) -> None:
-        order = sorted(range(step.out.rank), key=lambda axis: -abs(step.out.strides[axis]))
+        order = sorted(range(step.out.rank), key=lambda axis: -abs(typical(step.out.strides[axis])))
         step, merged = with_fewest_axes(step.with_views(lambda view: view.transpose(order)), step.out.rank)
         super().__init__(step, processor)
         width = self.target.lanes
         bundle = VECTORS * width
         self.set_grain(
-            merged, bundle if len(self.shape) == 1 else min(width, ceil_div(bundle, self.shape[-1]))
+            merged, bundle if len(self.shape) == 1 else min(width, ceil_div(bundle, likely(self.shape[-1])))
         )
         self.across = self._transposed_axis()
         if self.across == 0:
             self.grain = width
         is_indexed = any(node.args for node in step.result.loads())
-        vectors = step.out.size / (min(width, self.shape[-1]) if is_indexed else width)
+        vectors = typical(step.out.size) / (min(width, likely(self.shape[-1])) if is_indexed else width)
         turning = 0 if self.across is None else self.costs.transposition
         self.cycles = vectors * (self.formula_cycles(step.result) + turning)
 
@@ -72,9 +89,14 @@ class Apply(Job):
         width, last = self.target.lanes, len(self.shape) - 1
         for node in self.step.result.loads():
             strides = node.view.strides
-            if not node.args and abs(strides[last]) > 4 and 1 in strides and self.shape[last] > 4:
+            if (
+                not node.args
+                and abs(likely(strides[last])) > 4
+                and 1 in strides
+                and likely(self.shape[last]) > 4
+            ):
                 across = strides.index(1)
-                return across if self.shape[across] > width // 4 else None
+                return across if likely(self.shape[across]) > width // 4 else None
         return None
 
     def emit(self, f: Routine) -> None:
@@ -83,18 +105,18 @@ class Apply(Job):
             tile = lane_tile(f, out, result)
         else:
             tile = {
-                axis: min(f.target.lanes, *f.extents(self.shape, axis))
+                axis: min([f.target.lanes, *(n for n in f.extents(self.shape, axis) if not is_open(n))])
                 for axis in (self.across, out.rank - 1)
             }
         sizes = {axis: 1 for axis in range(out.rank) if axis not in tile} | tile
         places = grid(out.rank, tile)
         if self.across is None:
-            hoist(f, result, places, [axis for axis, size in sizes.items() if size < self.shape[axis]])
-        with f.tiles(self.shape, sizes) as origin:
+            hoist(f, result, places, [axis for axis, size in sizes.items() if size != self.shape[axis]])
+        for origin, taken in f.tiles(self.shape, sizes, middles(f, out, tile) if self.across is None else {}):
             if self.across is None:
-                Bundle(f, origin, places).write(out, result)
+                Bundle(f, origin, grid(out.rank, taken)).write(out, result)
             else:
-                self._emit_square(f, origin, tile, self.across)
+                self._emit_square(f, origin, taken, self.across)
 
     def _emit_square(self, f: Routine, origin: list[Index], tile: dict[int, int], across: int) -> None:
         """Reads the tile by columns where they are contiguous, and turns it in registers."""

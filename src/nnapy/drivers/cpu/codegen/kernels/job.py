@@ -13,6 +13,9 @@ from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array, DType
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import is_open, larger, smaller, typical
+
+FEW_ITEMS = 8
 
 
 class Access(NamedTuple):
@@ -25,21 +28,9 @@ class Access(NamedTuple):
 
     @staticmethod
     def of(view: View) -> "Access":
-        size = view.dtype.itemsize
-        low, high = (view.select(0) if view.strides[0] >= 0 else view).span
-        return Access(view.buffer, low * size, max(view.strides[0], 0) * size, (high - low) * size)
-
-    def touched(self, first: int, stop: int) -> tuple[int, int]:
-        """The bytes that the rows from `first` to `stop` lie in."""
-        end = self.start + (stop - 1) * self.step + self.extent
-        return max(self.start + first * self.step, 0), min(end, self.buffer.nbytes)
-
-    def rows_within(self, low: int, high: int, rows: int) -> tuple[int, int]:
-        """Those of the first `rows` rows that touch the bytes from `low` to `high`."""
-        if not self.step:
-            return (0, rows) if self.start < high and low < self.start + self.extent else (0, 0)
-        first = (low - self.start - self.extent) // self.step + 1
-        return max(first, 0), min(ceil_div(high - self.start, self.step), rows)
+        size, (low, high), stride = view.dtype.itemsize, view.select(0).span, view.strides[0]
+        low += (view.shape[0] - 1) * smaller(stride, 0)
+        return Access(view.buffer, low * size, larger(stride, 0) * size, (high - low) * size)
 
 
 class Job(ABC):
@@ -77,6 +68,12 @@ class Job(ABC):
         return [access for formula in self.step.formulas() for access in accesses(formula)]
 
     @property
+    def is_open(self) -> bool:
+        """Whether only a run can tell what it touches."""
+        sizes = (size for a in (self.written(), *self.read()) for size in (*a[1:], a.buffer.home.size))
+        return is_open(self.rows, self.columns, self.step.out.size, *sizes)
+
+    @property
     def weight_bytes(self) -> int:
         return self.weights.nbytes if self.weights else 0
 
@@ -89,7 +86,7 @@ class Job(ABC):
 
     def set_grain(self, merged: int, least: int) -> None:
         """To whole lines of the image, of `merged` rows each, and to at least `least` rows."""
-        self.grain = merged * ceil_div(least, merged) if merged < self.rows else least
+        self.grain = merged * ceil_div(least, likely(merged)) if likely(merged) < likely(self.rows) else least
 
 
 def accesses(formula: Expr) -> list[Access]:
@@ -104,12 +101,27 @@ def with_fewest_axes(step: Step[CoreT], count: int, others: Sequence[View] = ())
     """The step with its first `count` axes merged where possible, and how many rows each old row became."""
     views = [step.out, *step.result.views(), *others]
     shape = coalesced(views, 0, count)
-    leading = next((length for length in step.out.shape[:count] if length > 1), 1)
-    return step.with_views(lambda view: view.regroup(0, count, shape)), shape[0] // leading
+    leading = next((length for length in step.out.shape[:count] if length != 1), 1)
+    step = step.with_views(lambda view: view.regroup(0, count, shape))
+    if not (is_open(leading) and typical(leading) <= FEW_ITEMS):
+        return step, shape[0] // leading
+    # Threads share rows, and an open batch is mostly a single item.
+    if shape[0] == leading and len(shape) > 1:
+        step = step.with_views(lambda view: view.transpose([1, 0, *range(2, view.rank)]))
+    return step, 1
+
+
+def likely(length: int) -> int:
+    """A length for a cost model. An open one is taken to be long enough to need good code."""
+    return max(typical(length), FEW_ITEMS) if is_open(length) else length
 
 
 def even_tile(lengths: Sequence[int], most: int, unit: int = 1) -> int:
     """The size, up to `most` and in whole `unit`s if possible, that covers `lengths` with least overlap."""
+    if is_open(*lengths):
+        # What overlaps is a small share of a length of several tiles.
+        fitting = min(most, min(map(likely, lengths)) // 4)
+        return max(fitting - fitting % unit, min(unit, most))
     most = min(most, *lengths)
     sizes = range(unit, most + 1, unit) or [most]
     return min(
@@ -124,5 +136,5 @@ def without_bias(result: Expr, dtype: DType, axes: Sequence[int]) -> tuple[Expr,
     bias = constant_view(users[0].args[1]) if len(users) == 1 and users[0].op == "add" else None
     if bias is None or any(stride for axis, stride in enumerate(bias.strides) if axis not in axes):
         return result, None
-    kept = bias.select(*(slice(None if axis in axes else 1) for axis in range(bias.rank)))
+    kept = bias.closed().select(*(slice(None if axis in axes else 1) for axis in range(bias.rank)))
     return result.substitute({users[0]: total}), kept.array()

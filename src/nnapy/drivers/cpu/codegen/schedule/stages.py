@@ -7,18 +7,17 @@ that neighbouring threads both compute. Dynamic programming finds the cheapest c
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.drivers.cpu.codegen.kernels.job import Job
+from nnapy.drivers.cpu.codegen.schedule.flow import NOTHING, Flow, Rows, share
 from nnapy.drivers.cpu.codegen.targets.costs import Costs
 from nnapy.drivers.cpu.processor import Processor
-from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import typical
 
 LONGEST_STAGE = 24
-
-Rows = tuple[int, int]
 
 
 class Stage(NamedTuple):
@@ -26,61 +25,6 @@ class Stage(NamedTuple):
     tasks: int = 1
     bands: int = 1
     by_columns: bool = False
-
-
-def share(total: int, part: int, parts: int) -> Rows:
-    return ceil_div(total * part, parts), ceil_div(total * (part + 1), parts)
-
-
-class Flow:
-    """Who reads and writes what, and so which rows a job must compute for the sake of others."""
-
-    def __init__(self, jobs: Sequence[Job], wanted_later: Collection[RawBuffer]) -> None:
-        self.jobs = jobs
-        self.writes = [job.written() for job in jobs]
-        self.reads = [[access for access in job.read() if access.buffer.value is None] for job in jobs]
-        self.last_read = {access.buffer: place for place, reads in enumerate(self.reads) for access in reads}
-        self.last_read |= dict.fromkeys(wanted_later, len(jobs))
-        self.first_write = {access.buffer: place for place, access in reversed(list(enumerate(self.writes)))}
-
-    def escapes(self, place: int, stop: int) -> bool:
-        """Whether something after the jobs before `stop` reads this job's output."""
-        buffer = self.writes[place].buffer
-        return buffer.external or self.last_read.get(buffer, stop) >= stop
-
-    def is_private(self, buffer: RawBuffer, jobs: range) -> bool:
-        return self.first_write.get(buffer, -1) in jobs and not self.escapes(
-            self.first_write[buffer], jobs.stop
-        )
-
-    def own_rows(self, place: int, part: int, parts: int) -> Rows:
-        job = self.jobs[place]
-        units = max(job.rows // job.grain, 1)
-        first, stop = share(units, part, parts)
-        return (
-            (first * job.grain, job.rows if stop == units else stop * job.grain) if first < stop else (0, 0)
-        )
-
-    def needed_rows(self, place: int, own: Rows, demands: dict[RawBuffer, Rows]) -> Rows:
-        """`own`, grown to cover the bytes that are in demand, in whole grains."""
-        job, write = self.jobs[place], self.writes[place]
-        first, stop = (
-            write.rows_within(*demands[write.buffer], job.rows) if write.buffer in demands else (0, 0)
-        )
-        if first >= stop:
-            return own
-        last_unit = max(job.rows // job.grain - 1, 0) * job.grain
-        first, stop = min(first - first % job.grain, last_unit), stop + -stop % job.grain
-        return hull(own, (first, job.rows if stop > last_unit else stop))
-
-    def demand(self, place: int, rows: Rows, demands: dict[RawBuffer, Rows]) -> None:
-        if rows[0] < rows[1]:
-            for access in self.reads[place]:
-                demands[access.buffer] = hull(demands.get(access.buffer, (0, 0)), access.touched(*rows))
-
-
-def hull(a: Rows, b: Rows) -> Rows:
-    return b if a[0] >= a[1] else a if b[0] >= b[1] else (min(a[0], b[0]), max(a[1], b[1]))
 
 
 def stages_of(flow: Flow, processor: Processor, is_cold: bool) -> list[Stage]:
@@ -92,7 +36,7 @@ def stages_of(flow: Flow, processor: Processor, is_cold: bool) -> list[Stage]:
             for tasks in {1, processor.threads}
             for option in _ending_at(flow, stop, tasks, processor, is_cold)
         ]
-        if min(flow.jobs[stop - 1].columns, processor.threads) > 1:
+        if min(typical(flow.jobs[stop - 1].columns), processor.threads) > 1:
             options.append(_by_columns(flow, stop - 1, processor, is_cold))
         best.append(
             min(
@@ -108,11 +52,10 @@ def stages_of(flow: Flow, processor: Processor, is_cold: bool) -> list[Stage]:
 
 def _by_columns(flow: Flow, place: int, processor: Processor, is_cold: bool) -> tuple[float, Stage]:
     job, costs = flow.jobs[place], flow.jobs[place].costs
-    tasks = min(job.columns, processor.threads)
-    part = share(job.columns, 0, tasks)[1] / job.columns
-    exchanged = (
-        sum(access.buffer.nbytes for access in flow.reads[place]) + flow.writes[place].buffer.nbytes * part
-    )
+    columns = typical(job.columns)
+    tasks = min(columns, processor.threads)
+    part = share(columns, 0, tasks)[1] / columns
+    exchanged = sum(reach.nbytes for reach in flow.reads[place]) + flow.writes[place].nbytes * part
     cost = (job.cycles + job.call_cycles + is_cold * job.weight_bytes * costs.distant_byte) * part
     return cost + exchanged * costs.distant_byte + costs.barrier, Stage(
         range(place, place + 1), tasks, by_columns=True
@@ -165,6 +108,7 @@ def _ending_at(
     `demands` holds the bytes wanted of each buffer so far, so that adding one job costs one step of work.
     """
     demands: dict[RawBuffer, Rows] = {}
+    overwritten: set[RawBuffer] = set()
     # For each read of a buffer, how many of the bytes that one band needs the next needs again.
     overlaps: dict[RawBuffer, list[float]] = defaultdict(list)
     costs = flow.jobs[stop - 1].costs
@@ -173,23 +117,27 @@ def _ending_at(
         job, jobs, buffer = flow.jobs[start], range(start, stop), flow.writes[start].buffer
         if job.is_exclusive and tasks > 1 and start < stop - 1:
             return
-        own = (0, 0)
+        rows, grain, own = flow.rows[start], flow.grains[start], NOTHING
+        # A loop's state may be overwritten only once every task is done with it.
+        if any(reach.buffer.is_kept and reach.buffer.home in overwritten for reach in flow.reads[start]):
+            return
+        overwritten.add(buffer.home)
         if flow.escapes(start, stop):
             shares = (flow.own_rows(start, part, tasks) for part in ((tasks - 1) // 2, 0))
-            own = max(shares, key=lambda rows: rows[1] - rows[0])
-            bands.most = max(bands.most, (own[1] - own[0]) // job.grain)
+            own = max(shares, key=lambda each: each[1] - each[0])
+            bands.most = max(bands.most, (own[1] - own[0]) // grain)
         first, last = flow.needed_rows(start, own, demands)
         flow.demand(start, (first, last), demands)
-        cycles += job.cycles * (last - first) / job.rows + job.call_cycles
+        cycles += job.cycles * max(last - first, 0) / max(rows, 1) + job.call_cycles
         cycles += is_cold * job.weight_bytes * costs.distant_byte
         bands.add_job(job)
         # A job that the first band needs all of needs all of its own inputs too.
-        is_at_once = job.rows < 2 * job.grain or math.inf in overlaps[buffer]
+        is_at_once = rows < 2 * grain or math.inf in overlaps[buffer]
         for access in flow.reads[start]:
             is_whole = is_at_once or not access.step
             overlaps[access.buffer].append(math.inf if is_whole else max(access.extent - access.step, 0))
         if flow.first_write[buffer] == start and flow.is_private(buffer, jobs):
-            size = buffer.nbytes / tasks
+            size = flow.writes[start].nbytes / tasks
             bands.add_buffer(size, min(max(overlaps[buffer]), size), len(overlaps[buffer]))
         if tasks > 1 or start == stop - 1:
             yield cycles, Stage(jobs, tasks)

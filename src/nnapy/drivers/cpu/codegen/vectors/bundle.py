@@ -12,6 +12,7 @@ from nnapy.compiler.ir.expr import (
     INT32,
     Const,
     Expr,
+    Length,
     Load,
     Lookup,
     Opcode,
@@ -25,9 +26,10 @@ from nnapy.drivers.cpu.codegen.ir import I1, I8, I16, I32, I64, Index, Type, Val
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, split
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.operations import cast, operate, register_type
-from nnapy.drivers.cpu.codegen.vectors.routine import Routine, dot
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import is_open
 
 VECTORS = 4
 # Larger integers are a layer's own, like its scales, and so are arguments of its code.
@@ -50,6 +52,7 @@ class Bundle:
     def __init__(self, f: Routine, origin: Sequence[Index], places: Array, used: Array | None = None) -> None:
         self.f, self.origin, self.places, self.width = f, origin, places, f.target.lanes
         self.used: list[bool] = [True] * len(places) if used is None else used.tolist()
+        self._moves = np.asarray(places.any(0)).tolist()
         self.count = ceil_div(len(places), self.width)
         self.used += [False] * (VECTORS * self.width - len(places))
         # The values of nodes, as vectors of `width` lanes and as one vector of bytes. Kernels add their own.
@@ -86,7 +89,8 @@ class Bundle:
         return self.f.constant(I1.times(self.width), self.used[vector * self.width :][: self.width])
 
     def _offsets(self, view: View) -> lanes.Offsets:
-        offsets = (self.places @ np.array(view.strides, np.int64)).tolist()
+        strides = [stride if moves else 0 for stride, moves in zip(view.strides, self._moves, strict=True)]
+        offsets = (self.places @ np.array(strides, object if is_open(*strides) else np.int64)).tolist()
         return [offsets[lane] if used else None for lane, used in enumerate(self.used)]
 
     def _parts(self, offsets: lanes.Offsets) -> list[lanes.Offsets]:
@@ -101,6 +105,8 @@ class Bundle:
                 is_number = expr.dtype == FLOAT32 or (expr.dtype == INT32 and abs(value) > LARGEST_IMMEDIATE)
                 type = register_type(expr.dtype, self.width)
                 return [f.number(value, expr.dtype) if is_number else f.constant(type, value)] * self.count
+            case Length(size=size):
+                return [f.splat(f.constant(I64, f.size(size)), self.width)] * self.count
             case Load(view=view):
                 loaded = [
                     self._read(expr, part, place)
@@ -108,12 +114,9 @@ class Bundle:
                 ]
                 return [vector.differs(0) for vector in loaded] if expr.dtype == BOOL else loaded
             case Position(view=view):
-                start = f.constant(I64, dot(self.origin, view.strides) + view.offset)
+                start = f.constant(I64, f.offset(self.origin, view.strides) + f.size(view.offset))
                 first = f.splat(f.convert("trunc", start, I32), self.width)
-                return [
-                    first + f.constant(first.type, [at or 0 for at in part])
-                    for part in self._parts(self._offsets(view))
-                ]
+                return [first + lanes.numbers(f, I32, part) for part in self._parts(self._offsets(view))]
             case Quantize():
                 return [
                     f.convert("trunc", vector + expr.zero, Type.of(expr.dtype))
@@ -202,9 +205,7 @@ class Bundle:
             own = [vector * self.width + lane for lane, offset in enumerate(offsets) if offset is not None]
             if not self._is_uniform(expr.args[0], own):
                 moves = f.convert("sext", self.vectors(expr.args[0])[vector], I64)
-                addresses = f.address(
-                    pointer, moves + f.constant(moves.type, [at or 0 for at in offsets]), element
-                )
+                addresses = f.address(pointer, moves + lanes.numbers(f, I64, offsets), element)
                 return gather(f, element.times(self.width), addresses, [at is not None for at in offsets])
             move = f.lane(Bundle(f, self.origin, self.places[own[:1]]).vectors(expr.args[0])[0], 0)
             pointer = f.address(pointer, f.convert("sext", move, I64), element)

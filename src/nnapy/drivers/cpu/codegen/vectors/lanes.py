@@ -1,10 +1,11 @@
 """Moves vectors to and from any fixed pattern of addresses, and across lanes, in few instructions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nnapy.drivers.cpu.codegen.ir import I1, I64, VOID, Type, Value
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, gather, pairs
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
+from nnapy.graph.size import apart, is_open
 
 # For each lane, its distance in elements from a pointer, or None if the lane is not in use.
 Offsets = Sequence[int | None]
@@ -17,6 +18,13 @@ def power_of_two(count: int) -> int:
 
 
 def read(f: Routine, pointer: Value, element: Type, offsets: Offsets, may_overread: bool) -> Value:
+    if is_open(*offsets):
+        vector, count = f.constant(element.times(len(offsets)), 0), len(offsets)
+        for start, own in _by_start(f, pointer, element, offsets):
+            order = [lane if offset is None else count + lane for lane, offset in enumerate(own)]
+            part = read(f, start, element, own, may_overread)
+            vector = part if None not in own else f.shuffle(order, vector, part)
+        return vector
     lanes, wanted = len(offsets), sorted({offset for offset in offsets if offset is not None})
     if len(wanted) == 1:
         return f.splat(f.load(element, f.address(pointer, wanted[0], element)), lanes)
@@ -54,6 +62,10 @@ def read_masked(f: Routine, pointer: Value, mask: Value, otherwise: Value) -> Va
 
 
 def write(f: Routine, pointer: Value, vector: Value, offsets: Offsets) -> None:
+    if is_open(*offsets):
+        for start, own in _by_start(f, pointer, vector.type.times(0), offsets):
+            write(f, start, vector, own)
+        return
     for lane, offset, count in _runs(offsets):
         address, lanes = f.address(pointer, offset, vector.type.times(0)), [*range(lane, lane + count)]
         width = power_of_two(count)
@@ -102,6 +114,26 @@ def transposed(vectors: Sequence[Value]) -> list[Value]:
         halves = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
         vectors = [vector for first, second in halves for vector in zipped(first, second, 1, count)]
     return list(vectors)
+
+
+def numbers(f: Routine, element: Type, offsets: Offsets) -> Value:
+    """The offsets as a vector."""
+    vector = f.constant(element.times(len(offsets)), [apart(offset or 0)[1] for offset in offsets])
+    for lane, offset in enumerate(offsets):
+        if offset is not None and is_open(offset):
+            value = f.convert("trunc", f.constant(I64, f.size(offset)), element)
+            vector = f.pure(vector.type, f"insertelement {vector}, {value}, i32 {lane}")
+    return vector
+
+
+def _by_start(f: Routine, pointer: Value, element: Type, offsets: Offsets) -> Iterator[tuple[Value, Offsets]]:
+    """The groups of lanes that lie a known distance apart, each with a pointer of its own."""
+    groups: dict[int, list[int | None]] = {}
+    for lane, offset in enumerate(offsets):
+        if offset is not None:
+            moving, fixed = apart(offset)
+            groups.setdefault(moving, [None] * len(offsets))[lane] = fixed
+    return ((f.address(pointer, f.size(moving), element), own) for moving, own in groups.items())
 
 
 def _first_lanes(f: Routine, count: int, lanes: int) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -13,20 +13,25 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import dense_strides
 from nnapy.drivers.cpu.codegen.ir import I1, I32, VOID, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
-from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, RegisterTile, best_tile
-from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, with_fewest_axes
+from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import MOST_ROWS, Problem, RegisterTile, best_tile
+from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, likely, with_fewest_axes
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import over
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
-from nnapy.drivers.cpu.codegen.vectors.routine import Routine, dot
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import is_open, typical
 
 CACHE_LINE = 64
 # With more rows than this, the wait for a panel's weights is too small a share to matter.
 PREFETCHING_ROWS = 1024
 # The share of a tile that each call wastes, if calls cut the axis that tiles run down, and if they do not.
 CUT_TILE, WHOLE_TILE = 0.5, 0.1
+# Rows an open stride apart each need a register for their address. An open number of vectors is often small.
+ROWS_IN_REGISTERS, OPEN_PANEL = 8, 2
+# An open length of fewer tiles than this gets a half tile too, for what the whole ones leave.
+MANY_TILES = 64
 
 
 class Panel(NamedTuple):
@@ -56,10 +61,10 @@ class Contract(Job):
         self.vector_bytes = self.steps * self.target.lanes * core.group * core.x.dtype.itemsize
         self.set_grain(merged, 12 if self.down == 0 else 1)
         self.columns = self.vectors
-        self.multiply_adds = core.x.size * self.shape[-1]
+        self.multiply_adds = typical(core.x.size * self.shape[-1])
         self.arithmetic = "float32" if core.x.dtype.kind == "f" else f"int{8 * core.x.dtype.itemsize}"
         tile = self._tile([self.shape[self.down]])
-        self.cycles = tile.cycles * math.prod(self.shape[:rank])
+        self.cycles = tile.cycles * typical(math.prod(self.shape[:rank]))
         self.call_cycles += tile.cycles * tile.rows * (CUT_TILE if self.down == 0 else WHOLE_TILE)
         self.weights = core.weights.buffer if core.weights.is_constant else None
 
@@ -73,44 +78,52 @@ class Contract(Job):
         ]
 
     def _tile(self, lengths: Collection[int], vectors: int | None = None) -> RegisterTile:
-        x = self.core.x
+        x, spacing = self.core.x, self.core.x.strides[self.down]
+        if is_open(*lengths):
+            # No tile is to gain from dividing the one length that happens to be typical.
+            lengths = range(max(*map(typical, lengths), MOST_ROWS), 1 << 62)[: MOST_ROWS - 1]
         return best_tile(
             Problem(
                 self.processor,
                 lengths=lengths,
-                shared_rows=math.prod(self.shape[axis] for axis in self.shared),
-                row_bytes=abs(x.strides[self.down]) * x.dtype.itemsize,
-                vectors=vectors or self.vectors,
-                steps=self.steps,
+                shared_rows=math.prod(likely(self.shape[axis]) for axis in self.shared),
+                row_bytes=0 if is_open(spacing) else abs(spacing) * x.dtype.itemsize,
+                vectors=min(likely(self.vectors), OPEN_PANEL)
+                if is_open(self.vectors)
+                else vectors or self.vectors,
+                steps=likely(self.steps),
                 parts=self.core.parts,
                 result_cycles=self.formula_cycles(self.step.result),
                 spare_registers=self.target.spare_registers(Type.of(x.dtype)),
+                most_rows=ROWS_IN_REGISTERS if is_open(spacing) else MOST_ROWS,
             )
         )
 
     def emit(self, f: Routine) -> None:
-        tile = self._tile(f.extents(self.shape, self.down), min(f.widths))
+        tile = self._tile(f.extents(self.shape, self.down), min(map(typical, f.widths)))
         rank = len(self.shape) - 1
         varying = {axis: 1 for axis in range(rank) if axis not in self.shared}
         sizes = dict.fromkeys(self.shared, 1) | {self.down: tile.rows}
 
-        def panels(start: list[Index], inner: dict[int, int]) -> None:
-            def emit_panel(panel: Panel) -> None:
-                with f.tiles(self.shape, inner) as rest:
-                    origin = [a + b for a, b in zip(start, rest, strict=True)][:rank]
-                    self._emit_tile(f, origin, tile.rows, panel)
-
-            self._each_panel(f, tile.vectors, emit_panel)
-
+        is_short = typical(min(f.extents(self.shape, self.down), key=typical)) < MANY_TILES * tile.rows
+        halves = {self.down: ceil_div(tile.rows, 2)} if is_short else {}
         # Weights that stay near let each row be read once and written in one go.
-        is_small = self.vectors * self.vector_bytes <= 2 * self.processor.first_cache
-        with f.tiles(self.shape, varying | sizes if is_small else varying) as start:
-            panels(start, {} if is_small else sizes)
+        is_small = typical(self.vectors * self.vector_bytes) <= 2 * self.processor.first_cache
+        outer, inner = (varying | sizes, {}) if is_small else (varying, sizes)
+        for start, around in f.tiles(self.shape, outer, halves):
+            for panel in self._panels(f, tile.vectors):
+                for rest, within in f.tiles(self.shape, inner, halves):
+                    origin = [a + b for a, b in zip(start, rest, strict=True)][:rank]
+                    self._emit_tile(f, origin, (around | within)[self.down], panel)
 
-    def _each_panel(self, f: Routine, vectors: int, emit: Callable[[Panel], None]) -> None:
+    def _panels(self, f: Routine, vectors: int) -> Iterator[Panel]:
         """Panels of full vectors share a loop. What is left, or is only partly full, has code of its own."""
         each, channels = f.target.lanes // self.core.parts, self.shape[-1]
         start, stop = f.columns(self.vectors)
+        if is_open(channels):
+            stretches = f.stretches(start, stop, f.widths, vectors)
+            yield from (Panel(first, count, count * each) for first, count in stretches)
+            return
 
         def last(count: int) -> Panel:
             return Panel(self.vectors - count, count, channels - (self.vectors - count) * each)
@@ -119,17 +132,17 @@ class Contract(Job):
             rest = self.vectors % vectors or (vectors if channels % each else 0)
             if self.vectors > rest:
                 with f.loop(0, self.vectors - rest, vectors) as loop:
-                    emit(Panel(loop.index, vectors, vectors * each))
+                    yield Panel(loop.index, vectors, vectors * each)
             if rest:
-                emit(last(rest))
+                yield last(rest)
             return
         with f.loop(start, stop, vectors) as loop:
             first = f.intrinsic("smin", f.constant(stop.type, loop.index), stop - vectors)
             if channels % each:
                 with f.when(first >= self.vectors - vectors):
-                    emit(last(vectors))
+                    yield last(vectors)
             with f.when(first < self.vectors - vectors) if channels % each else nullcontext():
-                emit(Panel(first, vectors, vectors * each))
+                yield Panel(first, vectors, vectors * each)
 
     def _emit_tile(self, f: Routine, origin: list[Index], rows: int, panel: Panel) -> None:
         core, width, rank = self.core, f.target.lanes, len(origin)
@@ -166,13 +179,14 @@ class Contract(Job):
         def multiply(
             index: Sequence[Index], step: Index, vectors: Sequence[int], totals: list[Value]
         ) -> list[Value]:
-            here, inputs = f.address(weights, step, factor), f.address(x, dot(index, x_strides), element)
+            here, inputs = f.address(weights, step, factor), f.address(x, f.offset(index, x_strides), element)
             columns = {
-                vector: f.load(factor, f.address(here, vector * self.steps, factor)) for vector in vectors
+                vector: f.load(factor, f.address(here, f.size(vector * self.steps), factor))
+                for vector in vectors
             }
             totals = totals.copy()
             for row in range(rows if vectors else 0):
-                start = f.address(inputs, row * core.x.strides[self.down], element)
+                start = f.address(inputs, f.size(row * core.x.strides[self.down]), element)
                 repeated = _repeated(f, start, factor, consumed)
                 if ragged and isinstance(index[-1], int) and index[-1] == lengths[-1] - 1:
                     inside = [lane % consumed < ragged for lane in range(width)]
@@ -183,13 +197,17 @@ class Contract(Job):
             return totals
 
         def visit(index: list[Index], totals: list[Value]) -> list[Value]:
-            step = dot(index, dense_strides(lengths))
+            step = f.offset(index, dense_strides(lengths))
             prefetch(step)
             return multiply(index, step, range(panel.vectors), totals)
 
         total = Type.of(core.bias.dtype, width)
         bias = f.element(core.bias, [*origin, panel.first])
-        totals = [f.load(total, f.address(bias, vector, total)) for vector in range(panel.vectors)] * rows
+        starts = (
+            f.address(bias, vector * core.bias.strides[rank], total.times(0))
+            for vector in range(panel.vectors)
+        )
+        totals = [f.load(total, start) for start in starts] * rows
         unrolled = f.target.unrolled_products // len(totals)
 
         def visit_line(line: list[Index], totals: list[Value]) -> list[Value]:
@@ -202,7 +220,7 @@ class Contract(Job):
             totals = over(f, lengths[:-1], unrolled // lengths[-1], totals, visit_line)
         else:
             totals = over(f, lengths, unrolled, totals, visit)
-        for step, (again, wanted) in enumerate(core.repeats, math.prod(lengths)):
+        for step, (again, wanted) in enumerate(core.repeats, typical(math.prod(lengths))):
             vectors = [
                 v for v in range(panel.vectors) if isinstance(panel.first, Value) or panel.first + v in wanted
             ]
@@ -216,20 +234,27 @@ class Contract(Job):
 
         Weights lie in the order of their use, so after a layer's last panel comes the next layer's first.
         """
-        panel_bytes = panel.vectors * self.vector_bytes
-        lengths = {axis: min(f.extents(self.shape, axis)) for axis in self.shared}
-        share = math.prod(lengths.values())
-        if not f.is_cold or not 2 * rows <= share <= PREFETCHING_ROWS:
+        extents = {axis: min(f.extents(self.shape, axis), key=typical) for axis in self.shared}
+        share = math.prod(extents.values())
+        is_worth = typical(share) <= PREFETCHING_ROWS and (is_open(share) or 2 * rows <= share)
+        if not (f.is_cold and is_worth) or is_open(self.vector_bytes):
             return lambda step: None
+        panel_bytes = panel.vectors * self.vector_bytes
         done: Index = 0
-        for axis, length in lengths.items():
-            done = done * length + origin[axis] - (f.rows(self.rows)[0] if axis == 0 else 0)
-        start = f.address(weights, done * (panel_bytes // share) + panel_bytes)
-        stride = ceil_div(panel_bytes * rows, share * self.steps)
+        sharing: Index = 1
+        for axis, extent in extents.items():
+            first, stop = f.bounds(self.shape, axis)
+            length = stop - first if is_open(extent) else extent
+            done, sharing = done * length + origin[axis] - first, sharing * length
+        start = f.address(weights, done * (panel_bytes // sharing) + panel_bytes)
+        stride = -(-panel_bytes * rows // (sharing * self.steps))
+        # An open share has lines enough for two tiles to cover the panel.
+        halves: list[Index] = [0, stride // 2]
+        lines = range(0, stride, CACHE_LINE) if isinstance(stride, int) else halves[: panel.vectors // 2 or 1]
         for_reading, second_level, of_data = (f.constant(I32, code) for code in (0, 2, 1))
 
         def prefetch(step: Index) -> None:
-            for line in range(0, stride, CACHE_LINE):
+            for line in lines:
                 address = f.address(start, step * stride + line)
                 f.call("llvm.prefetch.p0", VOID, address, for_reading, second_level, of_data, pure=False)
 

@@ -9,12 +9,15 @@ import numpy as np
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import INT8
 from nnapy.compiler.ir.view import View
+from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.cpu.codegen.ir import Type
 from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import Problem, best_tile
+from nnapy.drivers.cpu.codegen.kernels.job import likely
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import is_open
 
 Repeats = tuple[tuple[int, frozenset[int]], ...]
 
@@ -47,8 +50,8 @@ def group_of(x: View, processor: Processor) -> int:
 
 def best_parts(x: View, weights: View, rank: int, processor: Processor) -> int:
     target, inner, channels = TARGETS[processor.target], x.shape[-1], weights.shape[-1]
-    shared = math.prod(x.shape[:rank]) // math.prod(weights.shape[:rank])
-    if x.strides[-1] != 1 or (channels % target.lanes == 0 and shared > 4):
+    shared = likely(math.prod(x.shape[:rank]) // math.prod(weights.shape[:rank]))
+    if x.strides[-1] != 1 or is_open(*weights.shape[rank:]) or (channels % target.lanes == 0 and shared > 4):
         return 1
 
     def cycles(parts: int) -> float:
@@ -81,7 +84,7 @@ def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, pro
     All the steps of one vector lie together, so that a panel of any width reads each of its vectors in order.
     """
     lanes, group = TARGETS[processor.target].lanes, group_of(x, processor)
-    *rows, channels = bias.shape
+    rows, channels = weights.shape[: bias.ndim - 1], weights.shape[-1]
     distinct, outer, inner = math.prod(rows), math.prod(x.shape[len(rows) : -1]), x.shape[-1]
     steps, each = ceil_div(inner, group * parts), lanes // parts
     vectors = ceil_div(channels, each)
@@ -90,16 +93,15 @@ def laid_out(emit: Emitter, x: View, weights: View, bias: Array, parts: int, pro
     split = emit.reshape(padded, (distinct, outer, steps, parts * group, vectors, each))
     ordered = emit.copy(split.transpose((0, 4, 1, 2, 5, 3))).regroup(2, 6, (outer * steps, lanes * group))
     ordered, repeats = _in_bytes(ordered) if ordered.dtype.itemsize > x.dtype.itemsize else (ordered, ())
-    starts = np.zeros((distinct, vectors * each, parts), bias.dtype)
-    starts[:, :channels, 0] = bias.reshape(distinct, channels)
-
-    def by_row(view: View) -> View:
-        firsts = view.along(-1, 0).regroup(0, 1, rows)
-        return firsts.broadcast((*x.shape[: len(rows)], *firsts.shape[len(rows) :]))
-
+    # The bias has one element along each open axis.
+    starts = np.zeros((*bias.shape[:-1], aligned(bias.shape[-1], each), parts), bias.dtype)
+    starts[..., : bias.shape[-1], 0] = bias
+    sums = View.constant(starts.reshape(*bias.shape[:-1], -1, lanes)).along(-1, 0)
     # The steps of an unrolled loop share their weights, and should in the cache too.
-    tables = ordered.interned(), View.constant(starts.reshape(distinct, vectors, lanes))
-    return Packed(x, by_row(tables[0]), by_row(tables[1]), group, parts, repeats)
+    firsts, shape = ordered.interned().along(-1, 0).regroup(0, 1, rows), (*x.shape[: len(rows)], vectors)
+    return Packed(
+        x, firsts.broadcast((*shape, firsts.shape[-1])), sums.broadcast(shape), group, parts, repeats
+    )
 
 
 def _in_bytes(ordered: View) -> tuple[View, Repeats]:

@@ -24,7 +24,7 @@ from nnapy.compiler.ir.view import View
 from nnapy.drivers.cpu.codegen.ir import FLOAT, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import over
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle
-from nnapy.drivers.cpu.codegen.vectors.routine import Routine, dot
+from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.graph import Array
 
 # The most that rounding may move an output, as a share of its expected size. The median size is 2/3 of that.
@@ -33,6 +33,7 @@ TOLERANCE = 1e-4 * 2 / 3
 ROUNDING = 4.3 * 2.0**-24
 # In a tile with less noise than this, a signal of zero may only be one whose squares were too small to hold.
 FAINT = 2.0**-60
+Guarded = Callable[[list[Value], Bundle], list[Value]]
 
 
 class Guard(NamedTuple):
@@ -69,7 +70,7 @@ def energies(emit: Emitter, image: View, weights: Array) -> View:
     return emit.reduce("add", x * table(shares, image.shape) * x, image.shape, [3])
 
 
-def guarding(f: Routine, guard: Guard, tile: list[Index]) -> Callable[[list[Value], Bundle], list[Value]]:
+def guarding(f: Routine, guard: Guard, tile: list[Index]) -> Guarded:
     """Judges a tile. What it gives takes the tile's outputs, column by column, for a bundle of channels."""
     side, span = guard.gains.shape
     type = FLOAT.times(side * side)
@@ -130,7 +131,8 @@ def _directly(f: Routine, guard: Guard, tile: list[Index], channels: Bundle) -> 
         )
         corner = f.element(guard.x, [*tile[:2], tap[0], tile[3], *tap[1:]])
         places = (
-            f.address(corner, dot([0, 0, y, 0, x], guard.x.strides), FLOAT) for x, y in np.ndindex(side, side)
+            f.address(corner, f.offset([0, 0, y, 0, x], guard.x.strides), FLOAT)
+            for x, y in np.ndindex(side, side)
         )
         inputs = (f.splat(f.load(FLOAT, place), lanes) for place in places)
         return [f.target.dot(f, total, x, weights) for total, x in zip(totals, inputs, strict=True)]

@@ -10,10 +10,12 @@ from nnapy.compiler.ir.expr import FLOAT32, INT8, INT16, INT32, UINT8, Expr, acc
 from nnapy.compiler.ir.steps import Contraction, Step
 from nnapy.compiler.ir.view import View, coalesced
 from nnapy.compiler.passes.legalising import contract_by_reduction, signed_bytes, zero_point_excess
+from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import best_parts, group_of, laid_out
-from nnapy.drivers.cpu.codegen.kernels.job import without_bias
+from nnapy.drivers.cpu.codegen.kernels.job import likely, without_bias
 from nnapy.drivers.cpu.codegen.targets import TARGETS
 from nnapy.drivers.cpu.processor import Processor
+from nnapy.graph.size import is_open
 
 # Weights that arrive at run time are packed only if more rows than this share them.
 FEW_ROWS = 2
@@ -26,12 +28,14 @@ def pack(emit: Emitter, step: Step[Contraction], processor: Processor) -> None:
     core, x, rank = step.core, step.core.x, step.out.rank - 1
     weights = core.weights.distinct(rank)
     distinct = (*weights.shape[:rank], weights.shape[-1])
-    if not weights.is_constant and step.out.size <= FEW_ROWS * math.prod(distinct):
+    if not weights.is_constant and likely(step.out.size // math.prod(distinct)) <= FEW_ROWS:
         contract_by_reduction(emit, step)
         return
     total = accumulator(core.sum_type)
-    result, bias = without_bias(step.result, total.dtype, [*np.flatnonzero(weights.strides[:rank]), rank])
-    bias = np.broadcast_to(np.zeros((), total.dtype) if bias is None else bias, distinct)
+    varying = [axis for axis in range(rank) if weights.strides[axis]]
+    result, bias = without_bias(step.result, total.dtype, [*varying, rank])
+    closed = [1 if is_open(length) else length for length in distinct]
+    bias = np.broadcast_to(np.zeros((), total.dtype) if bias is None else bias, closed)
     byte_type = TARGETS[processor.target].byte_type
     if byte_type is not None and x.dtype == byte_type and weights.dtype.itemsize == 1:
         weights, zero = _signed(emit, weights, core.weights_zero)
@@ -48,18 +52,27 @@ def pack(emit: Emitter, step: Step[Contraction], processor: Processor) -> None:
             x = _converted(emit, x, lambda stored: stored.cast(INT16) - core.x_zero)
         weights = emit.map(load(weights).cast(INT16) - core.weights_zero, weights.shape)
     x = x.regroup(rank, x.rank, coalesced([x], rank, x.rank))
-    if group_of(x, processor) > 1 and x.shape[-1] > 1 and x.strides[-1] != 1:
+    if group_of(x, processor) > 1 and x.shape[-1] != 1 and x.strides[-1] != 1:
         x = emit.copy(x).regroup(rank, x.rank, [math.prod(x.shape[rank:])])
     parts = best_parts(x, weights, rank, processor)
     if x.buffer.external and x.shape[-1] % (group_of(x, processor) * parts):
         # The last step reads past the end of the depth.
         x = _converted(emit, x, lambda stored: stored)
-    emit.write(step.out, result, laid_out(emit, x, weights, bias, parts, processor))
+    packed = laid_out(emit, x, weights, bias, parts, processor)
+    if is_open(distinct[-1]):
+        # An open number of channels is summed in whole vectors, and the rest done apart.
+        sums = View.new(
+            total.dtype, (*step.out.shape[:-1], aligned(distinct[-1], TARGETS[processor.target].lanes))
+        )
+        emit.write(sums, total, packed)
+        emit.write(step.out, result.substitute({total: load(sums.along(-1, slice(distinct[-1])))}))
+    else:
+        emit.write(step.out, result, packed)
 
 
 def _signed(emit: Emitter, weights: View, zero: int) -> tuple[View, int]:
     """The weights as int8, or as int16 if a few do not fit; and what remains of their zero point."""
-    if zero != (128 if weights.dtype == UINT8 else 0) and weights.is_constant:
+    if zero != (128 if weights.dtype == UINT8 else 0) and weights.is_constant and not weights.is_open:
         centered = weights.array().astype(INT16) - zero
         outliers = np.count_nonzero((centered < -128) | (centered > 127))
         if outliers <= FEW_OUTLIERS:

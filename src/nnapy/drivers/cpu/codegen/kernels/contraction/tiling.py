@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     parts: int
     result_cycles: float
     spare_registers: int
+    most_rows: int = MOST_ROWS
 
 
 class RegisterTile(NamedTuple):
@@ -42,7 +43,7 @@ def best_tile(problem: Problem) -> RegisterTile:
     for vectors in {min(width, problem.vectors) for width in WIDTHS}:
         # Each step holds its weights and one row's input. A single row need not hold the weights.
         most = max((registers - vectors - 1) // vectors, int(vectors < registers - 1))
-        for rows in range(1, min(most, MOST_ROWS, *problem.lengths) + 1):
+        for rows in range(1, min(most, problem.most_rows, *problem.lengths) + 1):
             full, rest = divmod(problem.vectors, vectors)
             panels = full * _cycles(problem, rows, vectors) + (rest and _cycles(problem, rows, rest) * narrow)
             tiles = sum(math.ceil(length / rows) for length in problem.lengths) / sum(problem.lengths)

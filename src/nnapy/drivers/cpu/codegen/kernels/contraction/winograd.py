@@ -14,8 +14,14 @@ from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import FLOAT32, accumulator, load
 from nnapy.compiler.ir.steps import Contraction, Step
 from nnapy.compiler.ir.view import View
-from nnapy.drivers.cpu.codegen.ir import Value
-from nnapy.drivers.cpu.codegen.kernels.contraction.outliers import Guard, energies, guarding, is_guardable
+from nnapy.drivers.cpu.codegen.ir import Index, Value
+from nnapy.drivers.cpu.codegen.kernels.contraction.outliers import (
+    Guard,
+    Guarded,
+    energies,
+    guarding,
+    is_guardable,
+)
 from nnapy.drivers.cpu.codegen.kernels.contraction.packing import pack
 from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, accesses, without_bias
 from nnapy.drivers.cpu.codegen.targets import TARGETS
@@ -24,6 +30,7 @@ from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import is_open, typical
 
 # These round about three times better than the usual 1 and 2.
 P, Q = 0.625, 1.5
@@ -88,9 +95,9 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
         return None
     if x.strides[1:3] != x.strides[4:6] or x.strides[6] != 1 or any(weights.strides[:3]):
         return None
-    if not np.isfinite(weights.select(0, 0, 0).array()).all():
+    if is_open(*weights.shape[3:]) or not np.isfinite(weights.select(0, 0, 0).array()).all():
         return None
-    (batch, height, width), target = x.shape[:3], TARGETS[processor.target]
+    (batch, height, width), target = map(typical, x.shape[:3]), TARGETS[processor.target]
     lanes, costs = target.lanes, target.costs
     depth, channels = x.shape[6], ceil_div(step.out.shape[-1], lanes) * lanes
 
@@ -159,8 +166,10 @@ class TransformTiles(Job):
         )
         self.result = step.result.with_views(lambda view: view.transpose(self.order))
         self.rows = self.out.shape[0]
-        reading = self.costs.winograd_transform * self.x.size
-        self.cycles = (reading + step.out.size * self.formula_cycles(step.result)) / self.target.lanes
+        reading = self.costs.winograd_transform * typical(self.x.size)
+        self.cycles = (
+            reading + typical(step.out.size) * self.formula_cycles(step.result)
+        ) / self.target.lanes
 
     def written(self) -> Access:
         return Access.of(self.out)
@@ -170,20 +179,20 @@ class TransformTiles(Job):
 
     def emit(self, f: Routine) -> None:
         count = min(f.target.lanes, self.shape[5])
-        with f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1}) as tile:
+        for tile, _ in f.tiles(self.out.shape, {0: 1, 1: 1, 3: 1}):
             guarded = guarding(f, self.guard, tile) if self.guard else None
-            with f.tiles(self.out.shape, {5: count}) as channel:
+            for channel, _ in f.tiles(self.out.shape, {5: count}):
+                self._emit_tile(f, [*tile[:5], channel[5]], count, guarded)
 
-                def at(y: int, x: int) -> Bundle:
-                    return Bundle(
-                        f, [*tile[:5], channel[5]], grid(6, {5: count}) + np.array([0, 0, y, 0, x, 0])
-                    )
+    def _emit_tile(self, f: Routine, origin: list[Index], count: int, guarded: Guarded | None) -> None:
+        def at(y: int, x: int) -> Bundle:
+            return Bundle(f, origin, grid(6, {5: count}) + np.array([0, 0, y, 0, x, 0]))
 
-                span, side, transform = range(self.x.shape[2]), self.out.shape[2], self.core.function
-                lines = [transform([at(y, x).vectors(load(self.x))[0] for x in span]) for y in span]
-                outputs = [value for column in zip(*lines, strict=True) for value in transform(column)]
-                outputs = guarded(outputs, at(0, 0)) if guarded else outputs
-                for (x, y), value in zip(np.ndindex(side, side), outputs, strict=True):
-                    bundle = at(y, x)
-                    bundle.known[accumulator(FLOAT32)] = [value]
-                    bundle.write(self.out, self.result)
+        span, side, transform = range(self.x.shape[2]), self.out.shape[2], self.core.function
+        lines = [transform([at(y, x).vectors(load(self.x))[0] for x in span]) for y in span]
+        outputs = [value for column in zip(*lines, strict=True) for value in transform(column)]
+        outputs = guarded(outputs, at(0, 0)) if guarded else outputs
+        for (x, y), value in zip(np.ndindex(side, side), outputs, strict=True):
+            bundle = at(y, x)
+            bundle.known[accumulator(FLOAT32)] = [value]
+            bundle.write(self.out, self.result)

@@ -17,12 +17,11 @@ import numpy as np
 from nnapy.compiler.ir.expr import FLOAT32, INT8, INT32, Expr, accumulator
 from nnapy.compiler.ir.steps import Depthwise, Step
 from nnapy.compiler.ir.view import View
-from nnapy.drivers.cpu.codegen.kernels.depthwise.strips import pixel_stride, strips_of
+from nnapy.drivers.cpu.codegen.kernels.depthwise.strips import Strips
 from nnapy.drivers.cpu.codegen.kernels.job import without_bias
 from nnapy.drivers.cpu.codegen.targets.base import Target
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS
 from nnapy.graph import Array
-from nnapy.graph.operand import ceil_div
 
 # Sums of bytes that start from no more than this stay below 2^24, and so are exact in float32.
 LARGEST_BIAS = 2**22
@@ -56,7 +55,7 @@ class Arrangement:
         self.vectors = self._strip_vectors()
         self.uses_dot = self.vectors == VECTORS
         self.lanes = self.vectors * self.target.lanes
-        self.strips = strips_of(step, core, self.lanes)
+        self.strips = Strips(step, core, self.lanes)
         weights = core.weights.array().astype(core.sum_type) - core.weights_zero
         self.slots, layers = _in_bytes(weights) if self.uses_dot else ([], weights)
         self.result, self.bias = self._bias_apart(weights)
@@ -111,32 +110,7 @@ class Arrangement:
 
     def by_vector(self, values: Array, interleaved: bool = True) -> Array:
         """A value for each channel as [phase, vector, lane], in the order that the sums have."""
-        spread = values[self.strips.channels]
+        spread: Array = values[self.strips.channels]
         if self.uses_dot and interleaved:
             spread = spread.reshape(len(spread), -1, VECTORS, 4).swapaxes(1, 2)
         return spread.reshape(len(spread), self.vectors, -1)
-
-    def masks(self) -> tuple[Array, Array]:
-        """Which elements lie in the image, as [kind, tap, element of the window]; and each strip's kind.
-
-        Each tap reads a window of the line as if it had no ends. Near an end, part of that is padding:
-
-            line           a b c d e f g h
-            tap 0       [. a b c]              mask 0 1 1 1
-            tap 1         [a b c d]            mask 1 1 1 1
-            tap 2           [b c d e]          mask 1 1 1 1
-
-        Strips whose taps are cut alike are of one kind, so all those in the middle share one set of masks.
-        """
-        core, strips, stride = self.core, self.strips, pixel_stride(self.core)
-        window, end = int(strips.reach.max()) + 1, (core.x.shape[2] - 1) * stride + core.x.shape[3]
-        pixels = (
-            strips.starts[:, :1] * core.stride[1] - core.margin[1] + np.arange(self.width) * core.dilation[1]
-        )
-        firsts = pixels * stride + strips.starts[:, 1:]
-        bounds = np.stack([-firsts, end - firsts], axis=2).clip(0, window).reshape(len(firsts), -1)
-        kinds: dict[tuple[int, ...], int] = {}
-        kind_of = [kinds.setdefault(tuple(row), len(kinds)) for row in bounds.tolist()]
-        low, high = np.array(list(kinds)).reshape(len(kinds), self.width, 2, 1).transpose(2, 0, 1, 3)
-        elements = np.arange(ceil_div(window, self.lanes) * self.lanes)
-        return (elements >= low) & (elements < high), np.array(kind_of)

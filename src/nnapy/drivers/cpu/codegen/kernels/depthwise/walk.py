@@ -4,30 +4,23 @@ import numpy as np
 
 from nnapy.compiler.ir.expr import FLOAT32, Expr, accumulator
 from nnapy.compiler.ir.view import View
-from nnapy.drivers.cpu.codegen.ir import I1, I64, Index, Type, Value
+from nnapy.drivers.cpu.codegen.ir import I64, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.depthwise.arrangement import Arrangement
-from nnapy.drivers.cpu.codegen.kernels.depthwise.strips import channel_constants, pixel_stride
+from nnapy.drivers.cpu.codegen.kernels.depthwise.strips import Strip, channel_constants, pixel_stride
 from nnapy.drivers.cpu.codegen.targets.base import concatenate, pairs, split
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import BYTEWISE, VECTORS, Bundle
 from nnapy.drivers.cpu.codegen.vectors.operations import cast
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
-from nnapy.graph import Array
 
 
 class Walk:
-    def __init__(
-        self, plan: Arrangement, f: Routine, origin: list[Index], phase: Value, masks: Array, kind: Value
-    ) -> None:
-        self.plan, self.f, self.origin, self.phase, self.kind = plan, f, origin, phase, kind
+    def __init__(self, plan: Arrangement, f: Routine, image: Index, strip: Strip) -> None:
+        self.plan, self.f, self.strip, self.phase = plan, f, strip, strip.phase
+        self.origin = [image, 0, strip.x, strip.channel]
         core = plan.core
         self.element = Type.of(core.x.dtype)
         self.tap_stride = core.dilation[1] * pixel_stride(core)
-        self.masks = masks.reshape(len(masks), plan.width, -1, plan.lanes)
-        bits = np.packbits(self.masks, axis=-1, bitorder="little")
-        self.mask_table = View.constant(
-            bits if f.target.masks_memory else -self.masks.astype(f"i{core.x.dtype.itemsize}")
-        )
         self.outside = View.constant(
             np.full(self.tap_stride * (plan.width - 1) + 2 * plan.lanes, core.x_zero, core.x.dtype)
         )
@@ -43,9 +36,9 @@ class Walk:
         """Loads what there is room to keep in registers for the whole walk. The rest is read each time."""
         plan, f = self.plan, self.f
         spare = f.target.registers - plan.vectors * (plan.in_flight + 1) - 3 - plan.uses_dot
-        if f.target.masks_memory:
-            for tap, part in np.argwhere(~self.masks.all((0, 3))).tolist():
-                self._mask(tap, part)
+        for tap, part in np.ndindex(plan.width, plan.strips.parts):
+            if (f.target.masks_memory or plan.strips.is_open) and not self.strip.is_inside(tap, part):
+                self.strip.mask(tap, part)
         numbers = [node for node in plan.result.walk() if node.op == "const"][: min(spare, 4)]
         for number in numbers:
             Bundle(f, self.origin, plan.strips.places).vectors(number)
@@ -66,13 +59,6 @@ class Walk:
         table = self.plan.taps
         return self.f.load(Type.of(table.dtype, table.shape[-1]), self.f.element(table, [self.phase, *index]))
 
-    def _mask(self, tap: int, part: int) -> Value:
-        f, count = self.f, self.plan.lanes
-        address = f.element(self.mask_table, [self.kind, tap, part])
-        if f.target.masks_memory:
-            return f.bitcast(f.load(Type(f"i{count}"), address), I1.times(count))
-        return f.load(Type.of(self.mask_table.dtype, count), address)
-
     def emit(self, first: Index, stop: Index) -> None:
         plan, f, stride = self.plan, self.f, self.plan.core.stride[0]
         kept = max(plan.height - stride, 0)
@@ -91,12 +77,16 @@ class Walk:
         """Adds the input that is `line` of output y's window, to that output and those after it."""
         plan, f, core = self.plan, self.f, self.plan.core
         image, _, x, channel = self.origin
-        row = f.constant(I64, y * core.stride[0] + (line * core.dilation[0] - core.margin[0]))
-        across = (x * core.stride[1] - core.margin[1]) * pixel_stride(core) + channel
+        row = f.constant(I64, y * core.stride[0] + f.size(line * core.dilation[0] - core.margin[0]))
+        across = (x * core.stride[1] - f.size(core.margin[1])) * pixel_stride(core) + channel
         inside = f.address(
-            f.address(f.element(core.x, [image]), across, self.element), row * core.x.strides[1], self.element
+            f.address(f.element(core.x, [image]), across, self.element),
+            row * f.size(core.x.strides[1]),
+            self.element,
         )
-        pointer = f.select(f.compare("ult", row, core.x.shape[1]), inside, f.element(self.outside, []))
+        pointer = f.select(
+            f.compare("ult", row, f.size(core.x.shape[1])), inside, f.element(self.outside, [])
+        )
         totals = totals.copy()
         for group in range(plan.taps.shape[2]):
             inputs = self._inputs(pointer, group)
@@ -119,14 +109,14 @@ class Walk:
     def _tap(self, pointer: Value, tap: int) -> Value:
         plan, f, type = self.plan, self.f, self.element.times(self.plan.lanes)
         zero, parts = f.constant(type, plan.core.x_zero), []
-        for part in range(self.masks.shape[2]):
+        for part in range(plan.strips.parts):
             address = f.address(pointer, tap * self.tap_stride + part * plan.lanes, self.element)
-            if self.masks[:, tap, part].all():
+            if self.strip.is_inside(tap, part):
                 parts.append(f.load(type, address))
             elif f.target.masks_memory:
-                parts.append(lanes.read_masked(f, address, self._mask(tap, part), zero))
+                parts.append(lanes.read_masked(f, address, self.strip.mask(tap, part), zero))
             else:
-                mask = self._mask(tap, part)
+                mask = self.strip.mask(tap, part)
                 loaded = f.load(mask.type, address)
                 parts.append(
                     f.select(mask < 0, loaded, zero) if plan.core.x_zero else f.bitcast(loaded & mask, type)
@@ -139,13 +129,17 @@ class Walk:
         if plan.uses_dot and not self.interleaved:
             order = np.argsort(np.arange(plan.lanes).reshape(-1, VECTORS, 4).swapaxes(0, 1).ravel())
             totals = split(f.shuffle(order.tolist(), concatenate(totals)), width)
-        places = plan.strips.places
-        bundle = Bundle(
-            f,
-            [self.origin[0], y, *self.origin[2:]],
-            np.resize(places, (plan.lanes, 4)),
-            np.arange(plan.lanes) < len(places),
-        )
+        if self.strip.is_short is None:
+            self._store(y, totals, len(plan.strips.places))
+            return
+        with f.when(self.strip.is_short):
+            self._store(y, totals, plan.shape[3])
+        with f.when(self.strip.is_short ^ 1):
+            self._store(y, totals, len(plan.strips.places))
+
+    def _store(self, y: Index, totals: list[Value], count: int) -> None:
+        plan, places = self.plan, np.resize(self.plan.strips.places, (self.plan.lanes, 4))
+        bundle = Bundle(self.f, [self.origin[0], y, *self.origin[2:]], places, np.arange(plan.lanes) < count)
         bundle.interleaved = self.interleaved
         bundle.known = {node: self._vectors(table) for node, table in self.constants.items()}
         bundle.known[accumulator(plan.bias.dtype)] = totals

@@ -8,6 +8,7 @@ from nnapy.drivers.cpu.codegen.targets.base import split
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle
 from nnapy.drivers.cpu.codegen.vectors.operations import operate
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
+from nnapy.graph.size import is_open
 
 # Sums of up to this many bytes fit in 16 bits.
 MOST_BYTES = 257
@@ -93,6 +94,6 @@ def totals_for(f: Routine, core: Reduction, lanes: int, count: int) -> Totals:
     if body.is_byte:
         return ByteTotals(f, core)
     sums_bytes = core.combine == "add" and body.op == "cast" and body.dtype == INT32 and body.args[0].is_byte
-    if sums_bytes and lanes > f.target.lanes and 8 <= count <= MOST_BYTES:
+    if sums_bytes and lanes > f.target.lanes and not is_open(count) and 8 <= count <= MOST_BYTES:
         return ByteSums(f, core, count)
     return Totals(f, core)
