@@ -12,7 +12,7 @@ import nnapy
 from nnapy.compiler.lowering.rules.elementwise import FORMULAS
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
 from nnapy.graph import GraphBuilder, Operand, Quantization
-from nnapy.ops import arithmetic, conversion, reduction
+from nnapy.ops import conversion, reduction
 from nnapy.ops.base.checks import Kind
 from nnapy.ops.evaluate import evaluate, specialize
 
@@ -24,17 +24,21 @@ EITHER_ZERO = ("MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1")
 RECORDS = [record for record in FORMULAS if all(Kind.FLOAT & kind for kind in record.takes.values())]
 
 
-def assert_same(builder, outputs, x=SPECIAL, signs=True):
+@pytest.fixture(params=dict.fromkeys([runnable_targets()[0], runnable_targets()[-1]]))
+def compute(request):
+    return lambda graph, inputs: run(graph, inputs, Processor(request.param))
+
+
+def assert_same(compute, builder, outputs, x=SPECIAL, signs=True):
     graph = specialize(builder.build([0], outputs))
-    for target in {runnable_targets()[0], runnable_targets()[-1]}:
-        for actual, expected in zip(run(graph, [x], Processor(target)), evaluate(graph, [x]), strict=True):
-            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-7)
-            zeros = (expected == 0) & signs
-            np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
+    for actual, expected in zip(compute(graph, [x]), evaluate(graph, [x]), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-7)
+        zeros = (expected == 0) & signs
+        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 
 
-@pytest.mark.parametrize("record", [r for r in RECORDS if r is not arithmetic.FloorMod], ids=lambda r: r.name)
-def test_a_formula_beside_each_special_constant(record):
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_a_formula_beside_each_special_constant(compute, record):
     builder = GraphBuilder([Operand(SPECIAL.dtype, SPECIAL.shape)])
     arguments = [(0,)]
     if len(record.takes) == 2:
@@ -47,24 +51,24 @@ def test_a_formula_beside_each_special_constant(record):
     outputs = [
         builder.apply(op, pair, Operand(np.dtype(bool), None) if is_test else FLOAT) for pair in arguments
     ]
-    assert_same(builder, outputs, signs=record.name not in EITHER_ZERO)
+    assert_same(compute, builder, outputs, signs=record.name not in EITHER_ZERO)
 
 
 @pytest.mark.parametrize("length", [1, 2, 40])
-def test_a_sum_of_negative_zeros_is_positive(length):
+def test_a_sum_of_negative_zeros_is_positive(compute, length):
     x = np.full((3, length), -0.0, np.float32)
     builder = GraphBuilder([Operand(x.dtype, x.shape)])
-    assert_same(builder, [builder.apply(reduction.ReduceSum(axes=(1,)), [0], FLOAT)], x)
+    assert_same(compute, builder, [builder.apply(reduction.ReduceSum(axes=(1,)), [0], FLOAT)], x)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-def test_a_quantized_number_has_no_negative_zero(dtype):
+def test_a_quantized_number_has_no_negative_zero(compute, dtype):
     x = np.float32([-0.0, -0.25, 0.25, -1, np.inf, -np.inf])
     builder = GraphBuilder([Operand(x.dtype, x.shape)])
     stored = builder.apply(
         conversion.Quantize(), [0], Operand(np.dtype(dtype), None, Quantization.uniform(1))
     )
-    assert_same(builder, [builder.apply(conversion.Dequantize(), [stored], FLOAT)], x)
+    assert_same(compute, builder, [builder.apply(conversion.Dequantize(), [stored], FLOAT)], x)
 
 
 def assert_as_litert(net, x):

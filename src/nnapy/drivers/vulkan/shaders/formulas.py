@@ -1,5 +1,6 @@
 """Evaluates the compiler's formulas in a shader, for one element or for four neighbours."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -66,6 +67,8 @@ class Site(NamedTuple):
     def _node(self, node: Expr, args: list[Value]) -> Value:
         f, type = self.f, register_type(node.dtype).times(self.lanes)
         match node:
+            case Const() if type.kind == "f" and abs(node.value) in (0, math.inf):
+                return f.hidden(type, node.value)
             case Const():
                 return f.constant(type, node.value)
             case Load():

@@ -61,7 +61,13 @@ class Shader(Builder):
         self.threads, self.grid = threads, (-(-groups // rows), rows)
         place = self.built_in(BuiltIn.WORKGROUP_ID, U32.times(3))
         group = place.lane(0) if rows == 1 else place.lane(1) * self.grid[0] + place.lane(0)
+        self._unseen_zero = place.lane(2)
         return group, self.built_in(BuiltIn.LOCAL_INDEX)
+
+    def hidden(self, type: Type, value: float) -> Value:
+        """A float that the device's compiler cannot see. Mesa folds x × 0 to 0, even if told to keep NaN."""
+        scalar = (self._unseen_zero | self.constant(F32, value).bitcast(U32)).bitcast(F32).to(type)
+        return self.vector([scalar] * type.lanes)
 
     def built_in(self, which: BuiltIn, type: Type = U32) -> Value:
         variable = self.variable(Storage.INPUT, self.type(type))
