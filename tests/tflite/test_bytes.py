@@ -12,7 +12,7 @@ pytestmark = [on_x86, pytest.mark.parametrize(("name", "dtype"), FORMS)]
 
 
 def test_the_reference(name, dtype):
-    for seed in range(8 * ROUNDS):
+    for seed in range(9 * ROUNDS):
         d = Draw(name, dtype, seed)
         assert_same_bytes(evaluate(d.graph(), d.values), litert(d.content, XNNPACK)(*d.values))
 

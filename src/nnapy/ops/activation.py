@@ -15,6 +15,7 @@ from nnapy.ops.base.rounding import (
     fixed_point,
     half_away,
     high_product,
+    precise_ratio,
     quantization_of,
     ratio,
     rescaled,
@@ -39,7 +40,8 @@ class Clamp(Elementwise):
         return np.asarray(np.clip(x, *self.bounds))
 
     def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
-        factor, bounds = ratio(out, *inputs), np.array([self.bounds[0], self.bounds[1] or np.inf], np.float32)
+        factor = precise_ratio(out, *inputs)
+        bounds = np.array([self.bounds[0], self.bounds[1] or np.inf], np.float32)
         if not factor < LARGE_RATIO:
             return None
         return np.clip(rescaled(steps[0], factor), *half_away(bounds / scale32(out)))
@@ -144,7 +146,8 @@ class LeakyRelu(Elementwise):
         below = float(above * alpha)
         if suits_16_bits(above) and suits_16_bits(below):
             return np.where(x > 0, rescaled_up(x, above, 8), rescaled_up(x, below, 8))
-        below = float(scale32(inputs[0]) * alpha / scale32(out))
+        above = precise_ratio(out, *inputs)
+        below = above * float(alpha)
         if not (above < LARGE_RATIO and abs(below) < LARGE_RATIO):
             return None
         return np.where(x > 0, rescaled(x, above), rescaled(x, below))

@@ -10,7 +10,16 @@ from nnapy.graph import Array, BadData, Inputs, Operand, OperandType, Shape
 from nnapy.ops.attributes import Activation, check_activation
 from nnapy.ops.base.checks import Kind, check_choice
 from nnapy.ops.base.function import Elementwise
-from nnapy.ops.base.rounding import LARGE_RATIO, Numbers, as_float32, half_away, ratio, rescaled, scale32
+from nnapy.ops.base.rounding import (
+    LARGE_RATIO,
+    Numbers,
+    as_float32,
+    half_away,
+    precise_ratio,
+    ratio,
+    rescaled,
+    scale32,
+)
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import max_rank, output_scale_exceeds_product, rank_of, scale_of
 from nnapy.ops.nnapi.signature import Data, Rule, Signature, X, Y, since
@@ -46,11 +55,14 @@ class Activated(Binary):
 class Additive(Activated):
     sign: ClassVar[int]
 
+    def is_left_to_tflite(self, out: Operand, inputs: Sequence[Operand]) -> bool:
+        return min(ratio(out, x) for x in inputs) < 2**-10
+
     def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
         (a, b), ratios = steps, [ratio(out, x) for x in inputs]
         if not max(ratios) < LARGE_RATIO:
             return None
-        if min(ratios) < 2**-10:  # XNNPACK declines.
+        if self.is_left_to_tflite(out, inputs):
             a, b, unit = _in_one_unit(inputs, a, b, 20)
             return rescaled(a + b if self.sign > 0 else a - b, unit / float(2**20 * scale32(out)))
         shift = 21 - math.frexp(max(ratios))[1]
@@ -174,7 +186,7 @@ class Prelu(Binary):
         return np.where(x >= 0, x, x * alpha)
 
     def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
-        (x, alpha), above, below = steps, ratio(out, inputs[0]), ratio(out, *inputs)
+        (x, alpha), above, below = steps, precise_ratio(out, inputs[0]), precise_ratio(out, *inputs)
         if not max(above, below) < LARGE_RATIO:
             return None
         negative = x & (x >> 31)
@@ -205,7 +217,7 @@ class Abs(Elementwise):
     nnapi = Signature(38, [X], since(3, *sig.FLOATS) | since(4, sig.I32))
 
     def in_steps(self, out: Operand, inputs: Sequence[Operand], *steps: Any) -> Any:
-        factor = ratio(out, *inputs)
+        factor = precise_ratio(out, *inputs)
         return rescaled(abs(steps[0]), factor) if factor < LARGE_RATIO else None
 
 

@@ -14,6 +14,7 @@ from nnapy.ops.base.rounding import (
     are_bytes,
     fixed_point,
     high_product,
+    precise_ratio,
     ratio,
     rescaled_up,
     scale32,
@@ -62,7 +63,7 @@ class Conversion(Elementwise):
         if not factor < LARGE_RATIO:
             return None
         # TFLite's vector code, unlike `rescaled`, takes the ties of its second rounding upwards too.
-        fraction, exponent = fixed_point(float(scale32(x)) / float(scale32(out)))
+        fraction, exponent = fixed_point(precise_ratio(out, x))
         high = high_product(steps[0] << max(exponent, 0), fraction)
         return high if exponent >= 0 else (high + (1 << (-exponent - 1))) >> -exponent
 

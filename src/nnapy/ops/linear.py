@@ -16,7 +16,7 @@ from nnapy.ops.base.checks import (
     check_rank,
 )
 from nnapy.ops.base.function import Function
-from nnapy.ops.base.rounding import are_bytes, quantization_of, rescaled, scale32, stored
+from nnapy.ops.base.rounding import are_bytes, precise_ratio, quantization_of, rescaled, stored
 from nnapy.ops.base.weighted import Weighted, exact_steps, is_dynamic_range, product_ratios, rounded_by_row
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import exact_rank, rank_between, small_output_scale_needs_level_3
@@ -104,7 +104,7 @@ class BatchMatMul(Function):
         """What 8-bit sums are `rescaled` by, if a zero point in `y` keeps XNNPACK from taking them."""
         if not are_bytes(out, x, y) or y.dtype != np.int8 or not quantization_of(y).zero_point:
             return None
-        factor = float(scale32(x)) * float(scale32(y)) / float(scale32(out))
+        factor = precise_ratio(out, x, y)
         return factor if factor < 1 and x.dims[-1 - self.adj_x] < 2**14 else None  # or it could overflow
 
     def result(self, output: Operand, x: Operand, y: Operand) -> Array:

@@ -82,9 +82,8 @@ class AveragePool2D(Pool2D):
             return super().result(output, x)
         # A quarter of the means of 2×2 windows are ties. TFLite rounds them away from the stored zero.
         image, zero = to_nhwc(steps_of(x), self.layout), quantization_of(x).zero_point
-        return from_nhwc(
-            stored(half_away(self.averaged(image) + zero) - zero, output, self.activation), self.layout
-        )
+        steps = half_away(self.averaged(image) + zero) - zero
+        return from_nhwc(stored(steps, output, self.activation, by_tflite=True), self.layout)
 
 
 class MaxPool2D(Pool2D):
@@ -93,6 +92,12 @@ class MaxPool2D(Pool2D):
 
     def compute(self, x: Array) -> Array:
         return self.reduced(x, np.maximum, -np.inf)
+
+    def result(self, output: Operand, x: Operand) -> Array:
+        if not are_alike_bytes(output, x):
+            return super().result(output, x)
+        steps = self.compute(to_nhwc(steps_of(x), self.layout).astype(np.float32))
+        return from_nhwc(stored(steps, output, self.activation), self.layout)
 
 
 class L2Pool2D(Pool2D):

@@ -17,6 +17,7 @@ class Draw(Net):
         super().__init__()
         self.rng, self.dtype, self.values = np.random.default_rng([*name.encode(), seed]), dtype, []
         self.least = int(np.iinfo(dtype).min)
+        self.has_whole_ranges = seed % 3 == 2
         OPERATORS[name][0](self, name.split()[0])
         self.content = write(self)
 
@@ -27,8 +28,10 @@ class Draw(Net):
         return choices[self.rng.integers(len(choices))]
 
     def near(self, scale, octaves=1.5):
-        """Some are whole powers of two apart, which makes ties."""
+        """Some are whole powers of two apart, which makes ties. Whole ranges over 255 make near ties."""
         power = self.rng.uniform(-octaves, octaves)
+        if self.has_whole_ranges and scale > 1 / 256:
+            return float(np.float32(np.ceil(scale * 2**power * 128) / 255))
         return float(np.float32(scale * 2 ** self.pick(power, power, round(power))))
 
     def zero(self):
@@ -114,7 +117,7 @@ def _unary(d, name, scale, zero=None, **options):
     d.finish(name, [x], scale, zero, **options)
 
 
-operators("HARD_SWISH", "RELU", "RELU6", "RELU_N1_TO_1", "GELU")(
+operators("HARD_SWISH", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "GELU")(
     lambda d, name: _unary(d, name, d.near(1 / 32))
 )
 operators("ABS", "ELU", "EXP", "LOG", "RSQRT", types=SIGNED)(lambda d, name: _unary(d, name, d.near(1 / 32)))

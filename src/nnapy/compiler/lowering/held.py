@@ -112,10 +112,18 @@ class Lowering(Emitter):
             self.map_in_place_order(to_stored(real, dtype, quantization, shape), shape), quantization, out
         )
 
-    def store_steps(self, steps: Expr, shape: Shape, out: Operand, activation: Activation = "none") -> Held:
+    def store_steps(
+        self,
+        steps: Expr,
+        shape: Shape,
+        out: Operand,
+        activation: Activation = "none",
+        by_tflite: bool = False,
+    ) -> Held:
         """The 8-bit `out` that lies `steps` from its zero point. `activation` must be one that clamps."""
         dtype, quantization = self.held(out)
-        low, high = np.add(stored_bounds(out, activation), extremes(dtype)[0] - extremes(out.dtype)[0])
+        bounds = stored_bounds(out, activation, by_tflite)
+        low, high = np.add(bounds, extremes(dtype)[0] - extremes(out.dtype)[0])
         zero = quantization.zero_point if quantization else 0
         return Held(
             self.map_in_place_order(quantize(steps, dtype, low, high, zero), shape), quantization, out

@@ -95,6 +95,10 @@ class Elementwise(Function):
             return None
         return half_away(self.unrounded(out, inputs[0], steps[0]))
 
+    def is_left_to_tflite(self, out: Operand, inputs: Sequence[Operand]) -> bool:
+        """Whether XNNPACK declines these 8-bit operands, which decides how an activation's bounds round."""
+        return False
+
     def unrounded(self, out: Operand, x: Operand, steps: Array) -> Array:
         """A function of one byte in the output's steps, as LiteRT works it out to fill a table."""
         real = self.compute((steps.astype(np.float32) * scale32(x)).astype(np.float64))
@@ -105,7 +109,7 @@ class Elementwise(Function):
         if are_bytes(output, *operands):
             steps = self.in_steps(output, operands, *map(steps_of, operands))
             if steps is not None:
-                return stored(steps, output, activation)
+                return stored(steps, output, activation, self.is_left_to_tflite(output, operands))
         return output.store(activate(activation, self.compute(*(operand.real() for operand in operands))))
 
 

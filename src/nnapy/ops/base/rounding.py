@@ -95,24 +95,30 @@ def ratio(out: Operand, *factors: Operand) -> float:
         return float(math.prod(map(scale32, factors)) / scale32(out))
 
 
+def precise_ratio(out: Operand, *factors: Operand) -> float:
+    """`ratio`, worked out in float64, as some of TFLite's kernels do."""
+    return math.prod(float(scale32(x)) for x in factors) / float(scale32(out))
+
+
 def steps_of(x: Operand) -> Array:
     """How far each stored value is from its zero point."""
     return np.asarray(x.data.astype(np.int32) - quantization_of(x).zero_point)
 
 
-def stored_bounds(out: Operand, activation: Activation) -> tuple[int, int]:
-    """What a clamping `activation` leaves of the output's range."""
+def stored_bounds(out: Operand, activation: Activation, by_tflite: bool = False) -> tuple[int, int]:
+    """What a clamping `activation` leaves of the output's range. TFLite rounds before it adds the zero."""
     limits = np.iinfo(out.dtype)
     with np.errstate(over="ignore"):
-        bounds = np.array(CLAMPING[activation], np.float32) / scale32(out) + quantization_of(out).zero_point
+        steps = np.array(CLAMPING[activation], np.float32) / scale32(out)
+    bounds = (half_away(steps) if by_tflite else steps) + quantization_of(out).zero_point
     low, high = np.rint(bounds.clip(limits.min, limits.max))
     return int(low), int(high)
 
 
-def stored(steps: Array, out: Operand, activation: Activation = "none") -> Array:
+def stored(steps: Array, out: Operand, activation: Activation = "none", by_tflite: bool = False) -> Array:
     """The output that lies `steps` from its zero point. NaN gives the least value."""
     if activation not in CLAMPING:
         return out.store(activate(activation, steps * scale32(out)))
-    low, high = stored_bounds(out, activation)
+    low, high = stored_bounds(out, activation, by_tflite)
     whole = np.rint(np.asarray(steps, np.float64)) + quantization_of(out).zero_point
     return np.asarray(np.minimum(np.fmax(whole, low), high)).astype(out.dtype)

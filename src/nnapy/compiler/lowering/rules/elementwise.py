@@ -154,10 +154,12 @@ def _in_common(reals: list[Expr]) -> list[Expr]:
     return [real.cast(np.result_type(*(other.dtype for other in reals))) for real in reals]
 
 
-def finished(emit: Lowering, steps: Expr, shape: Shape, out: Operand, activation: Activation) -> Held:
+def finished(
+    emit: Lowering, steps: Expr, shape: Shape, out: Operand, activation: Activation, by_tflite: bool = False
+) -> Held:
     """The 8-bit `out` that lies `steps` from its zero point before `activation`."""
     if activation in CLAMPING:
-        return emit.store_steps(steps, shape, out, activation)
+        return emit.store_steps(steps, shape, out, activation, by_tflite)
     return emit.store(ACTIVATIONS[activation](steps.cast(FLOAT32) * float(scale32(out))), shape, out)
 
 
@@ -181,7 +183,8 @@ def _by_formula(op: Elementwise, emit: Lowering, out: Operand, *inputs: Held) ->
         if len(inputs) == 1:
             return emit.tabulated(inputs[0], out, partial(op.result, out))
         if steps := op.in_steps(out, declared, *(_spread(emit, x, out, Held.steps) for x in inputs)):
-            return finished(emit, steps.rewrite(partial(_precomputed, out.dims)), out.dims, out, activation)
+            steps = steps.rewrite(partial(_precomputed, out.dims))
+            return finished(emit, steps, out.dims, out, activation, op.is_left_to_tflite(out, declared))
     real = FORMULAS[type(op)](op, *_in_common([_spread(emit, x, out, Held.real) for x in inputs]))
     return emit.store(ACTIVATIONS[activation](real), out.dims, out)
 

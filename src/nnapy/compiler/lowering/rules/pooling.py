@@ -146,7 +146,10 @@ def _stretches(starts: Array, lengths: Array, window: int) -> list[tuple[slice, 
 
 def _pool(op: pooling.Pool2D, emit: Lowering, out: Operand, x: Held) -> Held:
     if isinstance(op, pooling.AveragePool2D) and are_alike_bytes(out, x.declared):
-        return finished(emit, _byte_means(op, emit, out, x), out.dims, out, op.activation)
+        return finished(emit, _byte_means(op, emit, out, x), out.dims, out, op.activation, by_tflite=True)
+    if isinstance(op, pooling.MaxPool2D) and are_alike_bytes(out, x.declared):
+        steps = _maxima(op, emit, out, x) * (1 / quantization_of(out).scale)
+        return finished(emit, steps, out.dims, out, op.activation)
     if isinstance(op, pooling.L2Pool2D):
         squares = Held(emit.map(x.real() * x.real(), x.shape), None, x.declared)
         real = apply("sqrt", _means(op, emit, out, squares))
