@@ -1,7 +1,5 @@
 """AVX2 and AVX-512, each with and without its dot-product extension."""
 
-import functools
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,22 +60,26 @@ class Avx2(NativeHalves):
         return b.bitcast(b.shuffle(order, b.bitcast(packed, vectors[0].type)), packed.type)
 
     def lookup_table(self, entries: Array) -> Array:
-        """Rows of sixteen, each twice. An entry is the XOR of its own row and up to seven before."""
-        rows = entries.reshape(16, 16).copy()
-        for row in range(1, 16):
-            rows[row] ^= np.bitwise_xor.reduce(rows[max(row - 7, 0) : row])
-        return np.tile(rows, 2).ravel()
+        """Rows of sixteen, each twice."""
+        return np.tile(entries.reshape(16, 16), 2).ravel()
 
     def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
-        """The shuffle gives zero for a negative index, so stepping the indexes down picks out the rows."""
-        parts = []
-        for row in range(16):
+        """A shuffle reads the low four bits, and gives zero if the top one is set. Blends read the rest."""
+        type, flipped = indexes.type, indexes ^ -128
+        has_bit = {bit: b.binary("shl", indexes, 7 - bit) < 0 for bit in (4, 5, 6)}
+
+        def shuffled(row: int, by: Value) -> Value:
             # Volatile, because to keep the rows for the next lookup would take every register.
-            address = b.address(table, row, indexes.type)
-            entries = b.effect(indexes.type, f"load volatile {indexes.type}, {address}, align 1")
-            parts.append(b.call("llvm.x86.avx2.pshuf.b", indexes.type, entries, indexes))
-            indexes = indexes - 16 if row < 8 else b.intrinsic("ssub.sat", indexes, 16)
-        return functools.reduce(operator.xor, parts)
+            entries = b.effect(type, f"load volatile {type}, {b.address(table, row, type)}, align 1")
+            return b.call("llvm.x86.avx2.pshuf.b", type, entries, by)
+
+        def chosen(row: int, bit: int) -> Value:
+            if bit < 4:
+                return shuffled(row, indexes) | shuffled(row + 8, flipped)
+            clear = chosen(row, bit - 1)
+            return b.select(has_bit[bit], chosen(row + 2 ** (bit - 4), bit - 1), clear)
+
+        return chosen(0, 6)
 
     def relax(self, b: Builder) -> None:
         b.call("llvm.x86.sse2.pause", VOID, pure=False)

@@ -60,6 +60,8 @@ class Bundle:
         self.known_bytes: dict[Expr, Value] = {}
         # Whether the vectors that are quantized come in the order that `Target.pack` calls interleaved.
         self.interleaved = False
+        # Bounds on the absolute values of floats, where the kernel knows them.
+        self.magnitudes: dict[Expr, float] = {}
         self._unfused: set[Expr] = set()
 
     def write(self, view: View, expr: Expr) -> None:
@@ -189,7 +191,7 @@ class Bundle:
             for op, bound in zip(CLAMPS, expr.bounds, strict=True) if clamp else ():
                 vectors = [operate(f, op, INT32, x, f.number(bound - expr.zero, INT32)) for x in vectors]
             return vectors
-        if clamp or not _magnitude(steps) < 2**31:
+        if clamp or not _magnitude(steps, self.magnitudes) < 2**31:
             low, high = (f.number(bound - expr.zero) for bound in expr.bounds)
             if clamp or not f.target.rounds_failures_down:
                 vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
@@ -224,12 +226,14 @@ def _filled(vectors: list[Value]) -> list[Value]:
     return (vectors * VECTORS)[:VECTORS]
 
 
-def _magnitude(expr: Expr) -> float:
+def _magnitude(expr: Expr, known: dict[Expr, float]) -> float:
     """A bound on the absolute value, which is infinite or NaN where none is known."""
     bounds: dict[Expr, float] = {}
     for node in expr.walk():
         args = [bounds[arg] for arg in node.args]
-        if isinstance(node, Const):
+        if node in known:
+            bounds[node] = known[node]
+        elif isinstance(node, Const):
             bounds[node] = abs(node.value)
         elif node.dtype.kind != "f":
             bounds[node] = max(map(abs, extremes(node.dtype)))

@@ -143,6 +143,8 @@ class Walk:
         bundle.interleaved = self.interleaved
         bundle.known = {node: self._vectors(table) for node, table in self.constants.items()}
         bundle.known[accumulator(plan.bias.dtype)] = totals
+        if plan.core.sum_type.kind == "i":  # even if it is summed in floats
+            bundle.magnitudes[accumulator(plan.bias.dtype)] = 2**31
         bundle.write(plan.step.out, plan.result)
 
 
