@@ -155,12 +155,16 @@ def batch_matmul(s):
 def pool(s):
     x, window, attributes = windowed(s, s.channels(), dilates=False)
     record = s.pick(pooling.AveragePool2D, pooling.MaxPool2D, *[pooling.L2Pool2D] * s.is_float)
-    s.apply(record(window=window, **attributes), x, like=s.pick(x, None))
+    like = s.pick(x, None)
+    if like is not None:
+        s.expect_same_bytes()
+    s.apply(record(window=window, **attributes), x, like=like)
 
 
 @family()
 def pool_of_large_image(s):
     """Its edges get steps of their own."""
+    s.expect_same_bytes()
     x = s.tensor((1, s.between(44, 50), s.between(44, 50), s.pick(35, 48)))
     record = s.pick(pooling.MaxPool2D, pooling.MaxPool2D, pooling.AveragePool2D)
     s.apply(record(window=s.pair(2, 3), stride=s.pair(1, 2), padding="same"), x, like=x)
@@ -169,6 +173,7 @@ def pool_of_large_image(s):
 @family(("int8", "uint8"))
 def sum_of_many_bytes(s):
     """Around the most that 16 bits can hold."""
+    s.expect_same_bytes()
     long, other = s.pick(8, 256, 257, 258), s.pick(17, 33, 64, 65)
     shape, axis = s.pick(((2, long, other), 1), ((3, 16 * long + s.between(0, 1)), 1), ((2, 64 * long), 1))
     s.apply(reduction.Mean(axes=(axis,)), s.tensor(shape, low=s.pick(-2, 1.9)))
@@ -227,6 +232,8 @@ def binary(s):
     op = s.pick(
         *ops, arithmetic.Maximum(), arithmetic.Minimum(), arithmetic.SquaredDifference(), arithmetic.Prelu()
     )
+    if op.name not in ("MAXIMUM", "MINIMUM"):
+        s.expect_same_bytes()
     operands = [s.tensor(shape), s.tensor(broadcastable(s, shape) or (1,), is_input=s.chance(0.6))]
     s.apply(op, *operands[:: s.pick(1, -1)])
 

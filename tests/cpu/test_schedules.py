@@ -28,7 +28,8 @@ def calls(s, processor):
 
 def test_bands_slide_through_a_small_cache(form, target):
     s = Sketch(5, form)
-    s.tolerance, s.steps = 1e-4, 4
+    s.tolerance = 1e-4
+    s.expect_same_bytes()
     padded_downsample(s, inverted_residual(s, s.tensor((1, 301, 23, 8))))
     alone = Processor(target, second_cache=256 << 10)
     assert any(isinstance(call, Slide) for call in calls(s, alone))

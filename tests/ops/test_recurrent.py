@@ -190,7 +190,7 @@ def test_published_integer_lstm_is_exact(shared):
     run, states = runner(oracle), [variable.initial for variable in variables]
     for image in np.random.default_rng(0).integers(0, 256, (4, 1, 28, 28), np.uint8):
         expected, (scores, *states) = run(image), evaluate(graph, [image, *states])
-        assert_agree([scores], expected, steps=1)
+        assert_agree([scores], expected)
         assert_agree(states, [oracle.get_tensor(variable.tensor) for variable in variables])
 
 

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from support.tflite.cases import CASES
 from support.tflite.forms import State, build
-from support.tflite.oracle import OPTIMIZED, XNNPACK, assert_agree, assert_matches_litert, litert, ours
+from support.tflite.oracle import (
+    IS_X86,
+    OPTIMIZED,
+    XNNPACK,
+    assert_agree,
+    assert_matches_litert,
+    litert,
+    ours,
+)
 from support.tflite.writer import Net, write
 
 from nnapy.tflite.convert.operators import builtin_rule
@@ -15,6 +23,8 @@ TESTED_ELSEWHERE = {
     "IF", "WHILE", "STABLEHLO_COMPOSITE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE",
     "DENSIFY", "QUANTIZE",
 }  # fmt: skip
+# In 8 bits LiteRT truncates a root, and rounds a product after each factor.
+COARSER_IN_LITERT = ("SQRT", "REDUCE_PROD")
 WITH_PARAMETERS = {
     case.name: case
     for case in CASES
@@ -25,14 +35,19 @@ WITH_PARAMETERS = {
 def compare(case, form, **choices):
     net, inputs = build(case, form, **choices)
     stateful = "seed" in case.options or any(isinstance(spec, State) for spec in case.inputs)
-    resolver = XNNPACK if form == "dynamic" else OPTIMIZED
+    is_exact = IS_X86 and form in ("int8", "uint8") and case.name not in COARSER_IN_LITERT
+    resolver = XNNPACK if form == "dynamic" or is_exact else OPTIMIZED
     calls = [inputs] * (3 if stateful else 1)
     # Where rounding the input to 8 bits gains no speed, we keep it in float32, and LiteRT does not.
     stays_float = form == "dynamic" and (case.name == "DEPTHWISE_CONV_2D" or case.options.get("adj_x"))
     theirs = build(case, "dequantized", **choices)[0] if stays_float else net
-    run, truth = ours(write(net)), litert(write(theirs), resolver)
+    run = ours(write(net))
+    if is_exact:  # XNNPACK declines an operator whose file misstates the output's rank.
+        for index, value in zip(net.outputs, litert(write(net))(*inputs), strict=True):
+            theirs.tensors[index].shape = list(value.shape)
+    truth = litert(write(theirs), resolver)
     for inputs in calls:
-        assert_agree(run(*inputs), truth(*inputs), case.steps)
+        assert_agree(run(*inputs), truth(*inputs), 0 if is_exact else case.steps)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_an_edge_tpu_model_is_refused_by_name(published):
 
 def test_an_integer_lstm_keeps_its_state(published):
     digits = np.random.default_rng(0).integers(0, 256, (5, 1, 1, 28, 28), np.uint8)
-    assert_matches_litert(published("keras_lstm_mnist_ptq"), *digits, steps=1)
+    assert_matches_litert(published("keras_lstm_mnist_ptq"), *digits)
 
 
 def test_renumbered_tensors_give_the_same_outputs(published):

@@ -12,7 +12,8 @@ from nnapy.tflite import Interpreter
 REFERENCE = OpResolverType.BUILTIN_REF
 OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 XNNPACK = OpResolverType.AUTO
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere LiteRT rounds in other ways")
+IS_X86 = platform.machine() == "x86_64"
+on_x86 = pytest.mark.skipif(not IS_X86, reason="elsewhere LiteRT rounds in other ways")
 
 
 def runner(interpreter):
