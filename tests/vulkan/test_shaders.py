@@ -126,6 +126,23 @@ def test_any_tile_gives_the_same_sums(variant, monkeypatch, dtype, relaxed):
         np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 
+@pytest.mark.parametrize(("dtype", "relaxed"), [("float32", False), ("float32", True), ("int8", False)])
+def test_the_weights_lie_alike_for_any_number_of_rows(dtype, relaxed):
+    target = Target(busy_threads=32768, accumulators=64, float16=True, dot_product=True)
+    layouts, widths = set(), set()
+    for rows in (1, 9, 100, 4000):
+        model = nnapy.Model()
+        model.relax_computation_float32_to_float16(relaxed)
+        unit, result = ({"scale": 1.0}, {"output_scale": 3.0}) if dtype == "int8" else ({}, {})
+        weights = model.constant(np.random.default_rng(0).integers(-9, 9, (200, 150)).astype(dtype), **unit)
+        model.output(
+            model.fully_connected(model.input((rows, 150), dtype, **unit), weights, [0] * 200, **result)
+        )
+        layouts.add(max(compile_image(specialize(model.finish().graph), target).constants, key=len).tobytes())
+        widths.add(tiling.choose(target, dtype, tiling.Problem(1, rows, 200, 150)).columns)
+    assert len(layouts) == 1 < len(widths)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_a_long_sum_with_few_results_is_divided(variant, dtype):
     driver, (model, x) = variant(**VARIANTS["discrete"]), convolution(dtype, (2048, 6), size=3)
@@ -232,6 +249,15 @@ def test_the_tiling_for_cooperative_matrices(variant, monkeypatch, dtype):
     )
     model, x = convolution(dtype, relaxed=True)
     assert "matrices" in kernel_names(model, driver)
+    np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
+
+    def reaching_furthest(target, arithmetic, problem):
+        (shape,) = (each for each in SHAPES if each.arithmetic == arithmetic)
+        tiles = tiling.candidates(target, arithmetic, shape, problem)
+        return max(tiles, key=lambda tile: (tile.depth, tile.columns))
+
+    monkeypatch.setattr(tiling, "choose", reaching_furthest)
+    model, x = matrix_product(dtype.removeprefix("u"), 17, 130, 19, relaxed=True)
     np.testing.assert_array_equal(run(model, driver, x), evaluate(model.graph, [x])[0])
 
 

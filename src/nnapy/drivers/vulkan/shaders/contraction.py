@@ -16,7 +16,7 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.drivers.vulkan.shaders.builder import Index, Value, Variable, unravelled
 from nnapy.drivers.vulkan.shaders.formulas import Site
 from nnapy.drivers.vulkan.shaders.matrices import MatrixSums
-from nnapy.drivers.vulkan.shaders.packing import Packed
+from nnapy.drivers.vulkan.shaders.packing import PANEL_ITEMS, Packed
 from nnapy.drivers.vulkan.shaders.registers import RegisterSums
 from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader
 from nnapy.drivers.vulkan.shaders.sharing import Stage, share
@@ -32,9 +32,11 @@ Fetch = Callable[[Index, Value, Value], Value]
 
 def contract(f: Shader, step: Step[Packed]) -> None:
     core = step.core
-    tile, (batches, column_tiles, steps, *_) = core.tile, core.weights.shape
+    tile, (batches, panels, panel_lines, *_) = core.tile, core.weights.shape
     batch_shape, row_shape = step.out.shape[: core.batch_rank], step.out.shape[core.batch_rank : -1]
     rows, columns = math.prod(row_shape), step.out.shape[-1]
+    column_tiles = ceil_div(columns, tile.columns)
+    steps = ceil_div(math.prod(core.x.shape[step.out.rank - 1 :]), tile.depth)
     grid = (batches, ceil_div(rows, tile.rows), column_tiles)
     group, thread = f.launch(math.prod(grid), tile.threads)
     is_surplus = math.prod(f.grid) > math.prod(grid)
@@ -51,7 +53,14 @@ def contract(f: Shader, step: Step[Packed]) -> None:
 
     def weight_item(at: Index, line: Value, item: Value) -> Value:
         lines, width = tile.weight_shape
-        place = ((batch * column_tiles + column_tile) * steps + at) * (lines * width) + (line * width + item)
+        ways = (column_tile, column_tiles), (at, steps)
+        (down, downs), (along, alongs) = ways if tile.matrices else ways[::-1]
+        line, item = line + down * lines, item + along * width
+        line = line.min(panel_lines - 1) if downs * lines > panel_lines else line
+        item = item.min(panels * PANEL_ITEMS - 1) if alongs * width > panels * PANEL_ITEMS else item
+        place = (
+            (item // PANEL_ITEMS + batch * panels) * panel_lines + line
+        ) * PANEL_ITEMS + item % PANEL_ITEMS
         if tile.arithmetic == "int32":
             return f.element(core.weights.buffer, place, QUAD)
         return f.load(core.weights.buffer, _item_type(tile), place)

@@ -1,4 +1,4 @@
-"""Prepares a contraction: chooses its arithmetic and its tile, and lays the weights out tile by tile.
+"""Prepares a contraction: chooses its arithmetic and its tile, and lays the weights out in panels.
 
 It is all said in steps, which the emitter computes at once if the weights are constant.
 """
@@ -11,6 +11,7 @@ from nnapy.compiler.ir.expr import FLOAT16, INT8, INT16, INT32, accumulator, loa
 from nnapy.compiler.ir.steps import Contraction, Reduction, Step
 from nnapy.compiler.ir.view import View, coalesced
 from nnapy.compiler.passes.legalising import contract_by_reduction, signed_bytes, zero_point_excess
+from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.vulkan.shaders import tiling
 from nnapy.drivers.vulkan.shaders.shader import QUAD
 from nnapy.drivers.vulkan.shaders.tile import Tile
@@ -22,10 +23,12 @@ FEWEST_ROWS = 4
 SHORTEST_FLOAT16_SUM = 32
 # The depth is divided until each thread has this many results, but into no shorter parts than this.
 RESULTS_PER_THREAD, SHORTEST_PART = 8, 4096
+# The items in a line of a panel, which then fills half a line of a GPU's cache.
+PANEL_ITEMS = 4
 
 
 class Packed(NamedTuple):
-    """x is [*batches, *rows, *depth]. The weights are [batch, tile of columns, step of depth, *within]."""
+    """x is [*batches, *rows, *depth]. The weights are [batch, panel, line, *items]."""
 
     x: View
     weights: View
@@ -90,7 +93,7 @@ def _pack_whole(emit: Emitter, step: Step[Contraction], target: Target, relaxed:
         values = values.cast(FLOAT16)
     matrix = emit.reshape(emit.map(values, distinct.shape), (batches, depth, columns))
     x = core.x.regroup(rank, core.x.rank, coalesced([core.x], rank, core.x.rank))
-    packed = Packed(x, _tiled(emit, matrix, tile), core.x_zero, batch_rank, tile)
+    packed = Packed(x, _in_panels(emit, matrix, tile), core.x_zero, batch_rank, tile)
     emit.write(step.out, result, packed)
 
 
@@ -111,12 +114,17 @@ def _arithmetic(core: Contraction, target: Target, relaxed: bool) -> str:
     return "int8" if are_bytes and target.dot_product else "int32"
 
 
-def _tiled(emit: Emitter, matrix: View, tile: Tile) -> View:
-    """[batch, depth, column] in the order of shared memory, so that fetching a tile is a plain copy."""
+def _in_panels(emit: Emitter, matrix: View, tile: Tile) -> View:
+    """[batch, depth, column] as [batch, panel, line, *items]. A line of a panel is a few of a tile's items.
+
+    Constants lie alike for all tiles of one arithmetic, so that the code for each shape shares them. Their
+    depth ends in zeros, which a tile that reaches further reads again and again.
+    """
     batches, depth, columns = matrix.shape
-    padded = emit.pad(matrix, [(0, 0), (0, -depth % tile.depth), (0, -columns % tile.columns)], 0)
-    # How much of its depth a column keeps together.
-    run = tile.depth if tile.matrices else QUAD if tile.arithmetic == "int8" else 1
-    steps, tiles = padded.shape[1] // tile.depth, padded.shape[2] // tile.columns
-    split = emit.reshape(padded, (batches, steps, tile.depth // run, run, tiles, tile.columns))
-    return emit.copy(split.transpose((0, 4, 1, 2, 5, 3)))
+    # How much of its depth a column keeps together, and how many columns lie side by side.
+    run = PANEL_ITEMS * tile.run if tile.matrices else QUAD if tile.arithmetic == "int8" else 1
+    across, unit = (1, run) if tile.matrices else (PANEL_ITEMS * QUAD, tile.run)
+    depth = aligned(depth + unit if matrix.is_constant else aligned(depth, tile.depth), unit)
+    padded = emit.pad(matrix, [(0, 0), (0, depth - matrix.shape[1]), (0, -columns % across)], 0)
+    split = emit.reshape(padded, (batches, depth // run, run, padded.shape[2] // across, across))
+    return emit.copy(split.transpose((0, 1, 3, 4, 2) if tile.matrices else (0, 3, 1, 4, 2)))
