@@ -122,7 +122,7 @@ def test_signatures_share_a_variable_that_may_grow():
 
 def state_of(interpreter):
     """The variable tensors, and with preserve_all_tensors what was read from each resource variable."""
-    main = interpreter._main
+    main = interpreter._tensors.main
     reads = [op["outputs"][0] for op in interpreter._get_ops_details() if op["op_name"] == "READ_VARIABLE"]
     return [*main.variable_tensors, *reads]
 
@@ -148,8 +148,9 @@ def test_state_and_outputs_over_100_calls(shared, name):
 
 
 def test_the_edge_tpu_file_is_refused_by_name(shared):
+    interpreter = Interpreter(shared / "models/split_concat_edgetpu.tflite")
     with pytest.raises(ValueError, match="edgetpu-custom-op") as raised:
-        Interpreter(shared / "models/split_concat_edgetpu.tflite")
+        interpreter.allocate_tensors()
     assert isinstance(raised.value, RuntimeError)
 
 
@@ -159,7 +160,7 @@ def test_dropping_an_interpreter_frees_it_without_the_collector(content):
     try:
         interpreter = Interpreter(model_content=content)
         models.run(interpreter, models.noise(interpreter.get_input_details()[0]["shape"]))
-        main = interpreter._main
+        main = interpreter._tensors.main
         held = [weakref.ref(part) for part in (main.arrays[0], *main.cache._compilations.values())]
         del interpreter, main
         assert [reference() for reference in held] == [None, None]

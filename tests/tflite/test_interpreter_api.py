@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
 from support.tflite import models as models
+from support.tflite.writer import Net, write
 
 from nnapy import tflite
 
@@ -45,7 +46,7 @@ def compare(content, calls, **options):
 
 
 def test_every_public_name_exists():
-    for name in ("Interpreter", "SignatureRunner", "OpResolverType"):
+    for name in ("Interpreter", "InterpreterWithCustomOps", "Delegate", "SignatureRunner", "OpResolverType"):
         public = {member for member in dir(getattr(litert, name)) if not member.startswith("_")}
         assert public <= set(dir(getattr(tflite, name)))
 
@@ -70,6 +71,11 @@ def test_bad_construction(arguments):
     for module in (litert, tflite):
         with pytest.raises(ValueError):
             module.Interpreter(**arguments)
+
+
+def test_a_damaged_model_gets_litert_s_phrase_and_the_cause():
+    with pytest.raises(ValueError, match=r"not a valid Flatbuffer buffer.*begins with b'short'"):
+        tflite.Interpreter(model_content=b"short")
 
 
 def test_before_allocation():
@@ -234,3 +240,39 @@ def test_details_of_the_published_models(shared, compress):
     for name in names + ["face_detection_full_range_sparse", "mobilenet_v1_0.25_128_quant"] * (not compress):
         content = (shared / f"models/{name}.tflite").read_bytes()
         compare(content, [everything], experimental_compress_quantization_zero_points=compress)
+
+
+def test_a_model_with_an_unknown_custom_operator_is_described_until_it_is_allocated():
+    net = Net()
+    net.outputs = [net.op("Unknown", [net.input([2]), net.constant(PAIR)], net.tensor([2]), custom=b"")]
+    compare(
+        write(net),
+        [
+            lambda it: (it.get_input_details(), it.get_tensor(1), it._get_op_details(0), it._safe_to_run()),
+            lambda it: it._get_op_details(1),
+            lambda it: it.reset_all_variables(),
+            lambda it: it.set_tensor(0, PAIR),
+            lambda it: it.invoke(),
+            lambda it: it.allocate_tensors(),
+        ],
+    )
+
+
+def test_the_other_spellings():
+    from nnapy.tflite.interpreter import Delegate, load_delegate
+
+    assert tflite.experimental.OpResolverType is tflite.OpResolverType
+    for make in (tflite.experimental.load_delegate, load_delegate, Delegate):
+        delegate = make("libnnapi_delegate.so", {"accelerator_name": "nnapy-cpu"})
+        assert isinstance(delegate, tflite.Delegate)
+        interpreter = tflite.Interpreter(model_content=models.triple(), experimental_delegates=[delegate])
+        np.testing.assert_allclose(models.run(interpreter, X)[0], 3 * X, rtol=1e-6)
+
+
+def test_registerers_are_looked_up_but_not_called():
+    registerers = ["pywrap_genai_ops.GenAIOpsRegisterer", "abort", pytest.fail]
+    interpreter = tflite.InterpreterWithCustomOps(registerers, model_content=models.triple())
+    np.testing.assert_allclose(models.run(interpreter, X)[0], 3 * X, rtol=1e-6)
+    for module in (litert, tflite):
+        with pytest.raises(ValueError, match="Looking up symbol 'Absent' failed"):
+            module.InterpreterWithCustomOps(["Absent"], model_content=models.triple())

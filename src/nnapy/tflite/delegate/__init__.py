@@ -127,15 +127,21 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> NnApiDelegate:
+class Delegate(NnApiDelegate):
     """An NnApiDelegate, for a library with "nnapi" in its name. `options` may be given as strings."""
-    try:
-        if "nnapi" not in os.path.basename(library).lower():
-            raise ValueError("nnapy cannot host a native delegate; its accelerators are drivers")
-        parsed: dict[str, Any] = {k: _PARSERS.get(k, str)(str(v)) for k, v in (options or {}).items()}
-        return NnApiDelegate(**parsed)
-    except (Error, TypeError, ValueError) as error:
-        raise DelegateNotLoaded(f"Failed to load delegate from {library}\n{error}") from None
+
+    def __init__(self, library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
+        try:
+            if "nnapi" not in os.path.basename(library).lower():
+                raise ValueError("nnapy cannot host a native delegate; its accelerators are drivers")
+            parsed: dict[str, Any] = {k: _PARSERS.get(k, str)(str(v)) for k, v in (options or {}).items()}
+            super().__init__(**parsed)
+        except (Error, TypeError, ValueError) as error:
+            raise DelegateNotLoaded(f"Failed to load delegate from {library}\n{error}") from None
+
+
+def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Delegate:
+    return Delegate(library, options)
 
 
 def _member(default: Member, given: int | str | None) -> Member:

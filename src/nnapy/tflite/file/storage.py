@@ -30,6 +30,27 @@ def operand(tensor: Tensor, tensors: Sequence[Tensor]) -> Operand:
     return Operand.constant(value, quantization(tensor), tensor.name)
 
 
+def elements(tensor: Tensor) -> Array:
+    """A constant's stored numbers, one to an element. Those of a sparse tensor are a flat list."""
+    assert tensor.data is not None
+    if tensor.sparsity is None:
+        return _value(tensor, tensor.data)
+    return _elements(
+        tensor, tensor.data, _sparse_positions(tensor.shape, tensor.sparsity, 8 * tensor.data.size).size
+    )
+
+
+def packed(tensor: Tensor, numbers: Array) -> Array:
+    """The bytes of a constant with these `elements`."""
+    flat = np.ascontiguousarray(numbers).reshape(-1)
+    if tensor.type == "BFLOAT16":
+        return (flat.view(np.uint32) >> 16).astype(np.uint16).view(np.uint8)
+    if bits := _PACKED_BITS.get(tensor.type):
+        digits = np.unpackbits(flat.view(np.uint8)[:, None], axis=1, count=bits, bitorder="little")
+        return np.packbits(digits, bitorder="little")
+    return flat.view(np.uint8)
+
+
 def quantization(tensor: Tensor) -> Quantization | None:
     """The parameters that count: LiteRT ignores those of floats and of wide integers such as biases."""
     return _quantization(tensor, _QUANTIZED_RANGES.get(tensor.type))

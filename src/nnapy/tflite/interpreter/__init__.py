@@ -1,5 +1,6 @@
 """LiteRT's Interpreter, on nnapy's devices."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,19 +11,34 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnapy.graph import Array, BadData, BadState, Error
+from nnapy.lazy import imported
 from nnapy.loading.options import ModelOptions
 from nnapy.loading.source import Source
 from nnapy.runtime.discovery import REFERENCE
+from nnapy.tflite.interpreter.checks import as_runtime_error
 from nnapy.tflite.interpreter.details import Details, operator_details
 from nnapy.tflite.interpreter.signature_runner import SignatureRunner
-from nnapy.tflite.interpreter.tensors import Tensors, as_runtime_error
+from nnapy.tflite.interpreter.tensors import Tensors
 
 if TYPE_CHECKING:
     from nnapy.tflite.delegate import NnApiDelegate
 
+# LiteRT finds these in a library of its wheel, and any other name in the process.
+_LITERTS_OWN_REGISTERERS = "pywrap_genai_ops."
+
+
+def __getattr__(name: str) -> Any:
+    """LiteRT's module of this name has these too. Most programs start without them."""
+    if name in ("Delegate", "load_delegate"):
+        return imported(f"nnapy.tflite.delegate:{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 class OpResolverType(Enum):
-    """BUILTIN_REF selects `nnapi-reference`, and the others the default devices."""
+    """BUILTIN_REF selects `nnapi-reference`, and the others the default devices.
+
+    As in LiteRT, the last two let intermediate tensors be read.
+    """
 
     AUTO = 0
     BUILTIN = 1
@@ -59,23 +75,27 @@ class Interpreter:
             source = Source(model_content if isinstance(model_content, bytes) else memoryview(model_content))
         else:
             raise BadData("`model_path` or `model_content` must be specified.")
+        self._delegates = experimental_delegates or []
         self._tensors = Tensors(
-            source, options, experimental_preserve_all_tensors, experimental_compress_quantization_zero_points
+            source,
+            options,
+            experimental_preserve_all_tensors,
+            experimental_compress_quantization_zero_points,
+            is_delegated=experimental_op_resolver_type.name in ("AUTO", "BUILTIN"),
         )
-        self._main = self._tensors.session(0)
         # The arrays that `tensor` has handed out and that are still alive, by identity.
         self._views: dict[int, weakref.ref[Array]] = {}
 
     def allocate_tensors(self) -> None:
         """Compiles the model for the present input shapes, unless that has been done."""
-        self._check_no_views()
+        self._ensure_safe()
         self._tensors.allocate(0)
 
     def resize_tensor_input(
         self, input_index: int, tensor_size: Sequence[int] | Array, strict: bool = False
     ) -> None:
         """Sets an input's shape for the next allocation. If `strict`, only dimensions of -1 may change."""
-        self._check_no_views()
+        self._ensure_safe()
         self._tensors.resize(input_index, tensor_size, 0, strict)
 
     # The next three are what a caller's loop runs, so their usual cases are written out in place.
@@ -83,27 +103,27 @@ class Interpreter:
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copies `value`, which must have the tensor's type and shape."""
         try:
-            target, dtype, shape = self._main.slots[tensor_index]
+            target, dtype, shape = self._tensors.main.slots[tensor_index]
             if value.dtype is dtype and value.shape == shape and value.flags.c_contiguous:
                 target[...] = value
                 return
         except (KeyError, AttributeError):
             pass
-        if not self._main.fill(tensor_index, value):
+        if not self._tensors.main.fill(tensor_index, value):
             self._tensors.set(tensor_index, value, 0)
 
     def invoke(self) -> None:
         """Runs the model."""
         if self._views:
-            self._check_no_views()
+            self._ensure_safe()
         try:
-            self._main.run()
+            self._tensors.main.run()
         except Error as error:
             raise as_runtime_error(error) from None
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of a tensor's value: an array, or a NumPy scalar at rank 0."""
-        array = self._main.arrays.get(tensor_index)
+        array = self._tensors.main.arrays.get(tensor_index)
         if array is None or subgraph_index or not array.ndim:
             return self._tensors.get(tensor_index, subgraph_index)
         return array.copy()
@@ -113,7 +133,7 @@ class Interpreter:
         return partial(self._view, tensor_index)
 
     def _view(self, index: int) -> Any:
-        array = self._tensors.memory(index, 0)
+        array = self._tensors.memory(index)
         if not array.ndim:
             return array[()]
         # Made through a memoryview, it is the base of its own slices, which therefore keep it alive.
@@ -121,7 +141,7 @@ class Interpreter:
         self._views[id(view)] = weakref.ref(view, partial(self._views.pop, id(view)))
         return view
 
-    def _check_no_views(self) -> None:
+    def _ensure_safe(self) -> None:
         if self._views:
             raise BadState(
                 "There is at least 1 reference to internal data in the interpreter in the form of a numpy "
@@ -130,7 +150,8 @@ class Interpreter:
 
     def reset_all_variables(self) -> None:
         """Zeroes the variable tensors. As in LiteRT, resource variables keep their values."""
-        self._main.reset_variable_tensors()
+        if session := self._tensors.sessions.get(0):
+            session.reset_variable_tensors()
 
     def get_input_details(self) -> list[Details]:
         return [self._tensors.details(index, 0) for index in self._tensors.file.subgraphs[0].inputs]
@@ -183,8 +204,30 @@ class Interpreter:
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
         return self._tensors.details(int(tensor_index), int(subgraph_index))
 
+    def _get_op_details(self, op_index: int) -> Details:
+        return operator_details(self._tensors.file.subgraphs[0], int(op_index))
+
     def _get_ops_details(self) -> list[Details]:
-        return operator_details(self._tensors.file.subgraphs[0])
+        return list(map(self._get_op_details, range(len(self._tensors.file.subgraphs[0].nodes))))
+
+    def _safe_to_run(self) -> bool:
+        return not self._views
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """A registerer adds native kernels to LiteRT's resolver, so none is called here.
+
+    The model's custom operators must be ones that nnapy knows, or that `register_custom_op` supplies.
+    """
+
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any) -> None:
+        for name in custom_op_registerers or ():
+            if isinstance(name, str) and not name.startswith(_LITERTS_OWN_REGISTERERS):
+                try:
+                    ctypes.CDLL(None)[name]
+                except AttributeError as error:
+                    raise BadData(f"Looking up symbol '{name}' failed with error '{error}'.") from None
+        super().__init__(**kwargs)
 
 
 def _options(delegates: Sequence["NnApiDelegate"], threads: int | None, resolver: Enum) -> ModelOptions:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnapy.graph import Shape
+from nnapy.graph import BadData, Shape
 from nnapy.tflite.file.description import Dimension, Sparsity, Subgraph, Tensor
 
 Details = dict[str, Any]
@@ -33,21 +33,21 @@ def tensor_details(tensor: Tensor, index: int, shape: Shape, compress_zero_point
     }
 
 
-def operator_details(subgraph: Subgraph) -> list[Details]:
+def operator_details(subgraph: Subgraph, index: int) -> Details:
     def types(indexes: tuple[int, ...]) -> list[type]:
-        return [subgraph.tensors[index].dtype.type for index in indexes if index != -1]
+        return [subgraph.tensors[each].dtype.type for each in indexes if each != -1]
 
-    return [
-        {
-            "index": index,
-            "op_name": node.name,
-            "inputs": _integers(node.inputs),
-            "outputs": _integers(node.outputs),
-            "operand_types": types(node.inputs),
-            "result_types": types(node.outputs),
-        }
-        for index, node in enumerate(subgraph.nodes)
-    ]
+    if not 0 <= index < len(subgraph.nodes):
+        raise BadData(f"Invalid node index {index}: there are {len(subgraph.nodes)}")
+    node = subgraph.nodes[index]
+    return {
+        "index": index,
+        "op_name": node.name,
+        "inputs": _integers(node.inputs),
+        "outputs": _integers(node.outputs),
+        "operand_types": types(node.inputs),
+        "result_types": types(node.outputs),
+    }
 
 
 def _sparsity(sparsity: Sparsity) -> Details:

@@ -3,8 +3,9 @@
 from typing import Any, Protocol
 
 from nnapy.graph import Array, BadData, Error
+from nnapy.tflite.interpreter.checks import as_runtime_error
 from nnapy.tflite.interpreter.details import Details
-from nnapy.tflite.interpreter.tensors import Tensors, as_runtime_error
+from nnapy.tflite.interpreter.tensors import Tensors
 
 
 class HasTensors(Protocol):
@@ -36,13 +37,14 @@ class SignatureRunner:
                 "Invalid number of inputs provided for running a SignatureDef, "
                 f"expected {len(self._inputs)} vs provided {len(kwargs)}"
             )
-        session = tensors.session(subgraph)
+        session = tensors.sessions.get(subgraph)
         for name, value in kwargs.items():
             if name not in self._inputs:
                 raise BadData(f"Invalid Input name ({name}) for SignatureDef: it has {list(self._inputs)}")
-            if value.shape != session.input_shapes.get(self._inputs[name]):
+            if not session or value.shape != session.input_shapes.get(self._inputs[name]):
                 tensors.resize(self._inputs[name], value.shape, subgraph)
         tensors.allocate(subgraph)
+        session = tensors.sessions[subgraph]
         for name, value in kwargs.items():
             if not session.fill(self._inputs[name], value):
                 tensors.set(self._inputs[name], value, subgraph)
