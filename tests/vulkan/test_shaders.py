@@ -356,3 +356,13 @@ def test_what_is_claimed_needs_no_type_that_the_device_lacks(shared, variant, la
     assert not [reason for status, reason in outcomes if status == "failed"]
     assert any(f"needs {lacking}" in reason for _, reason in outcomes)
     assert sum(status == "passed" for status, _ in outcomes) > len(outcomes) / 3
+
+
+@pytest.mark.parametrize(("bindings", "dispatches"), [(32, 3), (5, 8)])
+def test_the_pieces_of_a_tensor_share_dispatches(variant, bindings, dispatches):
+    model, rng = nnapy.Model(), np.random.default_rng(0)
+    inputs = [rng.uniform(-1, 1, (3, rng.integers(1, 40))).astype(np.float32) for _ in range(20)]
+    model.output(model.concatenation(*(model.exp(model.input(x.shape)) for x in inputs), axis=1))
+    driver = variant(bindings=bindings)
+    assert kernel_names(model.finish(), driver).count("elementwise") <= dispatches
+    np.testing.assert_allclose(run(model, driver, *inputs), np.exp(np.hstack(inputs)), rtol=1e-6)

@@ -16,6 +16,7 @@ from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
 from nnapy.drivers.vulkan.shaders.halving import halved
 from nnapy.drivers.vulkan.shaders.legalising import legal_steps
 from nnapy.drivers.vulkan.shaders.packing import Packed
+from nnapy.drivers.vulkan.shaders.piecing import Pieces, pieced
 from nnapy.drivers.vulkan.shaders.scheduling import Job, assign_stages, buffer_lifetimes, calls_of
 from nnapy.drivers.vulkan.shaders.shader import FAULT, Shader, most_bindings
 from nnapy.drivers.vulkan.shaders.spirv import Capability
@@ -36,7 +37,7 @@ def lowered(graph: Graph, target: Target) -> Program:
 def compile_image(graph: Graph, target: Target) -> Image:
     """`graph` is static."""
     program = lowered(graph, target)
-    calls = calls_of(realised(program.steps, functools.partial(_jobs, target, graph.relaxed)))
+    calls = calls_of(realised(pieced(program.steps, target), functools.partial(_jobs, target, graph.relaxed)))
     stages = assign_stages(calls)
     lifetimes = buffer_lifetimes(calls, stages)
     if (largest := max((buffer.nbytes for buffer in lifetimes), default=0)) > target.buffer_bytes:
@@ -96,6 +97,8 @@ def _emit(shader: Shader, step: Step) -> None:
             depthwise.convolve(shader, step.with_core(step.core))
         case Packed():
             contraction.contract(shader, step.with_core(step.core))
+        case Pieces(pieces):
+            reduction.elementwise(shader, *(each.with_formulas(elementary.expand) for each in pieces))
         case _:
             reduction.elementwise(shader, step)
 

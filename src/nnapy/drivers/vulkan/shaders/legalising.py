@@ -26,18 +26,22 @@ def legal_steps(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
             emit.write(step.out, step.result, core)
 
     for part in legalised(step, rewrite):
-        yield from _within_bindings(part, most_bindings(target))
+        yield from _within_bindings(part, room_for_reads(target))
 
 
-def _within_bindings(step: Step, most: int) -> Iterator[Step]:
-    """The step, unfused as far as it takes for no part to bind more than `most` buffers."""
+def room_for_reads(target: Target) -> int:
+    """The output and the record of a fault are bound too."""
+    return most_bindings(target) - 2
 
-    def buffers_of(formula: Expr) -> set[RawBuffer]:
-        looked_up = {node.entries for node in formula.walk() if isinstance(node, Lookup)}
-        return looked_up | {node.view.buffer for node in formula.loads()}
 
-    # The output and the record of a fault are bound too.
-    core, room = step.core, most - 2
+def buffers_of(formula: Expr) -> set[RawBuffer]:
+    looked_up = {node.entries for node in formula.walk() if isinstance(node, Lookup)}
+    return looked_up | {node.view.buffer for node in formula.loads()}
+
+
+def _within_bindings(step: Step, room: int) -> Iterator[Step]:
+    """The step, unfused as far as it takes for no part to read more than `room` buffers."""
+    core = step.core
     if isinstance(core, Reduction):
         factors = buffers_of(core.body)
     else:

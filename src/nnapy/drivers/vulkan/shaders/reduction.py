@@ -1,6 +1,7 @@
 """Elementwise steps, and reductions, where a team of threads shares each result if results are few."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,19 +30,27 @@ def lanes_for(length: int) -> int:
 @contextmanager
 def each_element(f: Shader, shape: Sequence[int]) -> Iterator[list[Index]]:
     """One thread for each index of `shape`."""
-    count = math.prod(shape)
-    group, thread = f.launch(-(-count // THREADS), THREADS)
-    number = group * THREADS + thread
-    with f.when(number < count):
+    number = _thread_number(f, math.prod(shape))
+    with f.when(number < math.prod(shape)):
         yield unravelled(number, shape)
 
 
-def elementwise(f: Shader, step: Step) -> None:
-    step = _with_fewest_axes(step)
-    *leading, length = step.out.shape
-    lanes = lanes_for(length)
-    with each_element(f, (*leading, length // lanes)) as (*index, last):
-        Site(f, [*index, last * lanes], len(leading), lanes).finish(step)
+def elementwise(f: Shader, *steps: Step) -> None:
+    """Each step has threads of its own."""
+    steps = tuple(map(_with_fewest_axes, steps))
+    counts = [step.out.size // lanes_for(step.out.shape[-1]) for step in steps]
+    number = _thread_number(f, sum(counts))
+    for step, count, first in zip(steps, counts, itertools.accumulate([0, *counts]), strict=False):
+        *leading, length = step.out.shape
+        lanes = lanes_for(length)
+        with f.when(number - first < count):
+            *index, last = unravelled(number - first, (*leading, length // lanes))
+            Site(f, [*index, last * lanes], len(leading), lanes).finish(step)
+
+
+def _thread_number(f: Shader, count: int) -> Value:
+    group, thread = f.launch(ceil_div(count, THREADS), THREADS)
+    return group * THREADS + thread
 
 
 def reduce(f: Shader, step: Step[Reduction]) -> None:
@@ -54,8 +63,7 @@ def reduce(f: Shader, step: Step[Reduction]) -> None:
     along_rows = not any(abs(node.view.strides[axis]) == 1 for node in body.loads())
     lanes = 1 if along_rows else lanes_for(length)
     count, size = step.out.size // lanes, math.prod(extent)
-    team = 1 if in_order else _team_size(f.target, count, size, along_rows)
-    teams = min(max(THREADS // team, 1 if along_rows else 8), f.target.workgroup // team)
+    team, teams = (1, THREADS) if in_order else _teams(f.target, count, size, along_rows)
 
     group, thread = f.launch(-(-count // teams), team * teams)
     place, member = (
@@ -102,14 +110,15 @@ def _over_team(
     return totals[thread]
 
 
-def _team_size(target: Target, results: int, size: int, along_rows: bool) -> int:
+def _teams(target: Target, results: int, size: int, along_rows: bool) -> tuple[int, int]:
+    """The threads of a team, and the teams of a workgroup."""
     team = 1
     while team < target.workgroup and size >= 2 * team * LEAST_SHARE:
         is_scattered = along_rows and team < target.subgroup
         if results * team >= target.busy_threads and size <= team * MOST_SHARE and not is_scattered:
             break
         team *= 2
-    return team
+    return team, min(max(THREADS // team, 1 if along_rows else 8), target.workgroup // team)
 
 
 def _with_fewest_axes(step: Step[CoreT], others: Sequence[View] = ()) -> Step[CoreT]:
