@@ -96,3 +96,25 @@ def test_a_programs_labels_are_not_parsed():
 def test_a_legacy_encoding_is_named_and_not_guessed():
     with pytest.raises(BadData, match=r"line 2.*UTF-8"):
         labels_of("a\ncafé\nc".encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '0,café\n1,"tench, Tinca tinca"\n2,猫\n',
+        "0,café\n1,tench, Tinca tinca\n2,猫\n",
+        '"0","café",\n,,\n"1","tench, Tinca tinca",\n"2","猫",\n',
+        "sep=;\nClasses;\n;\nid;name\n1;café\n2;tench, Tinca tinca\n3;猫\n",
+        'index,mid,display_name\n0,/m/a,café\n1,/m/b,"tench, Tinca tinca"\n2,/m/c,猫\n',
+        PLAIN,
+    ],
+)
+def test_a_spreadsheet_of_labels(table):
+    Path("labels.csv").write_text(table)
+    assert Labels("labels.csv").naming(3) == NAMES
+
+
+def test_a_stray_row_is_named_and_not_taken_for_a_class():
+    Path("labels.csv").write_text("0,a\nn/a,b\n2,c\n")
+    with pytest.raises(BadData, match="line 2"):
+        Labels("labels.csv")

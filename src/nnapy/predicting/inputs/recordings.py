@@ -47,7 +47,7 @@ def _opened(file: InputFile) -> Iterator[soundfile.SoundFile]:
     try:
         with (
             file.open() as stream,
-            soundfile.SoundFile(stream if file.content else stream.fileno(), closefd=False) as sound,
+            soundfile.SoundFile(stream.fileno() if file.content is None else stream, closefd=False) as sound,
         ):
             yield sound
     except soundfile.LibsndfileError as error:

@@ -1,5 +1,6 @@
 """Class names, from a label file or from the model."""
 
+import csv
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from nnapy.graph import BadData
 GivenLabels: TypeAlias = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
 
 _INDEXED = re.compile(r"(\d{1,9})(\s*[:,;=]\s*|[.)]?\s+(?:[-–]\s+)?)(.+)")
+_ROW = re.compile(r'"?\d{1,9}"?([,;\t])(?=.*[^,;\t])')
 _BACKGROUND = {"???", "background", "bg", "none", "unlabeled", "unlabelled", "void"}
 
 
@@ -76,7 +78,28 @@ def _read_lines(path: Path) -> list[str]:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadData(f"{path}, line {line}: the text is not UTF-8; save the file as UTF-8") from None
-    return [line.strip() for line in re.split(r"\r*\n|\r", text)]
+    lines = [line.strip() for line in re.split(r"\r*\n|\r", text)]
+    return (_from_table(lines, path) if path.suffix.lower() in (".csv", ".tsv") else None) or lines
+
+
+def _from_table(lines: list[str], path: Path) -> list[str] | None:
+    """The numbered lines of a table whose rows start with a class number, without what stands above them."""
+    starts = [match for match in map(_ROW.match, lines) if match]
+    if 2 * len(starts) < sum(map(bool, lines)) and len(starts) < 3:
+        return None
+    numbered, columns, delimiter = list[str](), 0, starts[0][1] if starts else ","
+    for at, line in enumerate(lines, 1):
+        cells = next(csv.reader([line.rstrip(delimiter)], delimiter=delimiter))
+        if _ROW.match(line):
+            # Under a header of more columns, as AudioSet's is, the name comes last.
+            numbered.append(f"{cells[0]}: {delimiter.join(cells[-1 if columns > 2 else 1 :])}")
+        elif cells and numbered:
+            raise BadData(
+                f"{path}, line {at}: the other rows start with a class number, but {line!r} does not"
+            )
+        elif cells:
+            columns = len(cells)
+    return numbered
 
 
 def _numbered(lines: list[str]) -> dict[int, str] | None:
