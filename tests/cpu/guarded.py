@@ -71,22 +71,18 @@ def run_natively(image, graph, inputs, at_end):
     loaded = Executable(image)
     workspace = GuardedWorkspace(loaded)
     workspace.at_end = at_end
-    if not workspace.admits(open_lengths(graph, inputs)):
+    shapes = workspace.admitted(open_lengths(graph, inputs))
+    if shapes is None:
         return RunStatus.UNMET, []
+    pairs = zip(shapes, graph.results, strict=True)
     outputs = [
-        None
-        if n in loaded.found
-        else guarded(noisy(workspace.output_shape(n), x.dtype, at_end), at_end, True)
-        for n, x in enumerate(graph.results)
+        guarded(noisy(0 if shape is None else shape, x.dtype, at_end), at_end, True) for shape, x in pairs
     ]
     arena = guarded(noise(image.arena_bytes, at_end), at_end, True)
     fixed = [guarded(array, at_end, False) for array in (np.concatenate(image.constants), *inputs)]
     for slot, array in enumerate([arena, *fixed, *outputs]):
-        if array is not None:
-            workspace.block[Block.BASES + slot] = address(array)
+        workspace.block[Block.BASES + slot] = address(array)
     status = workspace.finish(loaded.pool.run(workspace.argument))
     if status == RunStatus.BAD_INDEX:
         raise workspace.fault().error(graph)
-    for n in () if status else loaded.found:
-        outputs[n] = workspace.found(n, graph.results[n].dtype)
-    return status, outputs
+    return status, outputs if status else workspace.with_found(outputs)

@@ -124,7 +124,9 @@ def test_names_never_reach_the_generated_code(name):
     chain(s)
     graph, processor = s.graph(), Processor(runnable_targets()[0])
     named = graph._replace(operands=tuple(operand._replace(name=name) for operand in graph.operands))
-    assert assemble.generate(named, processor)[-1].text() == assemble.generate(graph, processor)[-1].text()
+    assert (
+        assemble.generate(named, processor).module.text() == assemble.generate(graph, processor).module.text()
+    )
 
 
 def test_each_target_has_a_cache_entry_of_its_own(tmp_path, monkeypatch):

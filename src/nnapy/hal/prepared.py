@@ -1,5 +1,6 @@
 """A graph that a driver has made ready, and the ways to run it."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
@@ -33,7 +34,7 @@ class PreparedModel:
     """
 
     takes_requests: ClassVar[bool] = False
-    # True if `bind` notes the loop timeout that is in force, and its call keeps to that.
+    # True if binding notes the loop timeout that is in force, and the call keeps to that.
     binds_limits: ClassVar[bool] = False
     # True if, once prepared, it reads the graph's constants only inside `nnapy.graph.backing.held`.
     holds_constants: bool = False
@@ -55,6 +56,10 @@ class PreparedModel:
                 output[...] = value
 
         return run
+
+    def bind_inputs(self, inputs: Sequence[Array | None]) -> Callable[[], Sequence[Array]]:
+        """A call that runs on these very inputs, for outputs whose shapes depend on data."""
+        return functools.partial(self.run, inputs)
 
     def output_shapes(self, input_shapes: Sequence[Shape | None]) -> Sequence[Shape | None] | None:
         """Each output's shape, or None where data decides it. By default the runtime infers them."""

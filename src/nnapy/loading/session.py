@@ -17,7 +17,8 @@ from nnapy.loading.state import State
 if TYPE_CHECKING:
     from nnapy.runtime.restriding import Restrider
 
-KEPT_BINDINGS = 8
+# A binding of general code holds only views, so that many can be kept.
+KEPT_BINDINGS, KEPT_GENERAL_BINDINGS = 8, 1024
 
 
 def _not_ready() -> None:
@@ -83,7 +84,7 @@ class Session:
         target, dtype, shape = self.slots[index]
         if value.dtype != dtype or value.shape != shape:
             return False
-        if value.flags.c_contiguous or self._binding is None:
+        if value.flags.c_contiguous or self._binding is None or self._binding.is_general:
             target[...] = value
         else:
             self._binding.restrider(index).fill(value)
@@ -100,7 +101,9 @@ class Session:
         shapes = (*self.input_shapes.values(), *[self.state.value(v).shape for v in self.procedure.variables])
         known = self._bindings.pop(shapes, None)
         binding, run = self._bindings[shapes] = known or self._bound(shapes)
-        if len(self._bindings) > KEPT_BINDINGS:
+        if not known and len(self._bindings) > (
+            KEPT_GENERAL_BINDINGS if binding.is_general else KEPT_BINDINGS
+        ):
             del self._bindings[next(iter(self._bindings))]
         self.arrays = binding.arrays = binding.fixed.copy()
         self._binding, self.slots, self.run = binding, binding.slots.copy(), run
@@ -119,7 +122,7 @@ class Session:
             ],
         )
         is_fixed = None not in results and tuple(results[outputs:]) == shapes[inputs:]
-        return binding, binding.bound() if is_fixed else binding.run_unbound
+        return binding, binding.bound() if is_fixed else binding.half_bound()
 
     def _placed(self, place: int, shape: Shape) -> Array:
         size, room = math.prod(shape) * self._types[place].itemsize, self._rooms.get(place)
@@ -149,6 +152,7 @@ class ShapeBinding:
         self.slots = {
             port.tensor: (a, a.dtype, a.shape) for port, a in zip(procedure.inputs, inputs, strict=True)
         }
+        self.is_general = cache.is_general(shapes)
         self.operands: Sequence[Operand] = ()
         self._restriders: dict[int, Restrider] = {}
 
@@ -161,14 +165,25 @@ class ShapeBinding:
 
     def run_unbound(self) -> None:
         """A run whose results' shapes are only known afterwards."""
-        procedure, state, arrays = self._procedure, self._state, self.arrays
-        results = self._cache.run(self._inputs + [state.value(variable) for variable in procedure.variables])
-        for port, result in zip(procedure.outputs, results, strict=False):
+        variables, state = self._procedure.variables, self._state
+        results = self._cache.run(self._inputs + [state.value(variable) for variable in variables])
+        self._keep(results)
+        state.replace(variables, results[len(self._procedure.outputs) :])
+
+    def half_bound(self) -> Callable[[], object]:
+        """The same, more quickly if no variable can move."""
+        if self._procedure.variables:
+            return self.run_unbound
+        compute = self._cache.bind_inputs(self._inputs)
+        return lambda: self._keep(compute())
+
+    def _keep(self, results: Sequence[Array]) -> None:
+        arrays = self.arrays
+        for port, result in zip(self._procedure.outputs, results, strict=False):
             if port.tensor in arrays and arrays[port.tensor].shape == result.shape:
                 arrays[port.tensor][...] = result
             else:
                 arrays[port.tensor] = result
-        state.replace(procedure.variables, results[len(procedure.outputs) :])
 
     def bound(self) -> Callable[[], object]:
         state, variables = self._state, self._procedure.variables

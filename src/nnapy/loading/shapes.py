@@ -57,6 +57,9 @@ class ShapeCache:
         )
         # The most recently used comes last.
         self._compilations: dict[Patterns, Compilation] = {}
+        self._latest: tuple[InputShapes, Patterns, Compilation] | None = None
+        # Whether the content has been read since it was last given back.
+        self._is_in_use = True
         self._lock = ProcessLock()
 
     def compilation_for(self, patterns: Patterns) -> Compilation:
@@ -70,9 +73,18 @@ class ShapeCache:
 
     def serving(self, shapes: InputShapes) -> Compilation:
         """The one that runs these shapes. That never depends on what ran before."""
-        if shapes == self._declared or not self._may_open:
-            return self.compilation_for(shapes)
-        return self.compilation_for(tuple(map(_opened, shapes, self._declared, self._patterns)))
+        latest = self._latest
+        if latest is None or latest[0] != shapes:
+            is_exact = shapes == self._declared or not self._may_open
+            patterns = shapes if is_exact else tuple(map(_opened, shapes, self._declared, self._patterns))
+            is_same = latest is not None and latest[1] == patterns
+            compilation = latest[2] if latest and is_same else self.compilation_for(patterns)
+            latest = self._latest = shapes, patterns, compilation
+        return latest[2]
+
+    def is_general(self, shapes: InputShapes) -> bool:
+        """Whether these share their code and its memory with other shapes, so that binding holds little."""
+        return self._may_open and shapes != self._declared and self.serving(shapes).program.sole is not None
 
     def output_shapes(self, shapes: InputShapes) -> Sequence[Shape | None]:
         """Of the outputs and then the variables. None is a shape that only a run can tell."""
@@ -90,20 +102,28 @@ class ShapeCache:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs and then the variables, in new arrays of whatever shapes result."""
         run = self.serving(tuple([array.shape for array in inputs])).run_within
-        outputs = self._watched(
-            run, inputs, self._options.run_timeout, self._run_options.limits.loop_timeout
-        )()
-        reclaim(self._content)
-        return outputs
+        return self._ready(run, inputs, self._options.run_timeout, self._run_options.limits.loop_timeout)
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
         """A call that runs on these very arrays. Outputs have their `output_shapes`, and overlap nothing."""
         if self._options.run_timeout:
             return lambda: store(self.run(inputs), outputs)
         program = self.serving(tuple([array.shape for array in inputs])).program
-        bound = self._watched(program.bind, inputs, outputs, self._run_options)()
-        reclaim(self._content)
-        return self._watched(bound.run)
+        return self._watched(self._ready(program.bind, inputs, outputs, self._run_options).run)
+
+    def bind_inputs(self, inputs: Sequence[Array]) -> Callable[[], list[Array]]:
+        """A call that does what `run` does, on these very arrays."""
+        if self._options.run_timeout:
+            return partial(self.run, inputs)
+        program = self.serving(tuple([array.shape for array in inputs])).program
+        return self._watched(self._ready(program.bind_inputs, inputs, self._run_options))
+
+    def _ready(self, function: Callable[..., T], *arguments: object) -> T:
+        result = self._watched(function, *arguments)()
+        if self._is_in_use:
+            self._is_in_use = False
+            reclaim(self._content)
+        return result
 
     def _compiled(self, patterns: Patterns) -> Compilation:
         graph, place = specialize(self._graph, cast(InputShapes, patterns)), self._options.place
@@ -111,6 +131,7 @@ class ShapeCache:
             from nnapy.ops.control.unroll import unrolled  # most models start without it
 
             graph = unrolled(graph)
+        self._is_in_use = True
         options = self._options.compiling | (place(graph) if place else {})
         return self._watched(Compilation, graph, **options)()
 

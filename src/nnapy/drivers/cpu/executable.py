@@ -43,7 +43,7 @@ class Workspace:
 
     def __init__(self, loaded: Executable) -> None:
         self._openness = openness = loaded.openness
-        self._shapes, self._resume = loaded.image.output_shapes, loaded.pool.resume
+        self._shapes, self._found, self._resume = loaded.image.output_shapes, loaded.found, loaded.pool.resume
         self.arena = allocate(loaded.image.arena_bytes)
         self.block = (ctypes.c_int64 * (Block.BASES + openness.slots))()
         self.unknowns: Any = (ctypes.c_int64 * openness.unknowns)()
@@ -69,31 +69,56 @@ class Workspace:
         # The form of argument that ctypes passes most quickly.
         self.argument = ctypes.byref(self.block)
 
-    def point_at(self, addresses: Sequence[int | None]) -> None:
-        """Of the inputs and then the outputs. None leaves a slot as it is."""
-        for word, place in enumerate(addresses, Block.BASES + Slot.ARGUMENTS):
-            if place is not None:
-                self.block[word] = place
+    def admitted(self, lengths: list[int]) -> list[Shape | None] | None:
+        """If the code serves these open lengths of the inputs, the outputs' shapes that follow from them."""
+        if gate := self._openness.gate:
+            self.prepare(lengths, [], None, 0, 0)
+            self.block[Block.CURSOR] = self.block[Block.STAGES] + 8 * gate
+            if self._resume(self.argument):
+                return None
+        return [
+            None if place in self._found else self._output_shape(place) for place in range(len(self._shapes))
+        ]
 
-    def admits(self, lengths: list[int]) -> bool:
-        """Whether the code serves these open lengths of the inputs. If so, it has worked out what follows."""
-        self.unknowns[: len(lengths)] = lengths
-        if not self._openness.gate:
-            return True
-        self.block[Block.CURSOR] = self.block[Block.STAGES] + 8 * self._openness.gate
-        self.block[Block.DEADLINE] = self.block[Block.TIMINGS] = 0
-        return not self._resume(self.argument)
+    def prepare(
+        self, lengths: list[int], addresses: list[int], deadline: int | None, loop_timeout: int, timings: int
+    ) -> None:
+        """`addresses` are those of the inputs, and perhaps then of the outputs."""
+        block = self.block
+        for place, length in enumerate(lengths):
+            self.unknowns[place] = length
+        for word, start in enumerate(addresses, Block.BASES + Slot.ARGUMENTS):
+            block[word] = start
+        block[Block.DEADLINE], block[Block.LOOP_TIMEOUT], block[Block.TIMINGS] = (
+            deadline or 0,
+            loop_timeout,
+            timings,
+        )
 
-    def output_shape(self, place: int) -> Shape:
+    def new_outputs(self, inputs: int, shapes: Sequence[Shape | None], types: Sequence[DType]) -> list[Array]:
+        """For the next run. One whose shape depends on data is empty for now."""
+        outputs = [
+            np.empty(0 if shape is None else shape, dtype) for shape, dtype in zip(shapes, types, strict=True)
+        ]
+        for place, output in enumerate(outputs):
+            if place not in self._found:
+                self.block[Block.BASES + Slot.ARGUMENTS + inputs + place] = address(output)
+        return outputs
+
+    def with_found(self, outputs: Sequence[Array]) -> list[Array]:
+        """With a copy of each whose shape depended on data."""
+        outputs = list(outputs)
+        for place, slot in self._found.items():
+            outputs[place] = np.ndarray(
+                self._output_shape(place), outputs[place].dtype, self._contents(slot)
+            ).copy()
+        return outputs
+
+    def _output_shape(self, place: int) -> Shape:
         return tuple([self.unknowns[~length] if length < 0 else length for length in self._shapes[place]])
 
-    def found(self, place: int, dtype: DType) -> Array:
-        """A copy of an output whose shape depends on data."""
-        shape, slot = self.output_shape(place), dict(self._openness.found)[place]
-        return np.ndarray(shape, dtype, self._contents(slot)).copy()
-
     def _contents(self, slot: int) -> Array:
-        return self._grown.get(slot, self.arena[:0])
+        return self._grown[slot] if slot in self._grown else self.arena[:0]
 
     def finish(self, status: int) -> int:
         """Resumes a run for as long as it pauses or needs room. Being here lets Python handle signals."""

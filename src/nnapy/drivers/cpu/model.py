@@ -1,6 +1,7 @@
 """A graph on the CPU: which of its images serves some inputs, and running that."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,16 @@ from nnapy.ops.control import loop_too_long, time_limits
 from nnapy.ops.evaluate import specialize
 
 Values = Sequence[Array | None]
+Shapes = tuple[Shape | None, ...]
+
+
+class Choice(NamedTuple):
+    """Code that has admitted the shapes of some inputs."""
+
+    keys: InputKeys
+    lengths: list[int]
+    # None where data decides.
+    output_shapes: list[Shape | None]
 
 
 class CpuModel(SpecialisingModel[Executable]):
@@ -37,97 +48,62 @@ class CpuModel(SpecialisingModel[Executable]):
         self._generality = Generality(graph)
         super().__init__(graph, options, MachineCodeMaker(host(options.threads)), self._generality.parameters)
         self._checked: set[InputKeys] = set()
+        # Some shapes, and the first choice for them. A caller asks for it several times in a row.
+        self._latest: tuple[Shapes, Choice | None] | None = None
         if self._static and self._static.image.refusal and not self._generality.bounds:
             raise OpFailed(self._static.image.refusal)
 
     def output_shapes(self, input_shapes: Sequence[Shape | None]) -> Sequence[Shape | None] | None:
-        if self._generality.parameters:
-            return None
-        for loaded, _, lengths in self._candidates(input_shapes, None):
-            workspace = _borrowed(loaded)
-            is_admitted = workspace.admits(lengths)
-            places = range(len(self._output_types) * is_admitted)
-            shapes = [None if place in loaded.found else workspace.output_shape(place) for place in places]
-            loaded.idle.append(workspace)
-            if is_admitted:
-                return shapes
-        return None
+        choice = self._first_choice(tuple(input_shapes))
+        return choice and list(choice.output_shapes)
 
     def run(self, inputs: Values, deadline: int | None = None) -> Sequence[Array]:
         return self._run(inputs, deadline, time_limits().loop_timeout)
 
-    def _run(self, inputs: Values, deadline: int | None, loop_timeout: int, timings: int = 0) -> list[Array]:
-        given = [0 if array is None else address(array) for array in inputs]
-        for loaded, keys, lengths in self._candidates([x if x is None else x.shape for x in inputs], inputs):
-            workspace = _borrowed(loaded)
-            try:
-                if not workspace.admits(lengths):
-                    continue
-                outputs = {
-                    place: np.empty(workspace.output_shape(place), dtype)
-                    for place, dtype in enumerate(self._output_types)
-                    if place not in loaded.found
-                }
-                places = range(len(self._output_types))
-                workspace.point_at(given + [address(outputs[n]) if n in outputs else None for n in places])
-                block = workspace.block
-                block[Block.DEADLINE], block[Block.TIMINGS] = deadline or 0, timings
-                block[Block.LOOP_TIMEOUT] = loop_timeout
-                status = loaded.pool.run(workspace.argument)
-                if status and not self._finish(workspace, status, keys):
-                    continue
-                outputs |= {
-                    place: workspace.found(place, self._output_types[place]) for place in loaded.found
-                }
-                return [outputs[place] for place in places]
-            finally:
-                loaded.idle.append(workspace)
-        raise OpFailed("the data gave its tensors shapes that the generated code does not handle")
+    def bind_inputs(self, inputs: Values) -> Callable[[], Sequence[Array]]:
+        # The call holds the arrays, and so keeps them alive.
+        inputs, loop_timeout = tuple(inputs), time_limits().loop_timeout
+        choice, addresses = self._first_choice(_shapes(inputs)), _addresses(inputs)
+
+        def run() -> Sequence[Array]:
+            outputs = choice and self._attempt(choice, addresses, None, loop_timeout)
+            return self._run(inputs, None, loop_timeout, tried=choice) if outputs is None else outputs
+
+        return run
 
     def bind(self, inputs: Values, outputs: Sequence[Array]) -> Callable[[], object]:
-        # The call holds the arrays, and so keeps them alive.
         inputs, outputs, loop_timeout = tuple(inputs), tuple(outputs), time_limits().loop_timeout
 
-        def run_unbound() -> None:
-            for output, value in zip(outputs, self._run(inputs, None, loop_timeout), strict=True):
+        def run_unbound(tried: Choice | None = None) -> None:
+            for output, value in zip(
+                outputs, self._run(inputs, None, loop_timeout, tried=tried), strict=True
+            ):
                 _check_fit(output, value.shape, value.dtype)
                 output[...] = value
 
-        shapes = [None if array is None else array.shape for array in inputs]
-        chosen = None if self._generality.parameters else next(self._candidates(shapes, None), None)
-        if chosen is None or chosen[0].found:
+        choice = self._first_choice(_shapes(inputs))
+        if choice is None or None in choice.output_shapes:
             return run_unbound
-        loaded, keys, lengths = chosen
+        for output, shape, dtype in zip(outputs, choice.output_shapes, self._output_types, strict=True):
+            _check_fit(output, shape, dtype)
+        addresses = _addresses(inputs + outputs)
+
+        def run_borrowing() -> None:
+            if self._attempt(choice, addresses, None, loop_timeout, outputs=outputs) is None:
+                run_unbound(choice)
+
+        loaded = self._specialised(choice.keys)
+        if loaded is not self._static:
+            return run_borrowing
         # Code for one shape gets a workspace of its own, so that a run has nothing to set.
-        workspace = _borrowed(loaded) if lengths else Workspace(loaded)
-        is_admitted = workspace.admits(lengths)
-        for place, array in enumerate(outputs if is_admitted else ()):
-            _check_fit(array, workspace.output_shape(place), self._output_types[place])
-        addresses = [0 if array is None else address(array) for array in (*inputs, *outputs)]
-        workspace.point_at(addresses)
-        workspace.block[Block.LOOP_TIMEOUT] = loop_timeout
-        native = loaded.pool.run
+        workspace, native = Workspace(loaded), loaded.pool.run
+        workspace.prepare([], addresses, None, loop_timeout, 0)
 
         def run() -> None:
-            if (status := native(workspace.argument)) and not self._finish(workspace, status, keys):
-                run_unbound()
+            if (status := native(workspace.argument)) and not self._finish(workspace, status, choice.keys):
+                run_unbound(choice)
 
-        def run_shared() -> None:
-            shared = _borrowed(loaded)
-            try:
-                shared.unknowns[: len(lengths)] = lengths
-                shared.point_at(addresses)
-                block = shared.block
-                block[Block.DEADLINE], block[Block.TIMINGS], block[Block.LOOP_TIMEOUT] = 0, 0, loop_timeout
-                is_done = not (status := native(shared.argument)) or self._finish(shared, status, keys)
-            finally:
-                loaded.idle.append(shared)
-            if not is_done:
-                run_unbound()
-
-        if lengths:
-            loaded.idle.append(workspace)
-        return run_unbound if not is_admitted else run_shared if lengths else run
+        return run
 
     def kernels(self) -> Sequence[Kernel]:
         return [Kernel(*fields) for fields in self._static.image.kernels] if self._static else []
@@ -140,17 +116,73 @@ class CpuModel(SpecialisingModel[Executable]):
         self._run(inputs, None, ENDLESS_NS, address(nanoseconds))
         return list(nanoseconds[:-1] / 1e9)
 
-    def _candidates(
-        self, shapes: Sequence[Shape | None], values: Values | None
-    ) -> Iterator[tuple[Executable, InputKeys, list[int]]]:
-        """The code that may serve these inputs, from the most general on, with their open lengths in it."""
+    def _first_choice(self, shapes: Shapes) -> Choice | None:
+        """None if no code can be chosen without the inputs' values."""
+        latest = self._latest
+        if latest is None or latest[0] != shapes:
+            latest = self._latest = shapes, next(self._choices(shapes, None), None)
+        return latest[1]
+
+    def _choices(self, shapes: Shapes, values: Values | None) -> Iterator[Choice]:
+        """From the most general on."""
         for tier, (keys, lengths) in enumerate(self._generality.tiers(shapes, values)):
             if tier and keys not in self._checked:
                 # Shapes that the rules refuse are an error, and no reason to compile.
                 specialize(self.graph, shapes)
                 self._checked = {keys, *list(self._checked)[:KEPT_SPECIALISATIONS]}
-            if not (loaded := self._specialised(keys)).image.refusal:
-                yield loaded, keys, lengths
+            loaded = self._specialised(keys)
+            workspace = _borrowed(loaded)
+            output_shapes = None if loaded.image.refusal else workspace.admitted(lengths)
+            loaded.idle.append(workspace)
+            if output_shapes is not None:
+                yield Choice(keys, lengths, output_shapes)
+
+    def _run(
+        self,
+        inputs: Values,
+        deadline: int | None,
+        loop_timeout: int,
+        timings: int = 0,
+        tried: Choice | None = None,
+    ) -> Sequence[Array]:
+        shapes, addresses = _shapes(inputs), _addresses(inputs)
+        first = tried or self._first_choice(shapes)
+        outputs = (
+            self._attempt(first, addresses, deadline, loop_timeout, timings) if first and not tried else None
+        )
+        for choice in () if outputs is not None else self._choices(shapes, inputs):
+            if (
+                choice != first
+                and (outputs := self._attempt(choice, addresses, deadline, loop_timeout, timings)) is not None
+            ):
+                break
+        if outputs is None:
+            raise OpFailed("the data gave its tensors shapes that the generated code does not handle")
+        return outputs
+
+    def _attempt(
+        self,
+        choice: Choice,
+        addresses: list[int],
+        deadline: int | None,
+        loop_timeout: int,
+        timings: int = 0,
+        outputs: Sequence[Array] | None = None,
+    ) -> Sequence[Array] | None:
+        """The outputs, or None if data has made sizes that need other code. `addresses` cover those given."""
+        loaded = self._specialised(choice.keys)
+        workspace = _borrowed(loaded)
+        try:
+            workspace.prepare(choice.lengths, addresses, deadline, loop_timeout, timings)
+            if outputs is None:
+                outputs = workspace.new_outputs(len(addresses), choice.output_shapes, self._output_types)
+            if (status := loaded.pool.run(workspace.argument)) and not self._finish(
+                workspace, status, choice.keys
+            ):
+                return None
+            return workspace.with_found(outputs) if loaded.found else outputs
+        finally:
+            loaded.idle.append(workspace)
 
     def _finish(self, workspace: Workspace, status: int, keys: InputKeys) -> bool:
         """Sees a run to its end. False if its sizes are sound, but need other code."""
@@ -177,9 +209,17 @@ def _borrowed(loaded: Executable) -> Workspace:
         return Workspace(loaded)
 
 
-def _check_fit(output: Array, shape: Shape, dtype: DType) -> None:
+def _shapes(arrays: Values) -> Shapes:
+    return tuple([None if array is None else array.shape for array in arrays])
+
+
+def _addresses(arrays: Values) -> list[int]:
+    return [0 if array is None else address(array) for array in arrays]
+
+
+def _check_fit(output: Array, shape: Shape | None, dtype: DType) -> None:
     if (output.shape, output.dtype) != (shape, dtype):
-        raise BadData(f"an output must be {dtype}{list(shape)}, not {output.dtype}{list(output.shape)}")
+        raise BadData(f"an output must be {dtype}{list(shape or ())}, not {output.dtype}{list(output.shape)}")
 
 
 def _log(level: str, message: str) -> None:

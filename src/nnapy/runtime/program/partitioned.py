@@ -90,7 +90,12 @@ class PartitionedGraph(Runnable):
 
     def output_shapes(self, shapes: Sequence[Shape | None]) -> Sequence[Shape | None]:
         """None is a shape that depends on the data."""
+        if self.sole is not None and (known := self.sole.output_shapes(shapes)) is not None:
+            return known
         return [result.dims if result.is_static else None for result in self.results_for(shapes)]
+
+    def bind_inputs(self, inputs: Values, options: RunOptions) -> Callable[[], list[Array]]:
+        return self.sole.bind_inputs(inputs, options) if self.sole else super().bind_inputs(inputs, options)
 
     def checked_bind(self, inputs: Values, outputs: Sequence[Array], options: RunOptions) -> Bound:
         """Like `bind`, for arrays that a user chose."""

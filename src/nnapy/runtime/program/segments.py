@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from nnapy.runtime.program.replies import checked_reply, translated
 Values = Sequence[Array | None]
 # The room that an output of unknown size gets at first.
 _FIRST_GUESS_BYTES = 4096
+_UNLIMITED = nullcontext()
 
 
 class RunOptions(NamedTuple):
@@ -66,6 +68,9 @@ class Runnable(ABC):
 
     def bind(self, inputs: Values, outputs: Sequence[Array], options: RunOptions) -> Bound:
         return Bound(lambda: store(self.run(inputs, options), outputs))
+
+    def bind_inputs(self, inputs: Values, options: RunOptions) -> Callable[[], list[Array]]:
+        return functools.partial(self.run, inputs, options)
 
 
 class Segment(Runnable):
@@ -117,10 +122,27 @@ class DeviceSegment(Segment):
             if self.prepared.takes_requests and type(self.prepared).bind is PreparedModel.bind:
                 request = Request.of(tensors_of(self._parameters, inputs), tensors_of(self._results, outputs))
                 return Bound(functools.partial(self._fill, request, options._replace(bursts={})), recover)
-            with limited(options.limits):
+            with limited(options.limits) if self._has_subgraphs else _UNLIMITED:
                 return Bound(self.prepared.bind(inputs, outputs), recover)
         except Exception as error:
             return self.replacement(error).bind(inputs, outputs, options)
+
+    def bind_inputs(self, inputs: Values, options: RunOptions) -> Callable[[], list[Array]]:
+        if self.prepared.takes_requests or (self._has_subgraphs and not self.prepared.binds_limits):
+            return super().bind_inputs(inputs, options)
+        try:
+            with limited(options.limits):
+                call = self.prepared.bind_inputs(inputs)
+        except Exception as error:
+            return self.replacement(error).bind_inputs(inputs, options)
+
+        def run() -> list[Array]:
+            try:
+                return checked_outputs(call(), self._results)
+            except Exception as error:
+                return self.replacement(error).run(inputs, options.for_fallback())
+
+        return run
 
     def output_shapes(self, shapes: Sequence[Shape | None]) -> Sequence[Shape | None] | None:
         """None if the driver does not say. If it fails here it will in a run, which can fall back."""
