@@ -11,7 +11,7 @@ from nnapy.compiler.ir.steps import Contraction, Loop, Port, Step
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes import legalising, loops
-from nnapy.compiler.passes.planning import LiveRange, laid_end_to_end, plan
+from nnapy.compiler.passes.planning import LiveRange, plan
 
 
 @pytest.fixture
@@ -161,10 +161,3 @@ def test_temporaries_that_are_alive_together_never_overlap(seed):
         ends = [end for span in spans for end in span]
         assert ends == sorted(ends) and max(ends, default=0) <= size
     assert not any(offset % 16 for offset in offsets.values())
-
-
-def test_constants_lie_in_the_order_of_first_use():
-    a, b = (View.constant(np.full(n, n, UINT8)).buffer for n in (3, 5))
-    offsets, parts = laid_end_to_end([b, View.new(UINT8, (9,)).buffer, a, b], alignment=4, margin=4)
-    assert offsets == {b: 4, a: 12}
-    assert np.concatenate(parts).tolist() == [0, 0, 0, 0, 5, 5, 5, 5, 5, 0, 0, 0, 3, 3, 3, 0, 0, 0, 0, 0]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cpu.guarded import GUARD, noise, open_lengths
+from cpu.guarded import GUARD, constants_among_noise, noise, open_lengths
 
 from nnapy.drivers.cpu.abi import Block, Pool, RunStatus, Slot
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
@@ -84,7 +84,7 @@ def run_emulated(target, image, graph, inputs, at_end):
     unknowns = np.array([*lengths, *[0] * (openness.unknowns - len(lengths))], np.int64)
     first = Slot.ARGUMENTS + len(inputs)
     slots = dict(enumerate(range(first, first + len(graph.outputs)))) | dict(openness.found)
-    fixed, rooms = [np.concatenate(image.constants), *inputs], np.zeros(openness.slots, np.int64)
+    fixed, rooms = list(inputs), np.zeros(openness.slots, np.int64)
     rooms[Slot.ARENA] = image.arena_bytes
 
     def shape(place):
@@ -126,7 +126,9 @@ def _run_once(target, image, fixed, unknowns, rooms, wanted, at_end, start=0):
             bases.append(
                 program.place(noise(room + 2 * margin, at_end).tobytes(), READ | WRITE, at_end) + margin
             )
-    block = [0] * Block.BASES + bases
+    content, starts = constants_among_noise(image, at_end)
+    constants = program.place(content.tobytes(), READ, at_end)
+    block = [0] * Block.BASES + bases + [constants + start for start in starts]
     block[Block.STAGES] = program.place(image.table, READ | WRITE * bool(len(unknowns)))
     block[Block.CURSOR] = block[Block.STAGES] + 8 * start
     block[Block.CODE] = program.place(image.code or SYSTEM_CALL, READ | EXECUTE)

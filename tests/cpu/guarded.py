@@ -8,6 +8,8 @@ import numpy as np
 from nnapy.drivers.cpu.abi import Block, RunStatus, StageWords
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
+from nnapy.drivers.weights import Pack, Weights
+from nnapy.hal.memory import CACHE_LINE
 
 # Wide enough that a stride of a whole row does not clear it.
 GUARD = 1 << 20
@@ -46,6 +48,16 @@ def guarded(array, at_end, writable):
     return copy
 
 
+def constants_among_noise(image, is_nan):
+    """Their bytes, and where each starts. In a pack, anything may lie next to one."""
+    around, parts, starts, size = noise(image.overread, is_nan), [], [], image.overread
+    for constant in image.constants:
+        parts += [constant, np.zeros(-len(constant) % CACHE_LINE, np.uint8), around]
+        starts.append(size)
+        size += sum(map(len, parts[-3:]))
+    return np.concatenate([around, *parts]), starts
+
+
 def with_tasks_reversed(image):
     """On one thread, last task first: a task that leans on another of its stage then goes wrong."""
     table, place = np.frombuffer(image.table, np.int64).copy(), 0
@@ -68,7 +80,9 @@ class GuardedWorkspace(Workspace):
 
 def run_natively(image, graph, inputs, at_end):
     """The status and the outputs. A bad index raises its error."""
-    loaded = Executable(image)
+    content, starts = constants_among_noise(image, at_end)
+    places = [(0, start, start + len(each)) for start, each in zip(starts, image.constants, strict=True)]
+    loaded = Executable(image, Weights([Pack(guarded(content, at_end, False))], places, []))
     workspace = GuardedWorkspace(loaded)
     workspace.at_end = at_end
     shapes = workspace.admitted(open_lengths(graph, inputs))
@@ -79,7 +93,7 @@ def run_natively(image, graph, inputs, at_end):
         guarded(noisy(0 if shape is None else shape, x.dtype, at_end), at_end, True) for shape, x in pairs
     ]
     arena = guarded(noise(image.arena_bytes, at_end), at_end, True)
-    fixed = [guarded(array, at_end, False) for array in (np.concatenate(image.constants), *inputs)]
+    fixed = [guarded(array, at_end, False) for array in inputs]
     for slot, array in enumerate([arena, *fixed, *outputs]):
         workspace.block[Block.BASES + slot] = address(array)
     status = workspace.finish(loaded.pool.run(workspace.argument))

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from support.tflite.writer import Net, write
 import nnapy
 from nnapy.drivers.cpu.model import CpuModel, MachineCodeMaker
 from nnapy.graph import OpFailed
-from nnapy.graph.backing import reclaim
+from nnapy.graph.backing import held, reclaim
 from nnapy.hal import pages
 from nnapy.loading import front_end_for
 from nnapy.loading.source import KEPT_BYTES, Source
@@ -83,6 +84,26 @@ def test_code_from_the_cache_does_not_read_the_file_again(large_file):
     net(X)
     large_file.write_bytes(b"")
     np.testing.assert_array_equal(net(X.repeat(2, 0)), expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_the_pages_that_are_read_are_copied_again(tmp_path, seed):
+    rng, page = np.random.default_rng(seed), pages.HUGE_PAGE
+    content = np.frombuffer(b"\0\0\0\0TFL3" + rng.bytes(3 * page + seed), np.uint8)
+    (path := tmp_path / "noise.tflite").write_bytes(content)
+    view = np.asarray(Source(path).content)
+    reclaim(view)
+    spoiled = rng.integers(len(content))
+    with path.open("r+b") as file:
+        os.pwrite(file.fileno(), ~content[spoiled], spoiled)
+    for _ in range(20):
+        start = rng.integers(3) * page + rng.choice([0, 1, page - 1])
+        stop = min(start + rng.choice([1, 2, page, 2 * page]), len(content))
+        is_lost = start // page <= spoiled // page <= (stop - 1) // page
+        with pytest.raises(RuntimeError) if is_lost else nullcontext(), held(view[start:stop]):
+            assert np.array_equal(view[start:stop], content[start:stop])
+        if rng.random() < 0.3:
+            reclaim(view)
 
 
 def test_the_copy_stays_where_a_mapping_cannot_be_shown_twice(large_file, monkeypatch):

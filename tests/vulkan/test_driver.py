@@ -253,6 +253,27 @@ def test_threads_share_a_compilation(gpu):
             np.testing.assert_array_equal(y, 2 * x)
 
 
+@pytest.mark.parametrize("megabytes", ["0", "100"])
+def test_all_shapes_share_the_weights_until_the_model_is_freed(gpu, monkeypatch, tmp_path, megabytes):
+    monkeypatch.setenv("NNAPY_CACHE_MB", megabytes)
+    rng, model = np.random.default_rng(0), nnapy.Model()
+    weights = rng.integers(-4, 5, (600, 1000)).astype(np.float32)
+    model.output(model.fully_connected(model.input([None, 1000]), weights, np.zeros(600)))
+
+    def on_device():
+        gc.collect()
+        return sum(allocation.nbytes for allocation in gpu.device.constants.all())
+
+    before, compilation = on_device(), nnapy.Compilation(model.finish(), [gpu], cache_dir=tmp_path / "cache")
+    for rows in (1, 7, 130):
+        x = rng.integers(-4, 5, (rows, 1000)).astype(np.float32)
+        np.testing.assert_array_equal(compilation.run([x])[0], x @ weights.T)
+    assert weights.nbytes < on_device() - before < 1.1 * weights.nbytes
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.nnapy")) < 1.3 * weights.nbytes
+    del compilation
+    assert on_device() == before
+
+
 def test_a_cached_model_is_not_compiled_again(gpu, monkeypatch, tmp_path):
     nnapy.Compilation(doubler(), [gpu], cache_dir=tmp_path)
     monkeypatch.delattr("nnapy.drivers.vulkan.shaders.assemble.compile_image")

@@ -12,7 +12,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ import xxhash
 
 from nnapy.graph import Array, BadData
 from nnapy.hal import pages
+from nnapy.lazy import unforked
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -29,10 +30,12 @@ DEFAULT_MEGABYTES = 2048
 MOST_ENTRIES = 1024
 
 _MAGIC = b"nnapy cache 1\n"
-_HEADER_BYTES = 4096
+HEADER_BYTES = 4096
 # The folder may be the user's own, so nothing in it with another kind of name is ever touched.
 _OUR_FILES = r"[0-9a-f]+\.nnapy(\.[0-9a-f]+\.partial)?"
 _ABANDONED_AFTER_SECONDS = 600
+# The process that is waited for may have been stopped.
+_LONGEST_WAIT_SECONDS = 10
 _PASSED_BYTES = 4 << 20
 
 
@@ -67,16 +70,21 @@ class DiskCache:
                 return _read(folder, key)
         return None
 
-    def store(self, key: bytes, parts: Sequence[bytes | bytearray | memoryview | Array]) -> bool:
-        """Stores the parts end to end, evicting the entries used least recently. True if that worked."""
+    def store(
+        self, key: bytes, parts: Sequence[bytes | bytearray | memoryview | Array], beside: int = 0
+    ) -> bool:
+        """Stores the parts end to end, evicting the entries used least recently. True if that worked.
+
+        It is of no use unless other entries, of `beside` bytes, fit too.
+        """
         chunks = [
             part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else part for part in parts
         ]
-        size = _HEADER_BYTES + sum(memoryview(chunk).nbytes for chunk in chunks)
+        size = HEADER_BYTES + sum(memoryview(chunk).nbytes for chunk in chunks)
         if not self.max_bytes:
             return False
         try:
-            if size > self.max_bytes:
+            if size + beside > self.max_bytes:
                 raise OSError(f"a model is larger than NNAPY_CACHE_MB, which is {self.max_bytes >> 20}")
             with self._opened(create=True) as folder:
                 with suppress(FileNotFoundError):  # Another process may evict it before it is finished.
@@ -86,6 +94,47 @@ class DiskCache:
             _warn_once(self._folder, error.strerror or str(error))
             return False
         return True
+
+    def touch(self, key: bytes) -> bool:
+        """Counts an entry as used. True if there is one."""
+        if self.max_bytes:
+            with suppress(OSError), self._opened() as folder:
+                with suppress(OSError):  # A read-only cache still serves.
+                    os.utime(_file_name(key), dir_fd=folder, follow_symlinks=False)
+                return stat.S_ISREG(os.lstat(_file_name(key), dir_fd=folder).st_mode)
+        return False
+
+    def keys(self, prefix: bytes) -> list[bytes]:
+        if self.max_bytes:
+            with suppress(OSError), self._opened() as folder:
+                names = filter(
+                    re.compile(rf"{prefix.hex()}([0-9a-f]{{2}})*\.nnapy").fullmatch, os.listdir(folder)
+                )
+                return [bytes.fromhex(name.removesuffix(".nnapy")) for name in names]
+        return []
+
+    def glimpse(self, key: bytes) -> memoryview:
+        """What `load` might give, or nothing. It is not checked, and does not count as used."""
+        with suppress(OSError), self._opened() as folder, _entry(folder, key) as (_, whole):
+            return whole[HEADER_BYTES:]
+        return memoryview(b"")
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Waits a while for any other process that is in here. That only saves work, so it never fails."""
+        import fcntl  # A warm start does without it.
+
+        # A child would inherit the lock.
+        with unforked, ExitStack() as stack:
+            with suppress(OSError):
+                folder = stack.enter_context(self._opened(create=True))
+                deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+                while time.monotonic() < deadline:
+                    with suppress(BlockingIOError):
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.005)
+            yield
 
     def entries(self) -> list[Entry]:
         """Most recently used first."""
@@ -162,32 +211,37 @@ def _header(key: bytes, chunks: Iterable[bytes | bytearray | memoryview]) -> byt
     checksum = xxhash.xxh3_128()
     for chunk in chunks:
         checksum.update(chunk)
-    return (_MAGIC + checksum.digest() + key).ljust(_HEADER_BYTES, b"\0")
+    return (_MAGIC + checksum.digest() + key).ljust(HEADER_BYTES, b"\0")
 
 
-def _read(folder: int, key: bytes) -> memoryview | None:
+@contextmanager
+def _entry(folder: int, key: bytes) -> Iterator[tuple[int, memoryview]]:
+    """Its descriptor, and a mapping that outlasts that."""
     # Without O_NONBLOCK, a pipe of that name would hang the open.
     file = os.open(_file_name(key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         status = os.fstat(file)
         _require_private(status, "the entry")
-        if status.st_size < _HEADER_BYTES:
-            return None
-        whole = pages.mapped(file, status.st_size)
-        payload = whole[_HEADER_BYTES:]
-        if whole[:_HEADER_BYTES].tobytes() != _header(key, _passing_over(whole)):
+        if status.st_size < HEADER_BYTES:
+            raise OSError("the entry is cut short")
+        yield file, pages.mapped(file, status.st_size)
+    finally:
+        os.close(file)
+
+
+def _read(folder: int, key: bytes) -> memoryview | None:
+    with _entry(folder, key) as (file, whole):
+        if whole[:HEADER_BYTES].tobytes() != _header(key, _passing_over(whole)):
             return None
         with suppress(OSError):  # A read-only cache still serves.
             os.utime(file)
-        return payload
-    finally:
-        os.close(file)
+        return whole[HEADER_BYTES:]
 
 
 def _passing_over(entry: memoryview) -> Iterator[memoryview]:
     """Its payload, which then counts as this process's memory only where a run reads it."""
     for start in range(0, len(entry), _PASSED_BYTES):
-        yield entry[max(start, _HEADER_BYTES) : start + _PASSED_BYTES]
+        yield entry[max(start, HEADER_BYTES) : start + _PASSED_BYTES]
         if len(entry) > _PASSED_BYTES:
             pages.forget(entry[start : start + _PASSED_BYTES])
 

@@ -1,7 +1,6 @@
 """What the compiling drivers share: code for each shape of the inputs, and its form in the disk cache."""
 
 import functools
-import marshal
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import parameter_inputs
+from nnapy.drivers.weights import Weights, loaded_image, store_image
 from nnapy.graph import Array, DType, Graph, Shape
 from nnapy.graph.backing import Reclaimable, held, owner_of, reclaim
 from nnapy.hal import PreparedModel, PrepareOptions
 from nnapy.ops.evaluate import specialize
 
 KEPT_SPECIALISATIONS = 32
-_PAGE = 4096
 _PRIVATE_MEMORY = (np.ndarray, bytes, Reclaimable)
 Loaded = TypeVar("Loaded", covariant=True)
 
@@ -33,8 +32,8 @@ class InputKey(NamedTuple):
 
 # None stands for an omitted input.
 InputKeys = tuple[InputKey | None, ...]
-# Caches the parts of an entry, and gives the stored entry if that worked.
-Store = Callable[[Sequence[bytes | Array]], memoryview | None]
+# Caches an image: its plain data, its constants, and the bytes that it may read around each of those.
+Store = Callable[[tuple[Any, ...], Sequence[Array], int], Weights]
 
 
 class CodeMaker(Protocol[Loaded]):
@@ -46,7 +45,7 @@ class CodeMaker(Protocol[Loaded]):
     def compile(self, graph: Graph, store: Store) -> Loaded:
         """`graph` is static."""
 
-    def load(self, stored: memoryview) -> Loaded: ...
+    def load(self, fields: tuple[Any, ...], weights: Weights) -> Loaded: ...
 
     def dump(self, graph: Graph, form: str) -> str | None: ...
 
@@ -91,20 +90,23 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
     with held(graph, restores=False):
         reclaim(graph)
-        if (stored := cache.load(graph_key(graph, maker.identity, repr(keys)))) is not None:
-            return maker.load(stored)
-        return _compiled(graph, cache, maker, keys)
+        stored = loaded_image(cache, graph_key(graph, maker.identity, repr(keys)))
+        return maker.load(*stored) if stored else _compiled(graph, cache, maker, keys)
 
 
 def _compiled(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
+    from nnapy.drivers.sharing import gathered  # A warm start does without it.
+
     with held(graph):
         # What is stored under a key must be made from the bytes that were hashed.
         graph = _private(graph, {})
         key = graph_key(graph, maker.identity, repr(keys))
 
-        def store(parts: Sequence[bytes | Array]) -> memoryview | None:
-            is_unchanged = key == graph_key(graph, maker.identity, repr(keys))
-            return cache.load(key) if is_unchanged and cache.store(key, parts) else None
+        def store(fields: tuple[Any, ...], constants: Sequence[Array], margin: int) -> Weights:
+            weights = gathered(constants, margin, cache)
+            if key == graph_key(graph, maker.identity, repr(keys)):
+                store_image(cache, key, fields, weights)
+            return weights
 
         return maker.compile(specialised_for(graph, keys), store)
 
@@ -133,16 +135,3 @@ def _private(graph: Graph, copies: dict[int, Any]) -> Graph:
 def specialised_for(graph: Graph, keys: InputKeys) -> Graph:
     pairs = zip(keys, graph.parameters, strict=True)
     return specialize(graph, [key and key.given(operand.dtype) for key, operand in pairs])
-
-
-def entry_parts(fields: tuple[Any, ...], constants: Sequence[Array]) -> list[bytes | Array]:
-    """A cache entry of plain data, and then the constants from the start of a page."""
-    header = marshal.dumps(fields)
-    start = 8 + len(header) + -(8 + len(header)) % _PAGE
-    return [start.to_bytes(8, "little"), header.ljust(start - 8, b"\0"), *constants]
-
-
-def read_entry(stored: memoryview) -> tuple[tuple[Any, ...], Array]:
-    """The constants stay where they are mapped."""
-    start = int.from_bytes(stored[:8], "little")
-    return marshal.loads(stored[8:start]), np.frombuffer(stored[start:], np.uint8)

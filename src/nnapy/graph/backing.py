@@ -5,7 +5,7 @@ or after `keep`. Both cost next to nothing for constants in any other memory.
 """
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -26,8 +26,8 @@ class Reclaimable(mmap.mmap):
         """Keeps the memory from being given back, until `let_go`."""
         raise NotImplementedError
 
-    def restore(self) -> None:
-        """Makes the bytes what they first were. Raises BadState if they are lost."""
+    def restore(self, views: Sequence[Array | memoryview]) -> None:
+        """Makes their bytes what they first were. Raises BadState if they are lost."""
         raise NotImplementedError
 
     def let_go(self) -> None:
@@ -60,11 +60,11 @@ def large_constants(graph: Graph) -> list[Array]:
 def held(*read: Constants, restores: bool = True) -> Iterator[None]:
     """Without `restores` they cannot be read yet, but any number of `held` inside cost one copy at most."""
     with ExitStack() as stack:
-        for owner in _owners(read):
+        for owner, views in _owners(read).items():
             owner.hold()
             stack.callback(owner.let_go)
             if restores:
-                owner.restore()
+                owner.restore(views)
         yield
 
 
@@ -80,6 +80,10 @@ def reclaim(*read: Constants) -> None:
         owner.reclaim()
 
 
-def _owners(read: tuple[Constants, ...]) -> set[Reclaimable]:
-    views = (view for each in read for view in (large_constants(each) if isinstance(each, Graph) else [each]))
-    return {owner for owner in map(owner_of, views) if isinstance(owner, Reclaimable)}
+def _owners(read: tuple[Constants, ...]) -> dict[Reclaimable, list[Array | memoryview]]:
+    found: dict[Reclaimable, list[Array | memoryview]] = {}
+    for each in read:
+        for view in large_constants(each) if isinstance(each, Graph) else [each]:
+            if view is not None and isinstance(owner := owner_of(view), Reclaimable):
+                found.setdefault(owner, []).append(view)
+    return found

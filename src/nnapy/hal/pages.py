@@ -1,4 +1,4 @@
-"""Large blocks of memory: mapping files without keeping descriptors, and passing over them quickly."""
+"""Large blocks of memory: allocating them, mapping files without keeping descriptors, and quick passes."""
 
 import ctypes
 import errno
@@ -10,6 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from nnapy.graph import Array
+from nnapy.graph.errors import OutOfMemory
+
 T = TypeVar("T")
 Outcome = TypeVar("Outcome")
 
@@ -19,6 +22,20 @@ _MOST_THREADS = 4
 _MAP_FIXED, _MREMAP_TO_ADDRESS = 0x10, 3
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = _libc.mremap.restype = ctypes.c_ssize_t
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed bytes, private after a fork, on huge pages if they fill most of one."""
+    is_huge = nbytes > HUGE_PAGE // 2
+    try:
+        pages = mmap.mmap(-1, max(nbytes, 1) + 2 * HUGE_PAGE * is_huge, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise OutOfMemory(f"{nbytes:,} bytes could not be allocated: {error.strerror}") from None
+    memory = np.frombuffer(pages, np.uint8)
+    start = -memory.ctypes.data % HUGE_PAGE if is_huge else 0
+    if is_huge:
+        prefer_huge(memory.data[start:][: (nbytes + HUGE_PAGE // 2) // HUGE_PAGE * HUGE_PAGE])
+    return memory[start : start + nbytes]
 
 
 def mapped(descriptor: int, size: int) -> memoryview:
@@ -42,10 +59,22 @@ def replace(memory: mmap.mmap, file: memoryview) -> None:
         memory.madvise(mmap.MADV_DONTNEED, len(file) + -len(file) % mmap.PAGESIZE)
 
 
-def renew(memory: mmap.mmap) -> None:
+def renew(memory: memoryview) -> None:
     """Puts private zeros at its addresses."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
     _call(_libc.mmap, _address(memory), len(memory), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    prefer_huge(memory)
+
+
+def prefer_huge(memory: memoryview) -> None:
+    """The kernel may have been built without huge pages."""
+    _libc.madvise(ctypes.c_void_p(_address(memory)), ctypes.c_size_t(len(memory)), mmap.MADV_HUGEPAGE)
+
+
+def huge_pages_under(view: Array | memoryview, memory: mmap.mmap) -> range:
+    """Where in `memory` each of them starts."""
+    low, high = (bound - _address(memory) for bound in np.lib.array_utils.byte_bounds(np.asarray(view)))
+    return range(low - low % HUGE_PAGE, high, HUGE_PAGE)
 
 
 def copy_safely(file: memoryview, target: memoryview) -> None:

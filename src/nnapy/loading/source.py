@@ -10,13 +10,13 @@ import mmap
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import BinaryIO, Self, TypeAlias, TypeVar
 
 import xxhash
 
-from nnapy.graph import BadData, BadState, limits
+from nnapy.graph import Array, BadData, BadState, limits
 from nnapy.graph.backing import Reclaimable
 from nnapy.hal import pages
 from nnapy.lazy import ProcessLock
@@ -58,16 +58,19 @@ class Source:
 
 
 class Snapshot(Reclaimable):
-    """While it is given back, the file's own mapping lies at its address."""
+    """Where it is given back, the file's own mapping lies at its address. It is restored by the huge page."""
 
     def __new__(cls, descriptor: int, size: int, path: str) -> Self:
         return super().__new__(cls, -1, size + -size % pages.HUGE_PAGE, mmap.MAP_PRIVATE)
 
     def __init__(self, descriptor: int, size: int, path: str) -> None:
         self._size, self._path, self._lock = size, path, ProcessLock()
-        self._holders, self._is_private, self._is_unwanted = 0, True, False
+        self._holders, self._is_copied, self._is_unwanted = 0, True, False
+        self._starts = range(0, size, pages.HUGE_PAGE)
+        self._private = set(self._starts)
         self.digests = {}
-        self.checksums = self._filled(lambda part, start: os.preadv(descriptor, [part], start))
+        pages.prefer_huge(memoryview(self))
+        self.checksums = self._filled(self._starts, lambda part, start: os.preadv(descriptor, [part], start))
         self._file: memoryview | None = None
         # Some file systems cannot map, and some emulators cannot show a mapping twice. The copy then stays.
         with suppress(OSError):
@@ -79,14 +82,21 @@ class Snapshot(Reclaimable):
         with self._lock():
             self._holders += 1
 
-    def restore(self) -> None:
+    def restore(self, views: Sequence[Array | memoryview]) -> None:
         with self._lock():
-            if not self._is_private and (file := self._file) is not None:
-                pages.renew(self)
-                if self._filled(lambda part, start: pages.copy_safely(file[start:], part)) != self.checksums:
-                    pages.replace(self, file)
-                    raise BadState(f"{self._path!r} was overwritten after it was loaded: load it again")
-                self._is_private = True
+            if len(self._private) == len(self._starts) or (file := self._file) is None:
+                return
+
+            def copy(part: memoryview, start: int) -> None:
+                pages.renew(part)
+                pages.copy_safely(file[start:], part)
+                pages.forget(file[start : start + len(part)])
+
+            wanted = {start for view in views for start in pages.huge_pages_under(view, self)} - self._private
+            self._is_copied |= bool(wanted)
+            if not self._filled(sorted(wanted), copy).items() <= self.checksums.items():
+                raise BadState(f"{self._path!r} was overwritten after it was loaded: load it again")
+            self._private |= wanted
 
     def let_go(self) -> None:
         with self._lock():
@@ -97,21 +107,19 @@ class Snapshot(Reclaimable):
     def reclaim(self) -> None:
         with self._lock():
             self._is_unwanted = self._holders > 0
-            if self._is_private and not self._holders and self._file is not None:
-                self._is_private = False
+            if self._is_copied and not self._holders and self._file is not None:
+                self._private, self._is_copied = set(), False
                 pages.replace(self, self._file)
 
-    def _filled(self, read: Callable[[memoryview, int], object]) -> list[bytes]:
-        """Fills each huge page, and gives its checksum while it is still in the processor's cache."""
-        with suppress(OSError):  # The kernel may have been built without them.
-            self.madvise(mmap.MADV_HUGEPAGE)
+    def _filled(self, starts: Sequence[int], read: Callable[[memoryview, int], object]) -> dict[int, bytes]:
+        """Fills those huge pages, and gives the checksum of each while it is in the processor's cache."""
 
-        def fill(start: int) -> bytes:
+        def fill(start: int) -> tuple[int, bytes]:
             part = memoryview(self)[start : min(start + pages.HUGE_PAGE, self._size)]
             read(part, start)
-            return xxhash.xxh3_128_digest(part)
+            return start, xxhash.xxh3_128_digest(part)
 
-        return pages.in_parallel(fill, range(0, self._size, pages.HUGE_PAGE), self._size)
+        return dict(pages.in_parallel(fill, starts, len(starts) * pages.HUGE_PAGE))
 
 
 def _settled(file: BinaryIO, path: str) -> memoryview:

@@ -1,14 +1,10 @@
-"""Places the constants, and the temporaries in one arena where those never alive together share memory."""
+"""Places the temporaries in one arena, where those never alive together share memory."""
 
 import bisect
 import heapq
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from nnapy.compiler.ir.view import RawBuffer
-from nnapy.graph import Array
 from nnapy.graph.operand import ceil_div
 
 Key = TypeVar("Key", bound=Hashable)
@@ -43,16 +39,3 @@ def plan(lifetimes: Mapping[Key, LiveRange], alignment: int) -> tuple[dict[Key, 
         heapq.heappush(expiries, (life.last, (start, start + needed)))
         size = max(size, start + needed)
     return offsets, size
-
-
-def laid_end_to_end(
-    buffers: Iterable[RawBuffer], alignment: int, margin: int = 0
-) -> tuple[dict[RawBuffer, int], list[Array]]:
-    """The offset of each constant among `buffers`, and the bytes of all, between two margins of zeros."""
-    offsets, parts, size = {}, [np.zeros(margin, np.uint8)], margin
-    for buffer in dict.fromkeys(buffers):
-        if buffer.value is not None:
-            offsets[buffer] = size
-            parts += [buffer.value.view(np.uint8), np.zeros(-buffer.nbytes % alignment, np.uint8)]
-            size += aligned(buffer.nbytes, alignment)
-    return offsets, [*parts, parts[0]]

@@ -27,8 +27,9 @@ class Block:
 
 class Slot:
     ARENA = 0
-    CONSTANTS = 1
-    ARGUMENTS = 2  # the inputs, then the outputs; after them, the ports of loops and the slots that grow
+    # The inputs, then the outputs. After them come the ports of loops and the slots that grow, and last one
+    # for each constant.
+    ARGUMENTS = 1
 
 
 class RunStatus:

@@ -10,8 +10,10 @@ import numpy as np
 from nnapy.compiler.faults import IndexFault
 from nnapy.drivers.cpu.abi import NEVER, Block, RunStatus, Slot
 from nnapy.drivers.cpu.image import Image, Openness
-from nnapy.drivers.cpu.native import ThreadPool, address, allocate, executable
+from nnapy.drivers.cpu.native import ThreadPool, address, executable
+from nnapy.drivers.weights import Weights
 from nnapy.graph import Array, DType, Shape
+from nnapy.hal.pages import allocate
 
 # How long a run keeps Python's signal handlers waiting. Each pause may wait 5 ms for another thread's GIL.
 SLICE_NANOSECONDS = 40_000_000
@@ -22,14 +24,11 @@ LEAST_ROOM = 1 << 16
 class Executable:
     """Shared by every run. It holds nothing that a run changes."""
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, weights: Weights) -> None:
         self.pool = ThreadPool.shared(image.runner, image.helpers)
         self.code = executable(image.code)
         self.table = np.frombuffer(image.table, np.int64).copy()
-        if len(image.constants) == 1:
-            self.constants = image.constants[0]
-        else:
-            self.constants = np.concatenate(image.constants, out=allocate(sum(map(len, image.constants))))
+        self.packs, self.constants = weights.packs, weights.addresses()
         self.image = image._replace(code=b"", table=b"", constants=[])
         self.openness = Openness(*image.openness)
         # The slot of each output whose shape depends on data. It grows, and the caller copies from it.
@@ -45,15 +44,18 @@ class Workspace:
         self._openness = openness = loaded.openness
         self._shapes, self._found, self._resume = loaded.image.output_shapes, loaded.found, loaded.pool.resume
         self.arena = allocate(loaded.image.arena_bytes)
-        self.block = (ctypes.c_int64 * (Block.BASES + openness.slots))()
+        self.block = (ctypes.c_int64 * (Block.BASES + openness.slots + len(loaded.constants)))()
         self.unknowns: Any = (ctypes.c_int64 * openness.unknowns)()
         self._rooms = np.zeros(openness.slots, np.int64)
         self._grown: dict[int, Array] = {}
         # A stage of open sizes fills in its calls.
         table = loaded.table.copy() if openness.unknowns else loaded.table
-        self._memory = loaded.code, table, loaded.constants
+        self._memory = loaded.code, table, loaded.packs
         # Until a slot has room of its own, there must still be memory around it.
-        self.block[Block.BASES :] = [address(self.arena) + openness.margin] * openness.slots
+        self.block[Block.BASES :] = [
+            *[address(self.arena) + openness.margin] * openness.slots,
+            *loaded.constants,
+        ]
         for word, value in {
             Block.STAGES: address(table),
             Block.CODE: address(loaded.code),
@@ -63,7 +65,6 @@ class Workspace:
             Block.UNKNOWNS: ctypes.addressof(self.unknowns),
             Block.ROOMS: address(self._rooms),
             Block.BASES + Slot.ARENA: address(self.arena),
-            Block.BASES + Slot.CONSTANTS: address(loaded.constants),
         }.items():
             self.block[word] = value
         # The form of argument that ctypes passes most quickly.

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from nnapy.drivers.specialising import entry_parts, read_entry
 from nnapy.graph import Array, Shape
 
 
@@ -10,7 +9,7 @@ class Openness(NamedTuple):
     """What an image needs for its loops, and for the sizes that only a run knows."""
 
     unknowns: int = 0
-    # How many slots there are in all, and those that must keep their contents when they grow.
+    # How many slots precede the constants', and those that must keep their contents when they grow.
     slots: int = 0
     kept: list[int] = []
     # The place and the slot of each output whose shape depends on data.
@@ -26,8 +25,9 @@ class Image(NamedTuple):
     # The code of the thread pool, and where its functions start.
     runner: tuple[bytes, dict[str, int]]
     table: bytes
-    # Bytes, to be laid end to end.
+    # The bytes of each, until they are stored, and how many more kernels may read before and after one.
     constants: list[Array]
+    overread: int
     arena_bytes: int
     helpers: int
     # In which ~n stands for the value of unknown n.
@@ -36,11 +36,3 @@ class Image(NamedTuple):
     openness: tuple[Any, ...] = ()
     # If there is no code, why.
     refusal: str = ""
-
-    def parts(self) -> list[bytes | Array]:
-        return entry_parts(tuple(self._replace(constants=[])), self.constants)
-
-    @staticmethod
-    def read(stored: memoryview) -> "Image":
-        fields, constants = read_entry(stored)
-        return Image(*fields)._replace(constants=[constants])

@@ -1,7 +1,7 @@
 """A graph on the CPU: which of its images serves some inputs, and running that."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from nnapy.drivers.specialising import (
     Store,
     specialised_for,
 )
+from nnapy.drivers.weights import Weights
 from nnapy.graph import Array, BadData, DType, Graph, OpFailed, Shape
 from nnapy.graph.backing import held
 from nnapy.graph.errors import MissedDeadlineTransient
@@ -245,18 +246,16 @@ class MachineCodeMaker:
             if not any(None in (operand.shape or ()) for operand in graph.parameters):
                 raise
             _log("WARNING", f"compiling for any size failed: {describe(error)}; compiling for each size")
-            return Executable(self._refusal(describe(error)))
-        # Mapping what was just stored lets processes share the weights.
-        stored = store(image.parts())
-        return Executable(image) if stored is None else self.load(stored)
+            return Executable(self._refusal(describe(error)), Weights([], [], []))
+        return Executable(image, store(tuple(image._replace(constants=[])), image.constants, image.overread))
 
     def _refusal(self, reason: str) -> Image:
         from nnapy.drivers.cpu.codegen.assemble import compile_image
 
         return compile_image(Graph((), (), (), ()), self.processor)._replace(refusal=reason)
 
-    def load(self, stored: memoryview) -> Executable:
-        return Executable(Image.read(stored))
+    def load(self, fields: tuple[Any, ...], weights: Weights) -> Executable:
+        return Executable(Image(*fields), weights)
 
     def dump(self, graph: Graph, form: str) -> str | None:
         from nnapy.drivers.cpu.codegen.printing import dump

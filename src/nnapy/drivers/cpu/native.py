@@ -4,15 +4,14 @@ import ctypes
 import mmap
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
 from nnapy.drivers.cpu.abi import Pool, Worker
 from nnapy.drivers.cpu.processor import usable_cores
 from nnapy.graph import Array
-from nnapy.graph.errors import OutOfMemory, UnavailableDevice
-from nnapy.hal.pages import HUGE_PAGE
+from nnapy.graph.errors import UnavailableDevice
+from nnapy.hal.pages import allocate
 from nnapy.lazy import unforked
 
 _FUTEX_NUMBERS = {"x86_64": 202, "aarch64": 98}
@@ -21,21 +20,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def address(array: Array) -> int:
     return array.ctypes.data
-
-
-def allocate(nbytes: int) -> Array:
-    """Zeroed bytes, private after a fork, on huge pages if they fill most of one."""
-    is_huge = nbytes > HUGE_PAGE // 2
-    try:
-        pages = mmap.mmap(-1, max(nbytes, 1) + 2 * HUGE_PAGE * is_huge, flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise OutOfMemory(f"{nbytes:,} bytes could not be allocated: {error.strerror}") from None
-    memory = np.frombuffer(pages, np.uint8)
-    start = -address(memory) % HUGE_PAGE if is_huge else 0
-    if is_huge:
-        with suppress(OSError):  # The kernel may have been built without them.
-            pages.madvise(mmap.MADV_HUGEPAGE, start, (nbytes + HUGE_PAGE // 2) // HUGE_PAGE * HUGE_PAGE)
-    return memory[start : start + nbytes]
 
 
 def executable(code: bytes) -> Array:

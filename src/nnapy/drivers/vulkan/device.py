@@ -11,6 +11,7 @@ import vulkan as vk
 from nnapy.drivers.vulkan.api import FOR_EVER, Handle, Owner, check
 from nnapy.drivers.vulkan.memory import Allocation, Use
 from nnapy.drivers.vulkan.physical import HOST_MEMORY, Physical
+from nnapy.drivers.weights import InUse
 from nnapy.graph import Array, Error
 from nnapy.hal import SharedMemory
 
@@ -44,6 +45,7 @@ class Device:
         self.handle = vk.vkCreateDevice(physical.handle, info, None)
         self._queue, self._queue_lock = vk.vkGetDeviceQueue(self.handle, self.family, 0), threading.Lock()
         self._imports: WeakKeyDictionary[SharedMemory, Allocation | None] = WeakKeyDictionary()
+        self.constants = InUse[Allocation]()
         self.alignment = physical.target().alignment
         # Whether shaders reach the host's memory as quickly as the device's own.
         self.is_unified = not physical.is_discrete

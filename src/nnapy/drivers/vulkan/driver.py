@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import vulkan as vk
 
@@ -15,7 +16,9 @@ from nnapy.drivers.vulkan.executable import Executable
 from nnapy.drivers.vulkan.image import Image
 from nnapy.drivers.vulkan.model import VulkanModel
 from nnapy.drivers.vulkan.physical import Physical, physical_devices
+from nnapy.drivers.vulkan.pipelines import Pipelines
 from nnapy.drivers.vulkan.target import Target
+from nnapy.drivers.weights import Weights
 from nnapy.graph import DeviceType, Graph, Operand, Operation
 from nnapy.graph.errors import UnavailableDevice
 from nnapy.hal import Buffer, Driver, Overhead, Performance, PreparedModel, PrepareOptions, Role
@@ -98,13 +101,13 @@ class ShaderMaker:
         from nnapy.drivers.vulkan.shaders.assemble import compile_image  # A warm start does without it.
 
         image = compile_image(graph, self.driver.verified_target)
-        loaded = Executable(self.driver.device, image)
-        store(image._replace(pipeline_cache=loaded.pipelines.cache_data()).parts())
-        return loaded
+        pipelines = Pipelines(self.driver.device, image.codes)
+        weights = store(image._replace(pipeline_cache=pipelines.cache_data()).fields(), image.constants, 0)
+        return Executable(self.driver.device, image, weights, pipelines)
 
     @translated()
-    def load(self, stored: memoryview) -> Executable:
-        return Executable(self.driver.device, Image.read(stored))
+    def load(self, fields: tuple[Any, ...], weights: Weights) -> Executable:
+        return Executable(self.driver.device, Image.of(fields), weights)
 
     @translated()
     def dump(self, graph: Graph, form: str) -> str | None:

@@ -8,11 +8,12 @@ import vulkan as vk
 
 from nnapy.compiler.faults import IndexFault
 from nnapy.drivers.vulkan.api import Handle
-from nnapy.drivers.vulkan.buffers import upload
+from nnapy.drivers.vulkan.constants import resident
 from nnapy.drivers.vulkan.device import COMPUTE, Address, Commands, Device
 from nnapy.drivers.vulkan.image import Image, Space
 from nnapy.drivers.vulkan.memory import Allocation, Use
 from nnapy.drivers.vulkan.pipelines import Pipelines
+from nnapy.drivers.weights import Weights
 from nnapy.graph import Array
 
 KEPT_RECORDINGS = 16
@@ -43,11 +44,12 @@ class Route(NamedTuple):
 class Executable:
     """Shared by every run."""
 
-    def __init__(self, device: Device, image: Image) -> None:
+    def __init__(
+        self, device: Device, image: Image, weights: Weights, pipelines: Pipelines | None = None
+    ) -> None:
         self.device = device
-        self.pipelines = Pipelines(device, image.codes, image.pipeline_cache)
-        self.constants = device.allocate(sum(map(len, image.constants)), Use.DEVICE)
-        upload(device, image.constants, self.constants)
+        self.pipelines = pipelines or Pipelines(device, image.codes, image.pipeline_cache)
+        self.constants = resident(device, weights)
         self.image = image._replace(constants=[], pipeline_cache=b"")
         self.input_count = len(image.argument_bytes) - len(image.output_shapes)
         # Appending and popping are atomic, so threads share this without a lock.
@@ -111,7 +113,7 @@ class Workspace:
     def _route(self, loaded: Executable, places: Sequence[Place]) -> Route:
         uploads, downloads = [], []
         spaces: dict[int, Address] = {
-            Space.CONSTANTS: (loaded.constants, 0),
+            **dict(enumerate(loaded.constants, Space.ARGUMENTS + len(self._sizes))),
             Space.ARENA: (self._arena, 0),
             Space.FAULT: (self._fault, 0),
         }

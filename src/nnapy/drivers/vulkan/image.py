@@ -3,18 +3,16 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from nnapy.drivers.specialising import entry_parts, read_entry
 from nnapy.graph import Array, Shape
 from nnapy.hal import Kernel
 
 
 class Space(IntEnum):
-    """The memories of a run. Each input, and then each output, has one from ARGUMENTS on."""
+    """The memories of a run. Each input, each output and then each constant has one from ARGUMENTS on."""
 
-    CONSTANTS = 0
-    ARENA = 1
-    FAULT = 2
-    ARGUMENTS = 3
+    ARENA = 0
+    FAULT = 1
+    ARGUMENTS = 2
 
 
 class Code(NamedTuple):
@@ -48,21 +46,20 @@ class Image(NamedTuple):
     # 0 for one that no shader touches.
     argument_bytes: list[int]
     output_shapes: list[Shape]
-    # Bytes, to be laid end to end.
+    # The bytes of each, until they are stored.
     constants: list[Array]
     # What the device's driver made of the codes.
     pipeline_cache: bytes = b""
 
-    def parts(self) -> list[bytes | Array]:
+    def fields(self) -> tuple[Any, ...]:
         rows: tuple[Any, ...] = self[: len(_TABLES)]
         tables = ([tuple(row) for row in table] for table in rows)
-        return entry_parts((*tables, *self._replace(constants=[])[len(_TABLES) :]), self.constants)
+        return (*tables, *self._replace(constants=[])[len(_TABLES) :])
 
     @staticmethod
-    def read(stored: memoryview) -> "Image":
-        fields, constants = read_entry(stored)
+    def of(fields: tuple[Any, ...]) -> "Image":
         tables = (list(map(kind._make, rows)) for kind, rows in zip(_TABLES, fields, strict=False))
-        return Image._make((*tables, *fields[len(_TABLES) :]))._replace(constants=[constants])
+        return Image._make((*tables, *fields[len(_TABLES) :]))
 
 
 # The first fields, whose rows `marshal` takes only as plain tuples.

@@ -9,6 +9,7 @@ import numpy as np
 import vulkan as vk
 
 from nnapy.compiler.passes.planning import aligned
+from nnapy.drivers.sharing import Index
 from nnapy.drivers.vulkan.api import Handle, Owner, properties, translated
 from nnapy.graph import Array
 from nnapy.graph.errors import ResourceExhaustedPersistent, Unmappable
@@ -36,6 +37,8 @@ class Allocation(Owner):
     """`buffer` is a VkBuffer for shaders and copies. `bytes` is the host's view, unless the use is DEVICE."""
 
     bytes: Array
+    # If it holds constants: where each starts, by its digest.
+    index: Index
 
     def __init__(self, physical: Handle, device: Handle, nbytes: int, use: Use, pointer: int = 0) -> None:
         super().__init__(device)

@@ -7,6 +7,8 @@ import logging
 
 import numpy as np
 
+from nnapy.cache import DiskCache
+from nnapy.drivers.sharing import gathered
 from nnapy.drivers.vulkan.api import translated
 from nnapy.drivers.vulkan.device import Device
 from nnapy.drivers.vulkan.executable import Executable
@@ -66,5 +68,6 @@ def multiplies(device: Device, target: Target, arithmetic: str, rows: int, depth
     sums = np.zeros((rows, columns), np.float32)
     result = builder.apply(FullyConnected(), [source, factor, None], Operand(sums.dtype, sums.shape))
     image = compile_image(builder.build([source], [result], relaxed=True), target)
-    Executable(device, image).run([bytes_of(x), bytes_of(sums)])
+    held = gathered(image.constants, 0, DiskCache(max_bytes=0))
+    Executable(device, image, held).run([bytes_of(x), bytes_of(sums)])
     return np.array_equal(sums, x.astype(float) @ weights.T)

@@ -86,8 +86,10 @@ class Spare:
         self._build, self._remedy, self._log = functools.cache(build), remedy, log
 
     def after(self, error: Error) -> Runnable:
+        # No remedy is announced that cannot be had, as when the model's file is lost.
+        spare = self._build()
         self._log.add(error, self._remedy)
-        return self._build()
+        return spare
 
 
 class DeviceSegment(Segment):

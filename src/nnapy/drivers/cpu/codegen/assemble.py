@@ -9,7 +9,7 @@ from nnapy.compiler.ir.expr import UINT8
 from nnapy.compiler.ir.steps import Measure, Program
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
-from nnapy.compiler.passes.planning import aligned, laid_end_to_end
+from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.cpu import abi
 from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
 from nnapy.drivers.cpu.codegen.kernels.job import Job
@@ -79,8 +79,8 @@ def compile_image(graph: Graph, processor: Processor) -> Image:
     places, arena_bytes, slots = planned(stages, arguments, margin)
     # In the order of first use, which is what prefetching counts on.
     used = (buffer for stage in stages for task in stage for entry in task for buffer in entry.buffers())
-    offsets, constants = laid_end_to_end(used, ALIGNMENT, margin)
-    places |= {buffer: (abi.Slot.CONSTANTS, offset) for buffer, offset in offsets.items()}
+    constants = [buffer for buffer in dict.fromkeys(used) if buffer.value is not None]
+    places |= {buffer: (slot, 0) for slot, buffer in enumerate(constants, slots)}
     words, first_alone = table(stages, starts, places)
     first = next(iter(program.steps), None)
     openness = Openness(
@@ -95,7 +95,8 @@ def compile_image(graph: Graph, processor: Processor) -> Image:
         code=code,
         runner=runner(module.target),
         table=words.tobytes(),
-        constants=constants,
+        constants=[buffer.data.view(UINT8) for buffer in constants],
+        overread=margin if any(job.overreads_constant for job in jobs) else OVERREAD_BYTES,
         arena_bytes=arena_bytes,
         helpers=max(map(len, stages), default=1) - 1,
         output_shapes=program.output_shapes,

@@ -7,7 +7,8 @@ import timeit
 from nnapy.drivers.cpu.codegen.ir import FLOAT, I8, I16, I32, PTR, Builder, Value
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.targets import TARGETS
-from nnapy.drivers.cpu.native import address, allocate, executable
+from nnapy.drivers.cpu.native import address, executable
+from nnapy.hal.pages import allocate
 
 ITERATIONS = 200_000
 CHAINS = 12

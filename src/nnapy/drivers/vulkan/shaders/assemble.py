@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Collection, Iterator
 
-from nnapy.compiler.ir.expr import INT8
+from nnapy.compiler.ir.expr import INT8, UINT8
 from nnapy.compiler.ir.steps import Depthwise, Program, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer
 from nnapy.compiler.lowering import lower
 from nnapy.compiler.passes import elementary
 from nnapy.compiler.passes.loops import realised
-from nnapy.compiler.passes.planning import laid_end_to_end, plan
+from nnapy.compiler.passes.planning import plan
 from nnapy.drivers.vulkan.image import Code, Dispatch, Image, Launch, Space
 from nnapy.drivers.vulkan.shaders import contraction, depthwise, reduction
 from nnapy.drivers.vulkan.shaders.halving import halved
@@ -48,12 +48,12 @@ def compile_image(graph: Graph, target: Target) -> Image:
     temporaries, arena_bytes = plan(
         {b: life for b, life in lifetimes.items() if b.is_temporary}, target.alignment
     )
-    offsets, constants = laid_end_to_end(lifetimes, target.alignment)
+    constants = [buffer for buffer in lifetimes if buffer.value is not None]
     arguments = [*program.inputs, *program.outputs]
     homes: dict[RawBuffer, tuple[int, int]] = {
         FAULT: (Space.FAULT, 0),
         **{buffer: (Space.ARENA, offset) for buffer, offset in temporaries.items()},
-        **{buffer: (Space.CONSTANTS, offset) for buffer, offset in offsets.items()},
+        **{buffer: (space, 0) for space, buffer in enumerate(constants, Space.ARGUMENTS + len(arguments))},
         **{view.buffer: (Space.ARGUMENTS + slot, 0) for slot, view in enumerate(arguments) if view},
     }
     codes: dict[Code, int] = {}
@@ -77,7 +77,7 @@ def compile_image(graph: Graph, target: Target) -> Image:
         arena_bytes=arena_bytes,
         argument_bytes=[view.buffer.nbytes if view and view.buffer in lifetimes else 0 for view in arguments],
         output_shapes=[view.shape for view in program.outputs],
-        constants=constants,
+        constants=[buffer.data.view(UINT8) for buffer in constants],
     )
 
 

@@ -46,6 +46,7 @@ class Job(ABC):
     arithmetic = "float32"
     # How many bytes before or after a temporary it may read.
     overread = 0
+    overreads_constant = False
     # Whether it works in its output or in scratch memory, so that no two tasks may compute the same row.
     is_exclusive = False
     # The constant data that every call reads.

@@ -98,6 +98,8 @@ def best_side(step: Step, core: Contraction, processor: Processor) -> int | None
     if is_open(*weights.shape[3:]) or not np.isfinite(weights.select(0, 0, 0).array()).all():
         return None
     (batch, height, width), target = map(typical, x.shape[:3]), TARGETS[processor.target]
+    # Code for any batch then has the same weights as that for one image, and shares them.
+    batch = 1 if is_open(x.shape[0]) else batch
     lanes, costs = target.lanes, target.costs
     depth, channels = x.shape[6], ceil_div(step.out.shape[-1], lanes) * lanes
 

@@ -66,6 +66,7 @@ class Convolve(Job):
         if pixels == math.inf:
             raise NotOpen("the padding of a depthwise convolution has no bound")
         self.overread = int(pixels) * pixel_stride(core) * core.x.dtype.itemsize
+        self.overreads_constant = core.x.is_constant
         line = typical(self.columns) * (
             len(plan.products) * self.costs.depthwise_product
             + plan.vectors * self.formula_cycles(plan.result)
