@@ -40,7 +40,7 @@ class Neon(NativeHalves):
     def bounded(self, b: Builder, op: str, x: Value, bound: Value) -> Value:
         return b.intrinsic(f"{op}imum", x, bound)
 
-    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+    def lookup(self, b: Builder, table: Value, indexes: Value, count: int) -> Value:
         """Sixty-four entries at a time. An index past them leaves its lane as it was."""
         found = b.constant(indexes.type, 0)
         for first in range(0, 256, 64):

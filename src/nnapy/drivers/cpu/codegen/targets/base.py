@@ -93,8 +93,8 @@ class Target:
         """The 256 entries in the form that `lookup` reads."""
         return entries
 
-    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
-        """Entries of the 256 bytes at `table`."""
+    def lookup(self, b: Builder, table: Value, indexes: Value, count: int) -> Value:
+        """Entries of the 256 bytes at `table`. Only the first `count` lanes matter."""
         return gather(
             b, indexes.type, b.address(table, b.convert("zext", indexes, I64)), [True] * indexes.type.lanes
         )

@@ -63,23 +63,28 @@ class Avx2(NativeHalves):
         """Rows of sixteen, each twice."""
         return np.tile(entries.reshape(16, 16), 2).ravel()
 
-    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+    def lookup(self, b: Builder, table: Value, indexes: Value, count: int) -> Value:
         """A shuffle reads the low four bits, and gives zero if the top one is set. Blends read the rest."""
+        # Sixteen indexes meet two rows at once, which halves the work.
+        is_half = count <= 16
+        indexes = b.shuffle([*range(16)] * 2, indexes) if is_half else indexes
         type, flipped = indexes.type, indexes ^ -128
         has_bit = {bit: b.binary("shl", indexes, 7 - bit) < 0 for bit in (4, 5, 6)}
 
         def shuffled(row: int, by: Value) -> Value:
             # Volatile, because to keep the rows for the next lookup would take every register.
-            entries = b.effect(type, f"load volatile {type}, {b.address(table, row, type)}, align 1")
+            address = b.address(table, 32 * row + 16 * is_half)
+            entries = b.effect(type, f"load volatile {type}, {address}, align 1")
             return b.call("llvm.x86.avx2.pshuf.b", type, entries, by)
 
         def chosen(row: int, bit: int) -> Value:
-            if bit < 4:
+            if bit < 4 + is_half:
                 return shuffled(row, indexes) | shuffled(row + 8, flipped)
             clear = chosen(row, bit - 1)
             return b.select(has_bit[bit], chosen(row + 2 ** (bit - 4), bit - 1), clear)
 
-        return chosen(0, 6)
+        found = chosen(0, 6)
+        return b.select(has_bit[4], b.shuffle([*range(16, 32)] * 2, found), found) if is_half else found
 
     def relax(self, b: Builder) -> None:
         b.call("llvm.x86.sse2.pause", VOID, pure=False)
@@ -102,7 +107,7 @@ class Avx512(Avx2):
     def lookup_table(self, entries: Array) -> Array:
         return entries
 
-    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+    def lookup(self, b: Builder, table: Value, indexes: Value, count: int) -> Value:
         """The table as 128 pairs of entries, for the even bytes and then for the odd."""
         quarters, words = split(b.load(I16.times(128), table), 32), b.bitcast(indexes, I16.times(32))
 
@@ -123,7 +128,7 @@ class Avx512(Avx2):
 class Avx512Vbmi(Avx512):
     lookup_cost = 0
 
-    def lookup(self, b: Builder, table: Value, indexes: Value) -> Value:
+    def lookup(self, b: Builder, table: Value, indexes: Value, count: int) -> Value:
         quarters = split(b.load(I8.times(256), table), 64)
         low, high = (
             b.call("llvm.x86.avx512.vpermi2var.qi.512", indexes.type, first, indexes, second)

@@ -170,7 +170,7 @@ class Bundle:
         if expr.op in BYTEWISE:
             return operate(f, expr.op, expr.dtype, *map(self.packed, expr.args))
         if isinstance(expr, Lookup):
-            return f.target.lookup(f, f.table(expr.entries), self.packed(expr.args[0]))
+            return f.target.lookup(f, f.table(expr.entries), self.packed(expr.args[0]), len(self.places))
         if not isinstance(expr, Quantize):
             return concatenate(_filled(self.vectors(expr)))
         both_halves = np.full(2, expr.zero, INT16).view(INT32).item()
