@@ -177,3 +177,11 @@ def test_bad_files_are_named_and_the_rest_go_on():
     assert cut.input == f"sounds/d.flac#{len(early) + 1}"
     assert "cannot be read" in str(cut.error)
     assert (good.input, good.seconds, good.error) == ("sounds/e.wav", (0, 0.25), None)
+
+
+def test_a_flac_that_does_not_state_its_length_is_read_whole():
+    path = Path(saved(tone(), "a.flac", subtype="PCM_16"))
+    expected, content = heard(tasks.echo([1000]), path), bytearray(path.read_bytes())
+    content[22:26] = bytes(4)  # STREAMINFO's count of samples, which an encoder leaves 0 in a pipe
+    path.write_bytes(content)
+    np.testing.assert_array_equal(heard(tasks.echo([1000]), path), expected)

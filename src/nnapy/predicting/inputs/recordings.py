@@ -42,12 +42,18 @@ def windows(file: InputFile, rate: int, channels: int, length: int | None, hop: 
             yield Window(samples, (start / rate, end / rate), progress)
 
 
+class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Otherwise it seeks after each read, which fails in a FLAC that was written to a pipe."""
+        return False
+
+
 @contextmanager
 def _opened(file: InputFile) -> Iterator[soundfile.SoundFile]:
     try:
         with (
             file.open() as stream,
-            soundfile.SoundFile(stream.fileno() if file.content is None else stream, closefd=False) as sound,
+            _Forwards(stream.fileno() if file.content is None else stream, closefd=False) as sound,
         ):
             yield sound
     except soundfile.LibsndfileError as error:
