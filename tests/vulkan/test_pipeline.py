@@ -44,7 +44,9 @@ def test_the_pipeline(pipeline, tolerance):
 
 @on_every_device
 @for_every_type
-def test_a_delayed_producer_is_waited_for(pipeline, producer, tolerance):
+def test_a_delayed_producer_is_waited_for(pipeline, producer, tolerance, monkeypatch):
+    # Mesa exports no sync file until the gate opens, so asking for one first would hang.
+    monkeypatch.setattr("nnapy.drivers.vulkan.interop._exports_sync_files", lambda _: False)
     for _ in range(ITERATIONS):
         pipeline.clear()
         finished = pipeline.start(producer.submit(pipeline.commands))
