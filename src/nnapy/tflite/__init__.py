@@ -1,12 +1,10 @@
-"""Runs .tflite models: LiteRT's Interpreter API, `load`, and the NNAPI delegate."""
+"""Runs .tflite models: LiteRT's Interpreter API and the NNAPI delegate."""
 
 from typing import TYPE_CHECKING
 
 from nnapy.lazy import exporter
 
 if TYPE_CHECKING:
-    from nnapy.loading.loaded import LoadedModel as LoadedModel
-    from nnapy.loading.loaded import load as load
     from nnapy.tflite.convert.custom import register_custom_op as register_custom_op
     from nnapy.tflite.delegate import Delegate as Delegate
     from nnapy.tflite.delegate import NnApiDelegate as NnApiDelegate
@@ -22,6 +20,5 @@ else:
         "nnapy.tflite.delegate": ["Delegate", "NnApiDelegate", "load_delegate"],
         "nnapy.tflite.interpreter": ["Interpreter", "InterpreterWithCustomOps", "OpResolverType"],
         "nnapy.tflite.interpreter.spellings": ["experimental"],
-        "nnapy.loading.loaded": ["LoadedModel", "load"],
         "nnapy.tflite.interpreter.signature_runner": ["SignatureRunner"],
     })  # fmt: skip
