@@ -91,11 +91,8 @@ def opaque_types(handles: Iterable[Handles]) -> str:
 
 def headers() -> dict[str, str]:
     """The text of each file of `include/android`."""
-    oem = {
-        name: code
-        for name, code in (_members(OperandType) | _members(OperationCode)).items()
-        if "OEM" in name
-    }
+    codes = _members(OperandType) | _members(OperationCode)
+    oem = {name: code for name, code in codes.items() if "OEM" in name}
     hardware_buffer = [*_buffer_enums(), opaque_types([HARDWARE_BUFFERS]), HARDWARE_BUFFER_STRUCTS]
     files = {
         "NeuralNetworksTypes.h": (

@@ -42,16 +42,13 @@ def is_extension(code: int) -> bool:
 
 def find_extension(code: int, extensions: Sequence[Extension]) -> tuple[Extension, int]:
     """The one of `extensions` that `code` belongs to, and the type's number within it."""
-    owners = {
-        extension.name: extension
-        for extension in extensions
-        if extension_code(extension.name, 0) >> TYPE_BITS == code >> TYPE_BITS
-    }
+    prefix = code >> TYPE_BITS << TYPE_BITS
+    owners = {each.name: each for each in extensions if extension_code(each.name, 0) == prefix}
     if len(owners) > 1:
         raise BadData(f"the extensions {' and '.join(map(repr, owners))} have the same codes: rename one")
     if not owners:
         raise BadData(f"type {code:#x} belongs to no extension that is supported")
-    return next(iter(owners.values())), code % (1 << TYPE_BITS)
+    return next(iter(owners.values())), code - prefix
 
 
 class ExtensionOp(Op):

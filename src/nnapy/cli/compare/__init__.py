@@ -70,7 +70,9 @@ def compare(
     if layers and not any(layer.isolated for layer in layers):
         raise BadData(f"no layer could be compared: {layers[0].note}")
     if json:
-        print_json({"device": device, "against": against, **_as_json(layers, outputs, wrong)})
+        report: dict[str, Any] = {"device": device, "against": against, "layers": list(map(_as_json, layers))}
+        report["outputs"] = [{"name": name, **_as_json(error)} for name, error in outputs]
+        print_json(report | {"out_of_tolerance": [layer.number for layer in wrong]})
     else:
         say(f"{device} against {against}")
         _show(layers, outputs, wrong)
@@ -111,21 +113,9 @@ def _litert_tensors(model: Path, inputs: Sequence[Array]) -> tuple[dict[int, Arr
     return tensors, [tensors.get(output["index"]) for output in interpreter.get_output_details()]
 
 
-def _as_json(
-    layers: list["LayerResult"], outputs: list[tuple[str, "Difference"]], wrong: list["LayerResult"]
-) -> dict[str, Any]:
-    return {
-        "layers": [
-            layer._asdict()
-            | {
-                "isolated": layer.isolated and layer.isolated._asdict(),
-                "accumulated": layer.accumulated and layer.accumulated._asdict(),
-            }
-            for layer in layers
-        ],
-        "outputs": [{"name": name, **error._asdict()} for name, error in outputs],
-        "out_of_tolerance": [layer.number for layer in wrong],
-    }
+def _as_json(row: "LayerResult | Difference") -> dict[str, Any]:
+    fields = row._asdict().items()
+    return {name: _as_json(value) if hasattr(value, "_asdict") else value for name, value in fields}
 
 
 def _show(
@@ -133,15 +123,8 @@ def _show(
 ) -> None:
     marked = {layer.number for layer in wrong}
     rows = [
-        [
-            each.number,
-            each.operation,
-            each.isolated,
-            "!" * (each.number in marked),
-            each.accumulated,
-            each.output,
-        ]
-        for each in layers
+        [it.number, it.operation, it.isolated, "!" * (it.number in marked), it.accumulated, it.output]
+        for it in layers
     ]
     table([">#", "Operation", ">Same input", "", ">Accumulated", "<Output"], rows)
     say()

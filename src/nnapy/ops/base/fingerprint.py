@@ -48,11 +48,8 @@ def _long(keys: Array) -> Array:
             v = (v[0] + w0, v[1])
             w = (w0 + v[0], w[1])
         x = (_rotate(x + y + v[0] + _word(keys, start + 8), 37) * multiplier) ^ (w[1] * weight)
-        y = (
-            _rotate(y + v[1] + _word(keys, start + 48), 42) * multiplier
-            + v[0] * weight
-            + _word(keys, start + 40)
-        )
+        y = _rotate(y + v[1] + _word(keys, start + 48), 42) * multiplier
+        y += v[0] * weight + _word(keys, start + 40)
         z = _rotate(z + w[0], 33) * multiplier
         v = _absorb(keys, start, v[1] * multiplier, x + w[0])
         w = _absorb(keys, start + 32, z + w[1], y + _word(keys, start + 16))

@@ -50,8 +50,5 @@ def _axis_taps(
         first = max(0, -(offset // stride))
         last = min(positions - 1, (pixels - 1 - offset) // stride)
         if first <= last:
-            yield (
-                tap,
-                slice(first, last + 1),
-                slice(first * stride + offset, last * stride + offset + 1, stride),
-            )
+            landings = slice(first * stride + offset, last * stride + offset + 1, stride)
+            yield tap, slice(first, last + 1), landings

@@ -87,12 +87,8 @@ def output_operands(op: Op, inputs: Inputs, wanted: Wanted) -> list[Operand]:
     match, bound = _match(op, [None if o is None else types_of(o) for o in inputs], count, wanted)
     inherited = inputs[0] if keeps_quantization in match.form.signature.scope else None
     count = len(match.outputs)
-    return [
-        _output(slot, bound, shape, own, inherited)
-        for slot, shape, own in zip(
-            match.outputs, shapes or [None] * count, wanted.for_each(count), strict=True
-        )
-    ]
+    described = zip(match.outputs, shapes or [None] * count, wanted.for_each(count), strict=True)
+    return [_output(slot, bound, shape, own, inherited) for slot, shape, own in described]
 
 
 def constant_operand(code: int, value: Any, scale: float = 0.0, zero_point: int = 0) -> Operand:

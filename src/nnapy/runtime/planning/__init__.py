@@ -69,12 +69,8 @@ class Plan:
         subplans: Mapping[tuple[int, ...], tuple["Plan", ...]],
         log: FallbackLog,
     ) -> None:
-        self._graph, self._assignment, self._candidates, self._subplans = (
-            graph,
-            assignment,
-            candidates,
-            subplans,
-        )
+        self._graph, self._assignment = graph, assignment
+        self._candidates, self._subplans = candidates, subplans
         # In the order in which they run. Those of subgraphs are in their own plans.
         self.partitions = tuple(partitions)
         # What has gone wrong so far, in compiling or in running, and what was done about it.

@@ -128,13 +128,8 @@ def _prepared(driver: Driver, graph: Graph, options: PrepareOptions) -> Prepared
     if options.cache_token is not None:
         from nnapy.cache import graph_key  # Seldom needed here, and slow to import.
 
-        context = (
-            options.cache_token.hex(),
-            driver.name,
-            driver.version,
-            options.preference,
-            options.priority,
-        )
+        token = options.cache_token.hex()
+        context = (token, driver.name, driver.version, options.preference, options.priority)
         options = options._replace(cache_token=graph_key(graph, repr(context), repr(options.attributes)))
     try:
         return prepared_by(driver, graph, options)

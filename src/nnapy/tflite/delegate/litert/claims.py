@@ -125,20 +125,12 @@ def _excerpt(nodes: Sequence[Node], tensors: dict[int, Tensor], outputs: Sequenc
     def renumbered(indexes: Iterable[int]) -> tuple[int, ...]:
         return tuple(numbers[index] for index in indexes)
 
+    def moved(node: Node) -> Node:
+        inputs, outputs, intermediates = map(renumbered, (node.inputs, node.outputs, node.intermediates))
+        return node._replace(inputs=inputs, outputs=outputs, intermediates=intermediates)
+
     made = {tensor for node in nodes for tensor in (*node.outputs, *node.intermediates)}
     inputs = (i for i in used if i not in made and tensors[i].data is None and not tensors[i].is_variable)
-    subgraph = Subgraph(
-        "",
-        tuple(tensors[index] for index in used),
-        tuple(
-            node._replace(
-                inputs=renumbered(node.inputs),
-                outputs=renumbered(node.outputs),
-                intermediates=renumbered(node.intermediates),
-            )
-            for node in nodes
-        ),
-        renumbered(inputs),
-        renumbered(outputs),
-    )
+    described = tuple(tensors[index] for index in used)
+    subgraph = Subgraph("", described, tuple(map(moved, nodes)), renumbered(inputs), renumbered(outputs))
     return Excerpt(ModelFile.of(subgraph), tuple(used))

@@ -43,12 +43,8 @@ class Context:
         status = self.native.get_node(self.address, index, byref(node_pointer), byref(registration_pointer))
         _check(status, f"describe node {index}")
         node, registration = node_pointer[0], registration_pointer[0]
-        described = Node(
-            "",
-            abi.read_array(node.inputs),
-            abi.read_array(node.outputs),
-            intermediates=abi.read_array(node.intermediates),
-        )
+        inputs, outputs, intermediates = map(abi.read_array, (node.inputs, node.outputs, node.intermediates))
+        described = Node("", inputs, outputs, intermediates=intermediates)
         name = BUILTINS[code] if 0 <= (code := registration.builtin_code) < len(BUILTINS) else ""
         if name == "CUSTOM":
             custom = ctypes.string_at(node.custom_data, node.custom_data_size) if node.custom_data else b""
