@@ -9,7 +9,7 @@ from nnapy.graph.size import is_open
 from nnapy.ops import attributes
 from nnapy.ops.attributes import from_nhwc, image_dims, layout_shape, nhwc_shape, to_nhwc, window_geometry
 from nnapy.ops.base.checks import check_at_least, check_choice, check_divisible, check_equal, check_rank
-from nnapy.ops.base.taps import convolve, sliding, window_taps
+from nnapy.ops.base.taps import convolve, scatter, sliding
 from nnapy.ops.base.weighted import Weighted, is_dynamic_range
 from nnapy.ops.nnapi import signature as sig
 from nnapy.ops.nnapi.rules import channel_axis, exact_rank, small_output_scale_needs_level_3
@@ -126,7 +126,7 @@ class DepthwiseConv2D(ImageConvolution):
         return layout_shape((batch, *output, channels), self.layout)
 
     def compute(self, x: Array, weights: Array) -> Array:
-        size, overlaps = sliding(x, weights, self.stride, self.dilation, self.padding)
+        size, overlaps = sliding(x, weights.shape[1:3], self.stride, self.dilation, self.padding)
         by_input = weights.reshape(*weights.shape[1:3], x.shape[3], -1)
         sums = np.zeros((len(x), *size, *by_input.shape[2:]), x.dtype)
         for tap, targets, sources in overlaps:
@@ -190,13 +190,7 @@ class TransposeConv2D(ImageConvolution):
 
     def compute(self, x: Array, weights: Array) -> Array:
         size, cut = self.geometry(layout_shape(x.shape, self.layout), weights.shape)
-        sums = np.zeros((len(x), *size, len(weights)), x.dtype)
-        by_tap = np.moveaxis(weights, 0, -1)
-        for tap, sources, targets in window_taps(
-            x.shape[1:3], size, weights.shape[1:3], self.stride, (1, 1), cut
-        ):
-            sums[:, *targets] += np.tensordot(x[:, *sources], by_tap[tap], 1)
-        return sums
+        return scatter(x, np.moveaxis(weights, 0, -1), size, self.stride, (1, 1), cut)
 
 
 class Conv3D(Weighted):

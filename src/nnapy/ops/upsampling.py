@@ -8,7 +8,7 @@ from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
 from nnapy.ops.attributes import Activation, Padding, Pair, activate, check_activation, window_geometry
 from nnapy.ops.base.checks import Kind, check_at_least, check_equal, check_rank, given, sole_input
 from nnapy.ops.base.function import Function, stored_in
-from nnapy.ops.base.taps import window_taps
+from nnapy.ops.base.taps import scatter, sliding
 from nnapy.ops.base.weighted import Weighted
 
 # MediaPipe holds positions in floats, and adds this so that truncation gives them back.
@@ -35,12 +35,9 @@ class MaxPoolWithArgmax2D(Op):
 
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         x = given(inputs)[0].real()
-        size, margins = window_geometry(x.shape[1:3], self.window, self.stride, (1, 1), self.padding)
+        _, taps = sliding(x, self.window, self.stride, (1, 1), self.padding)
         best, positions = np.full(outputs[0].dims, -np.inf, x.dtype), np.zeros(outputs[0].dims)
-        cut = [before for before, _ in margins]
-        for (row, column), targets, sources in window_taps(
-            size, x.shape[1:3], self.window, self.stride, (1, 1), cut
-        ):
+        for (row, column), targets, sources in taps:
             better = x[:, *sources] > best[:, *targets]
             np.copyto(best[:, *targets], x[:, *sources], where=better)
             np.copyto(positions[:, *targets], row * self.window[1] + column, where=better)
@@ -96,9 +93,4 @@ class TransposeConv3D(Weighted):
 
     def compute(self, x: Array, weights: Array) -> Array:
         size, cut = self.geometry(x.shape, weights.shape)
-        sums = np.zeros((len(x), *size, weights.shape[3]), x.dtype)
-        for tap, sources, targets in window_taps(
-            x.shape[1:4], size, weights.shape[:3], self.stride, self.dilation, cut
-        ):
-            sums[:, *targets] += x[:, *sources] @ weights[tap].T
-        return sums
+        return scatter(x, weights.mT, size, self.stride, self.dilation, cut)

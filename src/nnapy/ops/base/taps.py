@@ -8,14 +8,14 @@ import numpy as np
 from nnapy.graph import Array, Shape
 from nnapy.ops.attributes import Padding, window_geometry
 
-Region = tuple[slice, ...]
+Taps = Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]
 
 
 def convolve(x: Array, weights: Array, stride: Shape, dilation: Shape, padding: Padding) -> Array:
     """A grouped convolution over any number of axes, with the channels last."""
     channels, depth = len(weights), weights.shape[-1]
     groups = x.shape[-1] // depth
-    size, overlaps = sliding(x, weights, stride, dilation, padding)
+    size, overlaps = sliding(x, weights.shape[1:-1], stride, dilation, padding)
     sums = np.zeros((len(x), *size, channels), x.dtype)
     by_tap = np.moveaxis(weights, 0, -2)
     for tap, targets, sources in overlaps:
@@ -26,16 +26,21 @@ def convolve(x: Array, weights: Array, stride: Shape, dilation: Shape, padding: 
     return sums
 
 
-def sliding(
-    x: Array, weights: Array, stride: Shape, dilation: Shape, padding: Padding
-) -> tuple[Shape, Iterator[tuple[Shape, Region, Region]]]:
-    """The output size and the taps of a convolution of `x`."""
-    size, window = x.shape[1:-1], weights.shape[1:-1]
-    output, margins = window_geometry(size, window, stride, dilation, padding)
-    return output, window_taps(output, size, window, stride, dilation, [before for before, _ in margins])
+def scatter(x: Array, weights: Array, size: Shape, stride: Shape, dilation: Shape, cut: Shape) -> Array:
+    """A transposed convolution. The weights end in the input's channels and then the output's."""
+    sums = np.zeros((len(x), *size, weights.shape[-1]), x.dtype)
+    for tap, sources, targets in _taps(x.shape[1:-1], size, weights.shape[:-2], stride, dilation, cut):
+        sums[:, *targets] += np.tensordot(x[:, *sources], weights[tap], 1)
+    return sums
 
 
-def window_taps(*per_axis: Sequence[int]) -> Iterator[tuple[Shape, Region, Region]]:
+def sliding(x: Array, window: Shape, stride: Shape, dilation: Shape, padding: Padding) -> tuple[Shape, Taps]:
+    """The output size and the taps of a window that slides over `x`."""
+    output, margins = window_geometry(x.shape[1:-1], window, stride, dilation, padding)
+    return output, _taps(output, x.shape[1:-1], window, stride, dilation, [before for before, _ in margins])
+
+
+def _taps(*per_axis: Sequence[int]) -> Taps:
     """Each tap of a window, the positions at which it falls inside the image, and where it falls."""
     for combination in itertools.product(*map(_axis_taps, *per_axis)):
         tap, positions, pixels = zip(*combination, strict=True)

@@ -53,11 +53,7 @@ class Control(Op):
         return self.interpret([None if operand is None else operand.data for operand in inputs], runners)
 
     # Graphs hold arrays, which neither hash nor compare to a bool.
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __hash__(self) -> int:
-        return id(self)
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"<{len(graph.operations)} operations>" for graph in self.subgraphs())

@@ -4,8 +4,8 @@ Of thousands of anchors only a few are kept, so the search starts from a shortli
 the stored scores, and decodes only the boxes that it reaches.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -78,15 +78,6 @@ class Postprocess(Op):
             check_positive("number of classes per detection", self.max_classes_per_detection)
         return sizes
 
-    def decode(self, encodings: Operand, anchors: Operand, batch: int, chosen: Array) -> Array:
-        """The chosen anchors' boxes as (y1, x1, y2, x2), rounded at the points where LiteRT rounds."""
-        deltas = floats(encodings, encodings.data[batch].take(chosen, axis=0)[:, :4]) / np.array(self.scales)
-        priors = floats(anchors, anchors.data.take(chosen, axis=0))
-        sides = priors[:, 2:].astype(np.float64)
-        centres = (deltas[:, :2] * sides + priors[:, :2]).astype(np.float32)
-        halves = (0.5 * np.exp(deltas[:, 2:]) * sides).astype(np.float32)
-        return np.concatenate([centres - halves, centres + halves], axis=1)
-
 
 class Search(NamedTuple):
     """The search for one image's detections. Classes are counted from `first_class`.
@@ -96,12 +87,10 @@ class Search(NamedTuple):
 
     op: Postprocess
     scores: Operand
+    encodings: Operand
+    anchors: Operand
     batch: int
-    boxes_of: Callable[[Array], Array]
     first_class: int
-    # The lowest score that counts, and the greatest overlap that is tolerated.
-    least_score: float
-    most_overlap: float
 
     def run(self) -> Detections:
         stored = self.scores.data[self.batch]
@@ -114,9 +103,19 @@ class Search(NamedTuple):
                 break
         return found
 
+    def _boxes_of(self, chosen: Array) -> Array:
+        """The chosen anchors' boxes as (y1, x1, y2, x2), rounded at the points where LiteRT rounds."""
+        encoded = self.encodings.data[self.batch].take(chosen, axis=0)[:, :4]
+        deltas = floats(self.encodings, encoded) / np.array(self.op.scales)
+        priors = floats(self.anchors, self.anchors.data.take(chosen, axis=0))
+        sides = priors[:, 2:].astype(np.float64)
+        centres = (deltas[:, :2] * sides + priors[:, :2]).astype(np.float32)
+        halves = (0.5 * np.exp(deltas[:, 2:]) * sides).astype(np.float32)
+        return np.concatenate([centres - halves, centres + halves], axis=1)
+
     def _cutoffs(self, stored: Array) -> Iterator[float]:
         """Falling stored scores, down to the lowest that counts. Each admits a prefix of the ranking."""
-        least = _least_stored(self.scores.dtype, self.scores.quantization, self.least_score)
+        least = _least_stored(self.scores.dtype, self.scores.quantization, self.op.least_score)
         wanted = min(SHORTLIST * self.op.max_detections, PILES)
         if len(stored) >= 2 * PILES:
             # Reducing whole piles runs along long rows, which is far faster than a maximum per anchor.
@@ -133,7 +132,7 @@ class Search(NamedTuple):
         best = np.fmax.reduce(rows, axis=1)
         # An anchor may have been hit by its background score alone.
         order = descending(best.astype(np.float32))[: np.count_nonzero(best >= cutoff)]
-        kept, boxes = suppress(self.boxes_of, anchors[order], self.op.max_detections, self.most_overlap)
+        kept, boxes = suppress(self._boxes_of, anchors[order], self.op.max_detections, self.op.most_overlap)
         scores = floats(self.scores, rows[order[kept]])
         if self.op.max_classes_per_detection == 1:
             classes = scores.argmax(axis=1, keepdims=True)
@@ -147,10 +146,10 @@ class Search(NamedTuple):
         scores = floats(self.scores, stored.take(hits))
         order = np.lexsort((classes, -scores))
         kept, boxes = suppress(
-            self.boxes_of,
+            self._boxes_of,
             anchors[order],
             self.op.max_detections,
-            self.most_overlap,
+            self.op.most_overlap,
             classes[order],
             self.op.detections_per_class,
         )
@@ -216,11 +215,8 @@ class DetectionPostprocessing(Postprocess):
         scores, encodings, anchors = given(inputs)
         results = [np.zeros(output.dims, np.float32) for output in outputs]
         best_scores, boxes, classes, counts = results
-        # NNAPI drops a score equal to its threshold, and a box whose overlap equals its threshold.
-        least_score, most_overlap = -just_below(-self.score_threshold), just_below(self.iou_threshold)
         for batch in range(len(counts)):
-            boxes_of = partial(self.decode, encodings, anchors, batch)
-            found = Search(self, scores, batch, boxes_of, 1, least_score, most_overlap).run()
+            found = Search(self, scores, encodings, anchors, batch, first_class=1).run()
             count = counts[batch] = found.scores.size
             best_scores[batch, :count] = found.scores.ravel()
             boxes[batch, :count] = found.boxes.repeat(found.scores.shape[1], axis=0)
@@ -256,8 +252,7 @@ class TfliteDetectionPostprocess(Postprocess):
     def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
         encodings, scores, anchors = given(inputs)
         first_class = scores.data.shape[2] - self.num_classes
-        boxes_of = partial(self.decode, encodings, anchors, 0)
-        found = Search(self, scores, 0, boxes_of, first_class, self.score_threshold, self.iou_threshold).run()
+        found = Search(self, scores, encodings, anchors, 0, first_class).run()
         capacity = self.max_detections * self.max_classes_per_detection
         slots = (-1, 1 if self.regular_nms else self.max_classes_per_detection)
         boxes = np.zeros((1, capacity, 4), np.float32)

@@ -154,24 +154,20 @@ class Sequential(Composite):
         """The forward direction, and perhaps the backward one."""
         raise NotImplementedError
 
-    @property
-    def is_merged(self) -> bool:
-        return False
-
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         axes = ("steps", "batch") if self.time_major else ("batch", "steps")
         sizes = Sizes()
         states = [direction.check(sizes, *axes) for direction in self.directions(symbols_of(inputs))]
         widths = [shapes[0][1] for shapes in states]
-        sequences = [
-            (sizes[axes[0]], sizes[axes[1]], n) for n in ([sum(widths)] if self.is_merged else widths)
-        ]
+        if self.attributes.get("merge_outputs"):
+            widths = [sum(widths)]
+        sequences = [(sizes[axes[0]], sizes[axes[1]], width) for width in widths]
         return [*sequences, *(shape for shapes in states for shape in shapes if self.with_state)]
 
     def compose(self, inputs: Symbols, outputs: Sequence[Operand]) -> Sequence[Symbol]:
         runs = [each.run(self.time_major, reverse=i > 0) for i, each in enumerate(self.directions(inputs))]
         sequences = [sequence for sequence, _ in runs]
-        if self.is_merged:
+        if self.attributes.get("merge_outputs"):
             sequences = [concatenate(sequences, axis=2)]
         return [*sequences, *(state for _, states in runs for state in states if self.with_state)]
 
@@ -179,7 +175,3 @@ class Sequential(Composite):
 class Bidirectional(Sequential):
     # Whether the two output sequences are one, concatenated along the features.
     merge_outputs: bool
-
-    @property
-    def is_merged(self) -> bool:
-        return self.merge_outputs
