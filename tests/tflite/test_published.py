@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as fb
 from support.tflite.oracle import assert_agree, assert_matches_litert, ours
 from support.tflite.writer import Net, pack, write
 
-from nnapy.tflite.file import metadata
+from nnapy.tflite.file.metadata import TfliteMetadata
 from nnapy.tflite.file.reader import read
 
 
@@ -17,25 +17,23 @@ def published(shared):
 
 def test_labels_and_normalization(published):
     file = read(published("mobilenet_v2_1.0_224_quant"))
-    assert metadata.labels(file)[286] == "Egyptian cat"
-    assert metadata.normalization(file) == ((127.5,), (127.5,))
+    assert TfliteMetadata(file).labels()[286] == "Egyptian cat"
+    assert TfliteMetadata(file).normalization(0) == ((127.5,), (127.5,))
 
 
 def test_a_model_without_metadata():
     file = read(write(Net()))
-    assert metadata.labels(file) is None
-    assert metadata.normalization(file) is None
+    assert TfliteMetadata(file).labels() is None
+    assert TfliteMetadata(file).normalization(0) is None
 
 
 def test_damaged_metadata_is_named(published):
     content = published("mobilenet_v1_0.25_128_quant")
     with pytest.raises(ValueError, match="that the model's metadata names cannot be read"):
-        metadata.labels(read(content[:-100]))
+        TfliteMetadata(read(content[:-100])).labels()
     file = read(content)
     with pytest.raises(ValueError, match="metadata is corrupt"):
-        metadata.normalization(
-            file._replace(metadata={"TFLITE_METADATA": file.metadata["TFLITE_METADATA"][:90]})
-        )
+        TfliteMetadata(file._replace(metadata={"TFLITE_METADATA": file.metadata["TFLITE_METADATA"][:90]}))
 
 
 def test_an_edge_tpu_model_is_refused_by_name(published):

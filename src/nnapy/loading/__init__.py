@@ -77,6 +77,25 @@ class DetectorOutputs(NamedTuple):
     in_pixels: bool = False
 
 
+class Metadata:
+    """What a model says about using it. None is what it does not say."""
+
+    def labels(self) -> list[str] | None:
+        """The names of the classes that the model tells apart."""
+        return None
+
+    def normalization(self, input: int) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+        """The mean and the deviation, one or one per channel: the input is (pixel - mean) / deviation."""
+        return None
+
+    def sound_format(self, input: int) -> tuple[int, int] | None:
+        """The samples a second and the channels of an input that takes sound. Either is 0 if unknown."""
+        return None
+
+    def detector_outputs(self) -> DetectorOutputs | None:
+        return None
+
+
 class FrontEnd(ABC):
     """A model that has been read from bytes, of which its constants may be views. Raises BadData."""
 
@@ -94,20 +113,8 @@ class FrontEnd(ABC):
     def census(self) -> tuple[Iterable[str], Iterable[str]]:
         """The name of each operator and the type of each tensor, in the format's own words."""
 
-    def labels(self) -> list[str] | None:
-        """The names of the classes that the model tells apart."""
-        return None
-
-    def normalization(self, input: int) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-        """The mean and the deviation, one or one per channel: the input is (pixel - mean) / deviation."""
-        return None
-
-    def sound_format(self, input: int) -> tuple[int, int] | None:
-        """The samples a second and the channels of an input that takes sound. Either is 0 if unknown."""
-        return None
-
-    def detector_outputs(self) -> DetectorOutputs | None:
-        return None
+    def metadata(self) -> Metadata:
+        return Metadata()
 
     def entry_point(self, key: str | None) -> EntryPoint:
         if key is None:

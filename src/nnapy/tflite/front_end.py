@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nnapy.graph import Quantization
-from nnapy.loading import Declared, DetectorOutputs, EntryPoint, FrontEnd, Procedure
+from nnapy.loading import Declared, EntryPoint, FrontEnd, Metadata, Procedure
 from nnapy.tflite.convert import convert
 from nnapy.tflite.file.description import ModelFile, SignatureDef, Subgraph
 from nnapy.tflite.file.reader import read
@@ -45,25 +45,10 @@ class TfliteFrontEnd(FrontEnd):
         operators = (node.name for subgraph in subgraphs for node in subgraph.nodes)
         return operators, (tensor.type.lower() for subgraph in subgraphs for tensor in subgraph.tensors)
 
-    def labels(self) -> list[str] | None:
-        from nnapy.tflite.file import metadata  # zipfile is slow to import
+    def metadata(self) -> Metadata:
+        from nnapy.tflite.file.metadata import TfliteMetadata  # zipfile is slow to import
 
-        return metadata.labels(self.file)
-
-    def normalization(self, input: int) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-        from nnapy.tflite.file import metadata
-
-        return metadata.normalization(self.file, input)
-
-    def sound_format(self, input: int) -> tuple[int, int] | None:
-        from nnapy.tflite.file import metadata
-
-        return metadata.sound_format(self.file, input)
-
-    def detector_outputs(self) -> DetectorOutputs | None:
-        from nnapy.tflite.file import metadata
-
-        return metadata.detector_outputs(self.file)
+        return TfliteMetadata(self.file)
 
 
 def _port(subgraph: Subgraph, index: int) -> Declared:

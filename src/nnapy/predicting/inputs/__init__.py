@@ -91,7 +91,7 @@ class SampleReader:
         elif kind == "image" and name not in self._images:
             operand, normalisation = self._net.inputs[name], self._normalisation
             if normalisation is None:
-                declared = self._net.front_end.normalization(list(self._net.inputs).index(name))
+                declared = self._net.front_end.metadata().normalization(list(self._net.inputs).index(name))
                 normalisation = default_normalisation(operand, Normalisation(*declared) if declared else None)
             self._images[name] = ImageInput(operand, normalisation)
             self._notify(str(self._images[name]))

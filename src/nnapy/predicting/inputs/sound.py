@@ -61,7 +61,8 @@ class SoundInput:
 
     def __init__(self, net: LoadedModel, options: SoundOptions) -> None:
         self._inputs = net.inputs
-        declared = {name: net.front_end.sound_format(place) for place, name in enumerate(net.inputs)}
+        metadata = net.front_end.metadata()
+        declared = {name: metadata.sound_format(place) for place, name in enumerate(net.inputs)}
         layouts = {name: layout for name in net.inputs if (layout := _layout(net, name))}
         if not layouts:
             found = ", ".join(map(str, net.inputs.values()))

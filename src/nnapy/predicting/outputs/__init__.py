@@ -13,7 +13,7 @@ def meaning_of(
     net: LoadedModel, given: GivenLabels | None, top: int | None, threshold: float
 ) -> Meaning | None:
     """None if nothing shows what they mean."""
-    labels = Labels(given, net.front_end.labels() if given is None else None)
+    labels = Labels(given, net.front_end.metadata().labels() if given is None else None)
     meaning = (
         find_detector(net, labels, threshold)
         or find_classifier(net, labels, top)

@@ -77,7 +77,7 @@ def find_detector(net: LoadedModel, labels: Labels, threshold: float) -> Detecto
         roles = DetectorOutputs(by_role[0], by_role[1], by_role[2], by_role.get(3))
         classes, rows_per_box = op.num_classes, 1 if op.regular_nms else op.max_classes_per_detection
     else:
-        roles, classes, rows_per_box = net.front_end.detector_outputs(), None, 1
+        roles, classes, rows_per_box = net.front_end.metadata().detector_outputs(), None, 1
     if roles is None or not _has_shapes(list(net.outputs.values()), roles):
         return None
     names = labels.naming_objects(classes)
