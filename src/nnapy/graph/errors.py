@@ -1,5 +1,7 @@
 """NNAPI's result codes, and one exception for each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import ClassVar
 
@@ -36,6 +38,15 @@ class Error(Exception):
         """This error, its message prefixed by where it happened."""
         self.args = (f"{context}: {self}",)
         return self
+
+    @classmethod
+    @contextmanager
+    def raised_in(cls, context: str) -> Iterator[None]:
+        """An error of this kind that leaves the block says where it happened."""
+        try:
+            yield
+        except cls as error:
+            raise error.within(context) from None
 
 
 class OutOfMemory(Error, MemoryError):

@@ -18,11 +18,9 @@ def _check_fit(subject: str, inner: Sequence[Operand], outer: Inputs) -> None:
         raise BadData(f"{subject} must number {len(outer)}, not {len(inner)}")
     for position, (operand, other) in enumerate(zip(inner, outer, strict=True)):
         if other is not None:
-            try:
+            with BadData.raised_in(f"number {position} of {subject}"):
                 check_same_type(operand, other)
                 combined(operand.shape, other.shape)
-            except BadData as error:
-                raise error.within(f"number {position} of {subject}") from None
 
 
 def _branches_fit(inputs: Inputs, outputs: Sequence[Operand]) -> None:

@@ -149,7 +149,7 @@ def _method(record: type[Op]) -> Callable[..., Any]:
         position = len(self._open().operations)
         # An optional tensor can be left out even where a required one follows it.
         omitted = {slot.name: None for slot in tensors[len(arguments) :] if slot.optional and not slot.many}
-        try:
+        with BadData.raised_in(f"operation {position} ({record.name})"):
             try:
                 call = signature.bind(self, *arguments, **omitted | keywords)
             except TypeError as error:
@@ -158,8 +158,6 @@ def _method(record: type[Op]) -> Callable[..., Any]:
             wanted = Wanted(*(call.kwargs[f"output_{field}"] for field in Wanted._fields))
             attributes = {name: value for name, value in keywords.items() if name in record.fields}
             results = self._apply(record, call.args[1:], attributes, wanted)
-        except BadData as error:
-            raise error.within(f"operation {position} ({record.name})") from None
         return results[0] if single else results
 
     method.__name__ = method_name(record)

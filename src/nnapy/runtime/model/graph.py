@@ -67,10 +67,8 @@ class Draft:
         order: list[int] = []
         for position in self._run_order():
             added = self.operations[position]
-            try:
+            with BadData.raised_in(f"operation {position} ({added.name})"):
                 self._emit(builder, added)
-            except BadData as error:
-                raise error.within(f"operation {position} ({added.name})") from None
             order += [position] * (len(builder.operations) - len(order))
         return builder.build(self.inputs, self.outputs, self.relaxed), tuple(order)
 

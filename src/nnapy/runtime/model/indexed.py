@@ -60,11 +60,9 @@ class IndexedModel:
         """Returns the operand's index. A dimension of 0 is unknown, as is the rank of a tensor with none."""
         draft = self._open()
         index = len(draft.operands)
-        try:
+        with BadData.raised_in(f"operand {index}"):
             code = integer(type, "the type")
             operand = declare(code, type_info(code, self._known_extensions), dimensions, scale, zero_point)
-        except BadData as error:
-            raise error.within(f"operand {index}") from None
         if code == OperandType.TENSOR_INT32 and (zero_point or not scale >= 0):
             draft.faults[index] = (
                 f"TENSOR_INT32 needs a scale of 0 or more and a zero point of 0, not {scale} and {zero_point}"
@@ -80,10 +78,8 @@ class IndexedModel:
         if value is None:
             self._set(index, None, Lifetime.OMITTED)
             return
-        try:
+        with BadData.raised_in(f"operand {index}"):
             stored = stored_value(operand, value)
-        except BadData as error:
-            raise error.within(f"operand {index}") from None
         if stored.nbytes <= MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES:
             self._set(index, stored.copy(), Lifetime.COPIED)
         else:
@@ -96,10 +92,8 @@ class IndexedModel:
         if not isinstance(memory, Memory):
             raise wrong_kind("the memory", "a Memory", memory)
         operand = self._operand(index)
-        try:
+        with Error.raised_in(f"operand {index}"):
             value = from_bytes(operand, memory.view(offset, operand.nbytes if length is None else length))
-        except Error as error:
-            raise error.within(f"operand {index}") from None
         self._set(index, value, Lifetime.IN_MEMORY)
 
     def set_operand_value_from_model(self, index: int, model: "IndexedModel") -> None:
@@ -117,10 +111,8 @@ class IndexedModel:
         self, index: int, channel_dim: int, scales: Iterable[float] | None
     ) -> None:
         operand = self._operand(index)
-        try:
+        with BadData.raised_in(f"the per-channel parameters of operand {index}"):
             self._draft.operands[index] = per_channel(operand, channel_dim, scales)
-        except BadData as error:
-            raise error.within(f"the per-channel parameters of operand {index}") from None
 
     def get_extension_operand_type(self, extension: str, type: int) -> int:
         """The code for `add_operand` of an extension's operand type."""
@@ -142,11 +134,9 @@ class IndexedModel:
     def add_operation(self, type: int, inputs: Iterable[int], outputs: Iterable[int]) -> None:
         draft = self._open()
         code = integer(type, "the operation type")
-        try:
+        name = NNAPI_RECORDS[code].name if code in NNAPI_RECORDS else f"type {code}"
+        with BadData.raised_in(f"operation {len(draft.operations)} ({name})"):
             self._add(self._checked(code, self._indexes(inputs, "input"), self._indexes(outputs, "output")))
-        except BadData as error:
-            name = NNAPI_RECORDS[code].name if code in NNAPI_RECORDS else f"type {code}"
-            raise error.within(f"operation {len(draft.operations)} ({name})") from None
 
     def identify_inputs_and_outputs(self, inputs: Iterable[int], outputs: Iterable[int]) -> None:
         draft = self._open()

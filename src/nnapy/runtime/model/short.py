@@ -67,11 +67,9 @@ def input_operands(op: Op, arguments: Sequence[Any], wanted: Wanted) -> list[Ope
     match, bound = _match(op, given, None, wanted)
     operands: list[Operand | None] = []
     for position, (slot, argument) in enumerate(zip(match.inputs, arguments, strict=True)):
-        try:
+        with BadData.raised_in(f"input {position} ({slot.name})"):
             assert isinstance(slot, Data)
             operands.append(_input(slot, bound, argument, operands[0] if operands else None))
-        except BadData as error:
-            raise error.within(f"input {position} ({slot.name})") from None
     return operands
 
 

@@ -39,10 +39,8 @@ class TfliteMetadata(Metadata):
         stored = model.metadata.get("TFLITE_METADATA", memoryview(b""))
         keep(stored)
         self._model, self._file = model, Flatbuffer(stored, _LAYOUTS)
-        try:
+        with BadData.raised_in("the model's metadata is corrupt"):
             subgraphs = self._file.root("ModelMetadata")["subgraph_metadata"] if stored else ()
-        except BadData as error:
-            raise error.within("the model's metadata is corrupt") from None
         self._inputs = subgraphs[0]["input_tensor_metadata"] if subgraphs else []
         self._outputs = subgraphs[0]["output_tensor_metadata"] if subgraphs else []
 
