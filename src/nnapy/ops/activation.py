@@ -81,10 +81,8 @@ class Squashing(Elementwise):
 
 class Logistic(Squashing):
     name = "LOGISTIC"
+    formula = staticmethod(sigmoid)
     nnapi = Signature(14, [X], since(1, *REAL), rules=[max_rank(4)], scope=[output_spans(0, 1)])
-
-    def compute(self, x: Array) -> Array:
-        return sigmoid(x)
 
 
 class Tanh(Squashing):

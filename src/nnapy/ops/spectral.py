@@ -30,16 +30,12 @@ class ComplexPart(Elementwise):
 
 class Real(ComplexPart):
     name = "REAL"
-
-    def compute(self, x: Array) -> Array:
-        return x.real
+    formula = staticmethod(np.real)
 
 
 class Imag(ComplexPart):
     name = "IMAG"
-
-    def compute(self, x: Array) -> Array:
-        return x.imag
+    formula = staticmethod(np.imag)
 
 
 class ComplexAbs(ComplexPart):

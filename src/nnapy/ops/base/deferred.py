@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nnapy.graph import Array, Inputs, Op, Operand, Operation, Shape
+from nnapy.graph import Inputs, Op, Operand, Operation
 from nnapy.graph.backing import SMALL_BYTES, held
 
 
@@ -31,12 +31,6 @@ class Deferred(Op):
             return self.make(*values)
         with held(*values):
             return self.make(*(None if value is None else value.copy() for value in values))
-
-    def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
-        raise TypeError(f"{self.name} must be resolved first")
-
-    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
-        raise TypeError(f"{self.name} must be resolved first")
 
 
 def resolved(operation: Operation, operands: Sequence[Operand]) -> Operation:

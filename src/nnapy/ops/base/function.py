@@ -1,6 +1,6 @@
 """Bases for records with one output. They check the inputs against a table, and store the result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -77,7 +77,7 @@ class Elementwise(Function):
     """Each output element depends on one element of each input. The inputs broadcast."""
 
     compiled = True
-    formula: ClassVar[np.ufunc]
+    formula: ClassVar[Callable[..., Any]]
 
     def compute(self, *reals: Any, **_: Any) -> Array:
         return np.asarray(self.formula(*reals))

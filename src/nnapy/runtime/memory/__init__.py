@@ -1,7 +1,7 @@
 """Memory that models and executions can refer to by offset and length."""
 
 import mmap
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from nnapy.graph import Array, BadData, Operand
 from nnapy.graph.errors import Unmappable
@@ -111,15 +111,7 @@ class ImageMemory(Memory):
     ) -> Array | Buffer:
         return self.view(offset, length) if offset or length else self._bytes
 
-    def check_usable(self, operand: Operand, is_input: bool) -> None:
-        raise _unmappable()
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise Unmappable("only a BLOB hardware buffer can be mapped")
 
-    def contents(self) -> tuple[Array, Operand | None]:
-        raise _unmappable()
-
-    def receive(self, data: Array, operand: Operand | None) -> None:
-        raise _unmappable()
-
-
-def _unmappable() -> Unmappable:
-    return Unmappable("only a BLOB hardware buffer can be mapped")
+    check_usable = contents = receive = _refuse

@@ -81,23 +81,19 @@ def _called(site: NodeSite, options: Sequence[str], arguments: Sequence[int]) ->
     return [callee.state.graph(inputs, outputs, list(variables)) for callee, inputs, outputs in callees]
 
 
-def _emit(site: NodeSite, op: Op) -> None:
-    site.emit(op, site.inputs, site.outputs)
-
-
-def _if(site: NodeSite) -> None:
+def _if(site: NodeSite) -> Op:
     then, otherwise = _called(site, ("then_subgraph_index", "else_subgraph_index"), site.node.inputs[1:])
-    _emit(site, If(then_graph=then, else_graph=otherwise))
+    return If(then_graph=then, else_graph=otherwise)
 
 
-def _while(site: NodeSite) -> None:
+def _while(site: NodeSite) -> Op:
     _check_count("its inputs", site.node.inputs, site.node.outputs)
     condition, body = _called(site, ("cond_subgraph_index", "body_subgraph_index"), site.node.inputs)
     hidden = len(site.inputs) - len(_values(site.scope, site.node.inputs))
     if hidden and condition.outputs[-hidden:] != condition.inputs[-hidden:]:
         raise BadData("its condition assigns to a variable, which is not supported")
     condition = condition._replace(outputs=condition.outputs[: len(condition.outputs) - hidden])
-    _emit(site, While(condition=condition, body=body, count=len(site.outputs)))
+    return While(condition=condition, body=body, count=len(site.outputs))
 
 
 def _var_handle(site: NodeSite) -> None:

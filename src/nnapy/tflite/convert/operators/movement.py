@@ -40,10 +40,6 @@ def _concatenation(site: NodeSite) -> Op:
     return joining.Concatenation(axis=site.options["axis"])
 
 
-def _pack(site: NodeSite) -> Op:
-    return joining.Pack(axis=site.options["axis"])
-
-
 def _split(site: NodeSite) -> Op:
     return deferred(joining.Split, {"axis": integer}, count=len(site.outputs), sizes=None)
 
@@ -94,7 +90,7 @@ RULES = {
         options="begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset",
     ),
     "CONCATENATION": OperatorRule((joining.Concatenation,), _concatenation, 1, ANY_NUMBER),
-    "PACK": OperatorRule((joining.Pack,), _pack, 1, ANY_NUMBER),
+    "PACK": mapped(joining.Pack, 1, ("same",), options="axis")._replace(optional=ANY_NUMBER),
     "UNPACK": mapped(joining.Unpack, results="moved", options="axis"),
     "SPLIT": OperatorRule((joining.Split,), _split, 2, results="moved", order=(1, 0)),
     "SPLIT_V": OperatorRule((joining.Split,), _split_v, 3, results="moved"),

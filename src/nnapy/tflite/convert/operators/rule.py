@@ -108,7 +108,8 @@ class OperatorRule(NamedTuple):
     def apply(self, scope: SubgraphScope, node: Node) -> None:
         site, results = NodeSite(scope, node), self._checked_results(node)
         if self.manual:
-            self.translate(site)
+            if (op := self.translate(site)) is not None:
+                site.emit(op, site.inputs, site.outputs)
             return
         site.inputs = [None if index == -1 else scope.read(index) for index in node.inputs]
         if self.optional != ANY_NUMBER:
