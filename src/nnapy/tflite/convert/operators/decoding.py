@@ -97,17 +97,18 @@ def mapped(
     options: str = "",
     order: tuple[int, ...] | None = None,
     source: int = 0,
-    **fixed: Any,
+    **given: Any,
 ) -> OperatorRule:
     """The rule for a node that is one `record` on `data` inputs.
 
     Its attributes come from further input `tensors`, from `options` (each `attribute=option`, or
-    one name for both) and from `fixed`.
+    one name for both) and from `given`, each a value or a function of the site.
     """
     names = {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in options.split()}
 
     def translate(site: NodeSite) -> Op:
-        attributes = fixed | {attribute: site.options[option] for attribute, option in names.items()}
+        attributes = {name: value(site) if callable(value) else value for name, value in given.items()}
+        attributes |= {attribute: site.options[option] for attribute, option in names.items()}
         return deferred(record, tensors, **attributes) if tensors else record(**attributes)
 
     return OperatorRule((record,), translate, data + len(tensors or ()), 0, results, order, source)

@@ -1,7 +1,5 @@
 """Arithmetic, activations, comparisons and conversions."""
 
-from typing import Any
-
 from nnapy.graph import Op
 from nnapy.ops import activation as activations
 from nnapy.ops import arithmetic, conversion, logic
@@ -9,12 +7,6 @@ from nnapy.ops.shaping import Reshape
 from nnapy.tflite.convert.operators.decoding import activation, mapped
 from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRule, plain
 from nnapy.tflite.file import storage
-
-
-def _fused(record: type[Op], **fixed: Any) -> OperatorRule:
-    return OperatorRule(
-        (record,), lambda site: record(activation=activation(site), **fixed), 2, results=("like",)
-    )
 
 
 def _add_n(site: NodeSite) -> Op:
@@ -85,10 +77,10 @@ RULES = {
     **{name: plain(record) for name, record in _UNARY.items()},
     **{name: plain(record, 2) for name, record in _BINARY.items()},
     **{name: plain(record, 2, "bool") for name, record in _COMPARISONS.items()},
-    "ADD": _fused(arithmetic.Add),
-    "SUB": _fused(arithmetic.Sub),
-    "MUL": _fused(arithmetic.Mul),
-    "DIV": _fused(arithmetic.Div, rounding="trunc"),
+    "ADD": mapped(arithmetic.Add, 2, ("like",), activation=activation),
+    "SUB": mapped(arithmetic.Sub, 2, ("like",), activation=activation),
+    "MUL": mapped(arithmetic.Mul, 2, ("like",), activation=activation),
+    "DIV": mapped(arithmetic.Div, 2, ("like",), activation=activation, rounding="trunc"),
     "ADD_N": OperatorRule((arithmetic.Add,), _add_n, 2, ANY_NUMBER),
     "STABLEHLO_ADD": plain(arithmetic.Add, 2, activation="none"),
     "STABLEHLO_MULTIPLY": plain(arithmetic.Mul, 2, activation="none"),

@@ -1,5 +1,7 @@
 """Operators that reshape, slice, join and index."""
 
+from functools import partial
+
 import numpy as np
 
 from nnapy.graph import Op, Operand
@@ -10,6 +12,8 @@ from nnapy.tflite.convert.operators.rule import ANY_NUMBER, NodeSite, OperatorRu
 
 _SHAPE = {"shape": integers}
 _PADDINGS = {"paddings": pairs}
+_mirror_mode = partial(choice, option="mode", values=("reflect", "symmetric"))
+_split = partial(mapped, joining.Split, results="moved", count=lambda site: len(site.outputs))
 
 
 def _reshape(site: NodeSite) -> Op:
@@ -24,10 +28,6 @@ def _reshape(site: NodeSite) -> Op:
     return shaping.Reshape(shape=() if stated == (0,) else stated)
 
 
-def _squeeze(site: NodeSite) -> Op:
-    return shaping.Squeeze(axes=tuple(site.options["squeeze_dims"]) or None)
-
-
 def _zeros_like(site: NodeSite) -> Op:
     output = site.operand(site.outputs[0])
     shape = site.apply(shaping.ShapeOf(), site.inputs, Operand(np.dtype(np.int64), None))
@@ -40,23 +40,11 @@ def _concatenation(site: NodeSite) -> Op:
     return joining.Concatenation(axis=site.options["axis"])
 
 
-def _split(site: NodeSite) -> Op:
-    return deferred(joining.Split, {"axis": integer}, count=len(site.outputs), sizes=None)
-
-
-def _split_v(site: NodeSite) -> Op:
-    return deferred(joining.Split, {"sizes": integers, "axis": integer}, count=len(site.outputs))
-
-
 def _pad(site: NodeSite) -> Op:
     if site.inputs[1] is not None:
         return deferred(padding.PadV2, _PADDINGS)
     del site.inputs[1]
     return deferred(padding.Pad, _PADDINGS)
-
-
-def _mirror_pad(site: NodeSite) -> Op:
-    return deferred(padding.MirrorPad, _PADDINGS, mode=choice(site, "mode", ("reflect", "symmetric")))
 
 
 def _embedding_lookup(site: NodeSite) -> Op:
@@ -68,7 +56,7 @@ def _embedding_lookup(site: NodeSite) -> Op:
 
 RULES = {
     "RESHAPE": OperatorRule((shaping.Reshape,), _reshape, 1, 1, ("moved",)),
-    "SQUEEZE": OperatorRule((shaping.Squeeze,), _squeeze, results=("moved",)),
+    "SQUEEZE": mapped(shaping.Squeeze, axes=lambda site: tuple(site.options["squeeze_dims"]) or None),
     "EXPAND_DIMS": mapped(shaping.ExpandDims, tensors={"axis": integer}),
     "TRANSPOSE": mapped(shaping.Transpose, tensors={"permutation": integers}),
     "REVERSE_V2": mapped(shaping.Reverse, tensors={"axes": integers}),
@@ -92,11 +80,11 @@ RULES = {
     "CONCATENATION": OperatorRule((joining.Concatenation,), _concatenation, 1, ANY_NUMBER),
     "PACK": mapped(joining.Pack, 1, ("same",), options="axis")._replace(optional=ANY_NUMBER),
     "UNPACK": mapped(joining.Unpack, results="moved", options="axis"),
-    "SPLIT": OperatorRule((joining.Split,), _split, 2, results="moved", order=(1, 0)),
-    "SPLIT_V": OperatorRule((joining.Split,), _split_v, 3, results="moved"),
+    "SPLIT": _split(tensors={"axis": integer}, order=(1, 0)),
+    "SPLIT_V": _split(tensors={"sizes": integers, "axis": integer}),
     "PAD": OperatorRule((padding.Pad,), _pad, 2, 1, ("moved",), (0, 2, 1)),
     "PADV2": OperatorRule((padding.PadV2,), _pad, 2, 1, ("moved",), (0, 2, 1)),
-    "MIRROR_PAD": OperatorRule((padding.MirrorPad,), _mirror_pad, 2, results=("moved",)),
+    "MIRROR_PAD": mapped(padding.MirrorPad, tensors=_PADDINGS, mode=_mirror_mode),
     "GATHER": mapped(indexing.Gather, 2, options="axis batch_dims"),
     "GATHER_ND": plain(indexing.GatherNd, 2, "moved"),
     "EMBEDDING_LOOKUP": OperatorRule((indexing.EmbeddingLookup,), _embedding_lookup, 2, results=("any",)),
