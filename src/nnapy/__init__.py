@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from nnapy.predicting.predictor import Predictor as Predictor
     from nnapy.runtime import *  # noqa: F403
 else:
+    from nnapy import runtime
+
     __getattr__ = exporter(__name__, {
         "nnapy.graph.codes": ["DeviceType", "FeatureLevel", "OperandType", "Preference", "Priority"],
         "nnapy.graph.errors": [
@@ -22,11 +24,7 @@ else:
             "UnexpectedNull", "Unmappable",
         ],
         "nnapy.ops.registry": ["OperationCode"],
-        "nnapy.runtime": [
-            "Burst", "Compilation", "Duration", "Event", "Execution", "HardwareBuffer", "Memory",
-            "MemoryDescription", "Mode", "Model", "Usage", "device", "devices", "refusals",
-            "unavailable_drivers",
-        ],
+        "nnapy.runtime": runtime.__all__,
         "nnapy.loading.loaded": ["load"],
         "nnapy.predicting.prediction": ["Prediction"],
         "nnapy.predicting.predictor": ["Predictor"],

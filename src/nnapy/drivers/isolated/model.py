@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from typing import Any, cast
 
 from nnapy.drivers.isolated.burst import Channel
@@ -13,9 +14,9 @@ from nnapy.drivers.isolated.wire import RemoteHandle
 from nnapy.graph import Array, BadData, Graph, OpFailed
 from nnapy.graph.errors import DeadObject, MissedDeadlineTransient
 from nnapy.hal import Buffer, Kernel, OutputShape, PreparedModel, PrepareOptions, Reply, Request
-from nnapy.hal.callbacks import called_back
+from nnapy.hal.fence import seconds_until
 from nnapy.hal.request import tensors_of
-from nnapy.hal.status import Status, raise_unless_none
+from nnapy.hal.status import raise_unless_none
 
 
 class IsolatedBuffer(Buffer):
@@ -166,18 +167,15 @@ def _by_deadline(
     restart: Callable[[], tuple[Process, RemoteHandle]], deadline: int
 ) -> tuple[Process, RemoteHandle]:
     """A restart goes on after the deadline. Otherwise a driver with short ones would never come back."""
+    restarted: Future[tuple[Process, RemoteHandle]] = Future()
 
-    def launch(notify: Callable[[object], None]) -> Status:
-        def work() -> None:
-            try:
-                notify(restart())
-            except Exception as error:
-                notify(error)
+    def work() -> None:
+        try:
+            restarted.set_result(restart())
+        except Exception as error:
+            restarted.set_exception(error)
 
-        threading.Thread(target=work, daemon=True).start()
-        return Status.NONE
-
-    result = called_back(launch, deadline)
-    if isinstance(result, Exception):
-        raise result
-    return cast(tuple[Process, RemoteHandle], result)
+    threading.Thread(target=work, daemon=True).start()
+    if not wait([restarted], seconds_until(deadline)).done:
+        raise MissedDeadlineTransient("its process had not started again by the deadline")
+    return restarted.result()
