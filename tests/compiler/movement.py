@@ -170,7 +170,7 @@ def strided_slice(d, x, shape):
 
 @move(1, 4)
 def tile(d, x, shape):
-    return d.apply(shaping.Tile(multiples=tuple(d.pick(1, 1, 2, 3) for _ in shape)), x)
+    return d.apply(shaping.TileOp(multiples=tuple(d.pick(1, 1, 2, 3) for _ in shape)), x)
 
 
 @move(0, 4)
@@ -275,7 +275,7 @@ def select(d, x, shape):
 @move()
 def convert(d, x, shape):
     if d.held[x].quantization:
-        return d.apply(conversion.Quantize(), x, like=d.declared(np.dtype(d.pick(*QUANTIZED)), True))
+        return d.apply(conversion.QuantizeOp(), x, like=d.declared(np.dtype(d.pick(*QUANTIZED)), True))
     return d.apply(conversion.Cast(saturate=d.chance(0.5)), x, like=Operand(np.dtype(d.pick(*PLAIN)), None))
 
 

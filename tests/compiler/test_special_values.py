@@ -66,7 +66,7 @@ def test_a_quantized_number_has_no_negative_zero(compute, dtype):
     x = np.float32([-0.0, -0.25, 0.25, -1, np.inf, -np.inf])
     builder = GraphBuilder([Operand(x.dtype, x.shape)])
     stored = builder.apply(
-        conversion.Quantize(), [0], Operand(np.dtype(dtype), None, Quantization.uniform(1))
+        conversion.QuantizeOp(), [0], Operand(np.dtype(dtype), None, Quantization.uniform(1))
     )
     assert_same(compute, builder, [builder.apply(conversion.Dequantize(), [stored], FLOAT)], x)
 

@@ -273,7 +273,7 @@ def convert(s):
     real = s.apply(conversion.Dequantize(), s.tensor(s.shape()), dtype="float32")
     s.outputs.append(real)
     fresh = s.plain(s.rng.uniform(-3, 3, s.shape()).astype(np.float32))
-    s.apply(conversion.Cast() if s.is_float else conversion.Quantize(), fresh)
+    s.apply(conversion.Cast() if s.is_float else conversion.QuantizeOp(), fresh)
 
 
 @family(("int8",))
@@ -321,7 +321,7 @@ def moved(s, x):
             widths = tuple(s.pair(0, min(length - 1, 2)) for length in shape)
             op = MirrorPad(paddings=widths, mode=s.pick("reflect", "symmetric"))
         case 6:
-            op = shaping.Tile(multiples=tuple(s.between(2, 3) if at == axis else 1 for at in range(rank)))
+            op = shaping.TileOp(multiples=tuple(s.between(2, 3) if at == axis else 1 for at in range(rank)))
         case 7:
             op = shaping.Reshape(shape=tuple(s.rng.permutation(shape).tolist()))
         case _:

@@ -8,7 +8,7 @@ import numpy as np
 from nnapy.drivers.cpu.abi import Block, RunStatus, StageWords
 from nnapy.drivers.cpu.executable import Executable, Workspace
 from nnapy.drivers.cpu.native import address
-from nnapy.drivers.weights import Pack, Weights
+from nnapy.drivers.weights import WeightPack, Weights
 from nnapy.hal.memory import CACHE_LINE
 
 # Wide enough that a stride of a whole row does not clear it.
@@ -82,7 +82,7 @@ def run_natively(image, graph, inputs, at_end):
     """The status and the outputs. A bad index raises its error."""
     content, starts = constants_among_noise(image, at_end)
     places = [(0, start, start + len(each)) for start, each in zip(starts, image.constants, strict=True)]
-    loaded = Executable(image, Weights([Pack(guarded(content, at_end, False))], places, []))
+    loaded = Executable(image, Weights([WeightPack(guarded(content, at_end, False))], places, []))
     workspace = GuardedWorkspace(loaded)
     workspace.at_end = at_end
     shapes = workspace.admitted(open_lengths(graph, inputs))

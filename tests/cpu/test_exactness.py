@@ -7,7 +7,7 @@ from cpu.sketch import Sketch
 
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Operand, Quantization
-from nnapy.ops.conversion import Cast, Quantize
+from nnapy.ops.conversion import Cast, QuantizeOp
 from nnapy.ops.convolution import Conv2D, DepthwiseConv2D
 from nnapy.ops.linear import FullyConnected
 
@@ -62,5 +62,5 @@ def test_float32_narrows_to_the_nearest_float16_with_ties_to_even(target):
 def test_quantization_saturates_whatever_the_value(form, target):
     s, sizes = Sketch(0, form), np.float32([1e4, 2**31, 1e20, 3e38, np.inf, np.nan])
     s.steps, stored = 0, s.tensor((1,), is_input=False)
-    s.apply(Quantize(), s.plain(np.tile([*sizes, *-sizes], 11)), like=stored)
+    s.apply(QuantizeOp(), s.plain(np.tile([*sizes, *-sizes], 11)), like=stored)
     checked(s, Processor(target))

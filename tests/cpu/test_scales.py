@@ -22,7 +22,7 @@ BINARY = {
     joining.Concatenation(axis=3): lambda y: np.concatenate([0 * y, y], 3),
 }
 UNARY = (
-    *(conversion.Quantize(), arithmetic.Abs(), activation.Relu(), activation.HardSwish()),
+    *(conversion.QuantizeOp(), arithmetic.Abs(), activation.Relu(), activation.HardSwish()),
     *(activation.LeakyRelu(alpha=0.1), reduction.Mean(axes=(1, 2)), reduction.ReduceSum(axes=(1,))),
     *(pooling.AveragePool2D(window=(3, 3)), resize.ResizeBilinear(size=(23, 23))),
 )

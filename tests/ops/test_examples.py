@@ -74,7 +74,7 @@ ELEMENTWISE = [
     case(conversion.Cast(), [ints([-1, 300])], tensor([255, 44], "uint8")),
     case(conversion.Cast(), [tensor([-INF, -2.9, INF])], longs([-(2**63), -2, 2**63 - 1])),
     case(conversion.Cast(), [tensor([0, 0.5])], tensor([False, True], bool)),
-    case(conversion.Quantize(), [tensor([-1.25, 1.25, 999])], tensor([-1, 3, 127], "int8", 0.5, 1)),
+    case(conversion.QuantizeOp(), [tensor([-1.25, 1.25, 999])], tensor([-1, 3, 127], "int8", 0.5, 1)),
     case(conversion.Dequantize(), [per_channel([[2, 2]], [1, 3], axis=1)], tensor([[2, 6]])),
 ]
 

@@ -73,7 +73,7 @@ REFUSED = [
     (shaping.Reshape(shape=(-1, -1)), [MATRIX], "one -1"),
     (shaping.Reshape(shape=(4, -1)), [MATRIX], "6 elements"),
     (shaping.Transpose(permutation=(0, 0)), [MATRIX], "each of 2 axes once"),
-    (shaping.Tile(multiples=(2**20, 2**20)), [MATRIX], "limit on tensor bytes"),
+    (shaping.TileOp(multiples=(2**20, 2**20)), [MATRIX], "limit on tensor bytes"),
     (shaping.Range(start=0, limit=3, delta=0), [], "steps of 0 do not lead from 0 to 3"),
     (slicing.Slice(begin=(1, 1), size=(1, 3)), [MATRIX], r"is outside \[2, 3\]"),
     (

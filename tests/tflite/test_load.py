@@ -11,7 +11,7 @@ from support.tflite.writer import Net, write
 
 import nnapy
 from nnapy.graph import BadData, GraphBuilder, Operand
-from nnapy.loading import FORMATS, Declared, EntryPoint, FrontEnd, Procedure
+from nnapy.loading import FORMATS, Declared, EntryPoint, FrontEnd, ProcedureGraph
 from nnapy.ops.arithmetic import Add
 
 A, B = np.float32([5, 7]), np.float32([1, 2])
@@ -150,7 +150,9 @@ class Doubling(FrontEnd):
     def procedure(self, number):
         builder, tensor = GraphBuilder(), Operand(np.dtype("float32"), None)
         x = builder.add(tensor)
-        return Procedure(builder.build([x], [builder.apply(Add(), [x, x], tensor)]), (), [self.x], [self.y])
+        return ProcedureGraph(
+            builder.build([x], [builder.apply(Add(), [x, x], tensor)]), (), [self.x], [self.y]
+        )
 
     def census(self):
         return ["ADD"], ["float32"] * 2

@@ -8,7 +8,7 @@ from nnapy.graph import Graph
 from nnapy.hal import Kernel
 
 
-class Layer(NamedTuple):
+class FusedLayer(NamedTuple):
     """The operations that were fused into one kernel, with that kernel and those that serve it."""
 
     operations: list[int]
@@ -31,17 +31,17 @@ def kernels_by_operation(graph: Graph, kernels: Sequence[Kernel]) -> list[list[i
     ]
 
 
-def layers_of(graph: Graph, kernels: Sequence[Kernel]) -> list[Layer]:
+def layers_of(graph: Graph, kernels: Sequence[Kernel]) -> list[FusedLayer]:
     """In the model's order. Every kernel is in exactly one."""
-    by_main: dict[int, Layer] = {}
-    owners: dict[int, Layer] = {}
+    by_main: dict[int, FusedLayer] = {}
+    owners: dict[int, FusedLayer] = {}
     for operation, numbers in enumerate(kernels_by_operation(graph, kernels)):
         if numbers:
-            layer = by_main.setdefault(numbers[0], Layer([], []))
+            layer = by_main.setdefault(numbers[0], FusedLayer([], []))
             layer.operations.append(operation)
             owners.update(dict.fromkeys(numbers, layer))
     owners |= by_main
-    layers = list(by_main.values()) or [Layer([], [])]
+    layers = list(by_main.values()) or [FusedLayer([], [])]
     # One that computes no operand prepares for what follows it, or else copies the last result.
     owner = layers[-1]
     for number in reversed(range(len(kernels))):

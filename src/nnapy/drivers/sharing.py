@@ -12,7 +12,7 @@ import numpy as np
 from blake3 import blake3
 
 from nnapy.cache import DiskCache
-from nnapy.drivers.weights import Pack, Weights, loaded_pack, packs_in_use
+from nnapy.drivers.weights import WeightPack, Weights, loaded_pack, packs_in_use
 from nnapy.graph import Array
 from nnapy.hal.memory import CACHE_LINE
 from nnapy.hal.pages import allocate, in_parallel
@@ -34,9 +34,9 @@ def gathered(constants: Sequence[Array], margin: int, cache: DiskCache) -> Weigh
     total = sum(map(len, constants))
     digests = in_parallel(lambda constant: blake3(constant.data).digest(), constants, total)
     missing, places = dict(zip(digests, constants, strict=True)), {}
-    packs: list[Pack] = []
+    packs: list[WeightPack] = []
 
-    def take(pack: Pack, index: Index) -> None:
+    def take(pack: WeightPack, index: Index) -> None:
         for digest in index.keys() & missing.keys():
             places[digest] = len(packs), index[digest], index[digest] + len(missing.pop(digest))
         packs.append(pack)
@@ -50,7 +50,7 @@ def gathered(constants: Sequence[Array], margin: int, cache: DiskCache) -> Weigh
             if sum(map(len, missing.values())) >= LEAST_SHARED_BYTES:
                 take(*_new_pack(missing, margin, cache))
     index, parts = laid_end_to_end(missing, CACHE_LINE, margin)
-    take(Pack(_joined(parts)), index)
+    take(WeightPack(_joined(parts)), index)
     return Weights(packs, [places[digest] for digest in digests], digests)
 
 
@@ -104,7 +104,7 @@ def _usable(content: Array, wanted: Mapping[bytes, Array], margin: int) -> Index
     }
 
 
-def _new_pack(constants: Mapping[bytes, Array], margin: int, cache: DiskCache) -> tuple[Pack, Index]:
+def _new_pack(constants: Mapping[bytes, Array], margin: int, cache: DiskCache) -> tuple[WeightPack, Index]:
     first = 8 + len(constants) * (_DIGEST_BYTES + 8)
     first += -first % CACHE_LINE
     offsets, parts = laid_end_to_end(constants, CACHE_LINE, margin)
@@ -113,7 +113,7 @@ def _new_pack(constants: Mapping[bytes, Array], margin: int, cache: DiskCache) -
     key, parts = _PACK_PREFIX + blake3(head).digest(), [np.frombuffer(head, np.uint8), *parts]
     # Mapping what was just stored lets processes share its pages.
     stored = loaded_pack(cache, key) if cache.store(key, parts) else None
-    pack = stored or packs_in_use.add(key, Pack(_joined(parts), key))
+    pack = stored or packs_in_use.add(key, WeightPack(_joined(parts), key))
     return pack, dict(zip(constants, starts.tolist(), strict=True))
 
 

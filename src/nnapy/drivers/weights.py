@@ -39,20 +39,20 @@ class InUse(Generic[Item]):
         return [item for reference in self._items.copy().values() if (item := reference()) is not None]
 
 
-class Pack:
+class WeightPack:
     """`content` is bytes, from the start of a cache line. One that belongs to a single image has no key."""
 
     def __init__(self, content: Array, key: bytes = b"") -> None:
         self.content, self.key = content, key
 
 
-packs_in_use = InUse[Pack]()
+packs_in_use = InUse[WeightPack]()
 
 
 class Weights(NamedTuple):
     """Where the constants of one image are. The last pack is its own."""
 
-    packs: list[Pack]
+    packs: list[WeightPack]
     # For each constant: the number of its pack, and where in that it starts and stops.
     places: list[tuple[int, int, int]]
     digests: list[bytes]
@@ -65,13 +65,13 @@ class Weights(NamedTuple):
         return [self.packs[number].content[start:stop] for number, start, stop in self.places]
 
 
-def loaded_pack(cache: DiskCache, key: bytes) -> Pack | None:
+def loaded_pack(cache: DiskCache, key: bytes) -> WeightPack | None:
     """A process maps each pack once."""
     if pack := packs_in_use.get(key):
         cache.touch(key)
         return pack
     stored = cache.load(key)
-    return None if stored is None else packs_in_use.add(key, Pack(np.frombuffer(stored, np.uint8), key))
+    return None if stored is None else packs_in_use.add(key, WeightPack(np.frombuffer(stored, np.uint8), key))
 
 
 def store_image(cache: DiskCache, key: bytes, fields: tuple[Any, ...], weights: Weights) -> None:
@@ -92,5 +92,5 @@ def loaded_image(cache: DiskCache, key: bytes) -> tuple[tuple[Any, ...], Weights
     start = int.from_bytes(stored[:8], "little")
     fields, keys, places, digests = marshal.loads(stored[8:start])
     packs = [pack for key in keys if (pack := loaded_pack(cache, key))]
-    own = Pack(np.frombuffer(stored[start:], np.uint8))
+    own = WeightPack(np.frombuffer(stored[start:], np.uint8))
     return (fields, Weights([*packs, own], places, digests)) if len(packs) == len(keys) else None

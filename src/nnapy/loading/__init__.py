@@ -34,7 +34,7 @@ class Declared(NamedTuple):
     quantization: Quantization | None = None
 
 
-class Variable(NamedTuple):
+class StateVariable(NamedTuple):
     """State that outlives a run. Procedures that name the same `key` share it."""
 
     key: str
@@ -43,11 +43,11 @@ class Variable(NamedTuple):
     tensor: int | None
 
 
-class Procedure(NamedTuple):
+class ProcedureGraph(NamedTuple):
     """A graph whose inputs have no shapes yet. The variables follow its inputs, and also its outputs."""
 
     graph: Graph
-    variables: Sequence[Variable]
+    variables: Sequence[StateVariable]
     inputs: Sequence[Declared]
     outputs: Sequence[Declared]
 
@@ -106,7 +106,7 @@ class FrontEnd(ABC):
     description = ""
 
     @abstractmethod
-    def procedure(self, number: int) -> Procedure:
+    def procedure(self, number: int) -> ProcedureGraph:
         """Converts one, or names all of its operators that cannot run."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.graph.backing import held, reclaim
 from nnapy.hal import Driver
-from nnapy.loading import Declared, Procedure, front_end_for
+from nnapy.loading import Declared, ProcedureGraph, front_end_for
 from nnapy.loading.opened import OpenModel
 from nnapy.loading.options import CompileOptions, ModelOptions
 from nnapy.loading.session import Session
@@ -75,7 +75,7 @@ class LoadedModel:
         }
 
     @property
-    def procedure(self) -> Procedure:
+    def procedure(self) -> ProcedureGraph:
         return self._cache.procedure
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:

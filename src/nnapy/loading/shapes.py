@@ -12,7 +12,7 @@ from nnapy.graph import Array, BadData, Operand, Shape
 from nnapy.graph.backing import reclaim
 from nnapy.graph.limits import ENDLESS_NS, TimeLimits
 from nnapy.lazy import ProcessLock
-from nnapy.loading import Procedure
+from nnapy.loading import ProcedureGraph
 from nnapy.loading.options import ModelOptions
 from nnapy.ops.evaluate import specialize
 from nnapy.runtime import checks
@@ -36,7 +36,7 @@ class ShapeCache:
     """
 
     def __init__(
-        self, procedure: Procedure, options: ModelOptions, content: memoryview | None = None
+        self, procedure: ProcedureGraph, options: ModelOptions, content: memoryview | None = None
     ) -> None:
         self.procedure, self._options, self._content = procedure, options, content
         self._graph = procedure.graph._replace(relaxed=options.allow_fp16)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnapy.graph import Array, Shape
 from nnapy.hal.memory import CACHE_LINE, aligned_bytes
-from nnapy.loading import Variable
+from nnapy.loading import StateVariable
 
 # Some bytes, and in them an array for each variable.
 VariableBlock = tuple[memoryview, list[Array]]
@@ -22,16 +22,16 @@ class State:
         self.home: object = None
         self._blocks: dict[object, tuple[VariableBlock, VariableBlock]] = {}
 
-    def value(self, variable: Variable) -> Array:
+    def value(self, variable: StateVariable) -> Array:
         if variable.key not in self._values:
             self._values[variable.key] = variable.initial.copy()
         return self._values[variable.key]
 
-    def replace(self, variables: Sequence[Variable], values: Sequence[Array]) -> None:
+    def replace(self, variables: Sequence[StateVariable], values: Sequence[Array]) -> None:
         self._values.update(zip((variable.key for variable in variables), values, strict=True))
         self.home = None
 
-    def blocks(self, variables: Sequence[Variable]) -> tuple[VariableBlock, VariableBlock]:
+    def blocks(self, variables: Sequence[StateVariable]) -> tuple[VariableBlock, VariableBlock]:
         """Room for the present values and for the next, shared by the runs of these variables and shapes."""
         values = [self.value(variable) for variable in variables]
         key = tuple((variable.key, value.shape) for variable, value in zip(variables, values, strict=True))
@@ -39,7 +39,7 @@ class State:
             self._blocks = {key: (_block_like(values), _block_like(values))}
         return self._blocks[key]
 
-    def gather(self, variables: Sequence[Variable], views: Sequence[Array], block: object) -> bool:
+    def gather(self, variables: Sequence[StateVariable], views: Sequence[Array], block: object) -> bool:
         """Moves the variables into `views` of `block`. False if one no longer has its view's shape."""
         values = [self.value(variable) for variable in variables]
         if any(value.shape != view.shape for value, view in zip(values, views, strict=True)):
@@ -50,7 +50,7 @@ class State:
         self.home = block
         return True
 
-    def reset_tensor(self, variable: Variable, shape: Shape) -> None:
+    def reset_tensor(self, variable: StateVariable, shape: Shape) -> None:
         """Fills a variable tensor with its zero point, at `shape`."""
         self.replace([variable], [np.resize(variable.initial, shape)])
 

@@ -68,7 +68,7 @@ class Conversion(Elementwise):
         return high if exponent >= 0 else (high + (1 << (-exponent - 1))) >> -exponent
 
 
-class Quantize(Conversion):
+class QuantizeOp(Conversion):
     name = "QUANTIZE"
     nnapi = Signature(72, [X], since(3, *sig.FLOATS), outputs=[Data("output", sig.QUANTIZED)])
 

@@ -122,7 +122,7 @@ class Reverse(Movement):
         return np.flip(x, self.axes)
 
 
-class Tile(Movement):
+class TileOp(Movement):
     name = "TILE"
     takes_sizes = True
     multiples: tuple[int, ...]
@@ -201,7 +201,7 @@ class ShapeOf(Function):
         return output.store(np.array(x.dims))
 
 
-class Rank(Function):
+class RankOf(Function):
     name = "RANK"
     compiled = True
     takes = ShapeOf.takes

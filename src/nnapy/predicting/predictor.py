@@ -13,7 +13,7 @@ from nnapy.predicting.inputs.files import Given, Notify
 from nnapy.predicting.inputs.images import image_layout
 from nnapy.predicting.inputs.sound import SoundOptions
 from nnapy.predicting.outputs import meaning_of
-from nnapy.predicting.outputs.findings import Sizes
+from nnapy.predicting.outputs.findings import ImageSizes
 from nnapy.predicting.outputs.labels import GivenLabels
 from nnapy.predicting.pipeline import overlapped
 from nnapy.predicting.prediction import Prediction
@@ -95,7 +95,7 @@ class Predictor:
             shapes = [value.shape for value in values]
             layout = next(filter(None, map(image_layout, shapes)), None)
             size = (layout.width, layout.height) if layout else (1, 1)
-            sizes = Sizes(photo.size if photo else size, size)
+            sizes = ImageSizes(photo.size if photo else size, size)
             items = self.meaning.findings(outputs, sizes) if self.meaning else ()
             return _prediction(sample, outputs)._replace(shapes=shapes, items=items, photo=photo)
 

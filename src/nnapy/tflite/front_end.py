@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nnapy.graph import Quantization
-from nnapy.loading import Declared, EntryPoint, FrontEnd, Metadata, Procedure
+from nnapy.loading import Declared, EntryPoint, FrontEnd, Metadata, ProcedureGraph
 from nnapy.tflite.convert import convert
 from nnapy.tflite.file.description import ModelFile, SignatureDef, Subgraph
 from nnapy.tflite.file.reader import read
@@ -29,14 +29,14 @@ class TfliteFrontEnd(FrontEnd):
             _entry_point(file.subgraphs[each.subgraph], each) for each in signatures or [unnamed]
         ]
 
-    def procedure(self, number: int) -> Procedure:
+    def procedure(self, number: int) -> ProcedureGraph:
         subgraph = self.file.subgraphs[number]
         outputs = _all_results(subgraph) if self.preserve_all else subgraph.outputs
         arguments = _stateless_inputs(subgraph) if self._keep_inputs else subgraph.inputs
         inputs, results = ([_port(subgraph, index) for index in side] for side in (arguments, outputs))
         subgraphs = list(self.file.subgraphs)
         subgraphs[number] = subgraph._replace(inputs=arguments)
-        return Procedure(
+        return ProcedureGraph(
             *convert(self.file._replace(subgraphs=tuple(subgraphs)), number, outputs), inputs, results
         )
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nnapy.cli.layers import Layer, layers_of
+from nnapy.cli.layers import FusedLayer, layers_of
 from nnapy.cli.loaded import compilation_for, with_variables
 from nnapy.graph import Array, Graph
 from nnapy.hal import Driver
@@ -73,7 +73,7 @@ def profiled(net: LoadedModel, inputs: Sequence[Array], threads: int, seconds: f
     return Profile(timed, [_layer_time(compilation.graph, layer, timed) for layer in layers])
 
 
-def _layer_time(graph: Graph, layer: Layer, timed: Sequence[KernelTime]) -> dict[str, Any]:
+def _layer_time(graph: Graph, layer: FusedLayer, timed: Sequence[KernelTime]) -> dict[str, Any]:
     kernels, operations = [timed[n] for n in layer.kernels], [graph.operations[n] for n in layer.operations]
     seconds = sum(kernel.seconds for kernel in kernels)
     limit = sum(kernel.limit_seconds or 0 for kernel in kernels) or None

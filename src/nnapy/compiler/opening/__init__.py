@@ -40,7 +40,7 @@ from nnapy.ops.control.scan import Scan
 from nnapy.ops.evaluate import advanced, inferred, shaped
 from nnapy.ops.folding import FoldingBudget
 from nnapy.ops.indexing import DynamicUpdateSlice
-from nnapy.ops.shaping import Rank, ShapeOf
+from nnapy.ops.shaping import RankOf, ShapeOf
 from nnapy.ops.slicing import Cut, Slice
 
 MOST_PASSES = 48
@@ -215,7 +215,7 @@ class _Scope:
         outputs = [self.operands[index] for index in operation.outputs]
         if not all(out.is_static for out in outputs):
             self._add_padded(operation)
-        elif isinstance(op, ShapeOf | Rank):
+        elif isinstance(op, ShapeOf | RankOf):
             self._define(
                 operation, [np.array(inputs[0].dims if isinstance(op, ShapeOf) else inputs[0].rank, object)]
             )

@@ -33,7 +33,7 @@ _APART = (
     *(Elementwise, Weighted, linear.BatchMatMul, pooling.Pool2D, resize.Resize, padding.Padded, slicing.Cut),
     *(joining.Join, joining.Parting, reduction.Reducing, reduction.ArgExtreme, normalization.AlongAxis),
     *(normalization.InstanceNormalization, blocks.DepthToSpace, blocks.SpaceToDepth),
-    *(shaping.Transpose, shaping.Tile, shaping.BroadcastTo, shaping.Fill),
+    *(shaping.Transpose, shaping.TileOp, shaping.BroadcastTo, shaping.Fill),
 )
 
 

@@ -32,7 +32,7 @@ ENCODED = Elements(
 )
 
 
-class Detections(NamedTuple):
+class RankedBoxes(NamedTuple):
     """From the best box to the worst. `scores` and `classes` have a row of one or more for each."""
 
     boxes: Array
@@ -92,7 +92,7 @@ class Search(NamedTuple):
     batch: int
     first_class: int
 
-    def run(self) -> Detections:
+    def run(self) -> RankedBoxes:
         stored = self.scores.data[self.batch]
         for cutoff in self._cutoffs(stored):
             (hits,) = (stored.ravel() >= cutoff).nonzero()
@@ -124,7 +124,7 @@ class Search(NamedTuple):
             yield from (top for top in dict.fromkeys((tops[-wanted], tops[0])) if top > least)
         yield least
 
-    def _by_anchor(self, stored: Array, hits: Array, cutoff: float) -> Detections:
+    def _by_anchor(self, stored: Array, hits: Array, cutoff: float) -> RankedBoxes:
         is_hit = np.zeros(len(stored), bool)
         is_hit[hits // stored.shape[1]] = True
         (anchors,) = is_hit.nonzero()
@@ -138,9 +138,9 @@ class Search(NamedTuple):
             classes = scores.argmax(axis=1, keepdims=True)
         else:
             classes = descending(scores)[:, : self.op.max_classes_per_detection]
-        return Detections(boxes, scores[np.arange(len(kept))[:, None], classes], classes)
+        return RankedBoxes(boxes, scores[np.arange(len(kept))[:, None], classes], classes)
 
-    def _by_class(self, stored: Array, hits: Array) -> Detections:
+    def _by_class(self, stored: Array, hits: Array) -> RankedBoxes:
         hits = hits[hits % stored.shape[1] >= self.first_class]
         anchors, classes = np.divmod(hits, stored.shape[1])
         scores = floats(self.scores, stored.take(hits))
@@ -153,7 +153,7 @@ class Search(NamedTuple):
             classes[order],
             self.op.detections_per_class,
         )
-        return Detections(boxes, scores[order[kept], None], classes[order[kept], None] - self.first_class)
+        return RankedBoxes(boxes, scores[order[kept], None], classes[order[kept], None] - self.first_class)
 
 
 @lru_cache(maxsize=64)

@@ -15,7 +15,7 @@ from nnapy.predicting.inputs.files import InputFile
 _BLOCK = 1 << 16
 
 
-class Window(NamedTuple):
+class SoundWindow(NamedTuple):
     # A row for each instant and a column for each channel, from −1 to 1.
     samples: Array
     # Where it starts and ends in the file, without the silence that fills the last.
@@ -24,7 +24,7 @@ class Window(NamedTuple):
     progress: float
 
 
-def windows(file: InputFile, rate: int, channels: int, length: int | None, hop: int) -> Iterator[Window]:
+def windows(file: InputFile, rate: int, channels: int, length: int | None, hop: int) -> Iterator[SoundWindow]:
     """Windows of `length` samples that start `hop` apart and cover the sound; or all of it, as one."""
     with _opened(file) as sound:
         expected = sound.frames * rate / sound.samplerate
@@ -39,7 +39,7 @@ def windows(file: InputFile, rate: int, channels: int, length: int | None, hop: 
             if length and len(samples) < length:
                 samples = np.pad(samples, ((0, length - len(samples)), (0, 0)))
             progress = end / (max(expected, end) + 1) if current else 1.0
-            yield Window(samples, (start / rate, end / rate), progress)
+            yield SoundWindow(samples, (start / rate, end / rate), progress)
 
 
 class _Forwards(soundfile.SoundFile):  # type: ignore[misc]

@@ -12,7 +12,7 @@ from nnapy.loading.loaded import LoadedModel
 from nnapy.predicting.inputs.files import InputFile
 
 if TYPE_CHECKING:
-    from nnapy.predicting.inputs.recordings import Window
+    from nnapy.predicting.inputs.recordings import SoundWindow
 
 USUAL_RATE = 16_000
 _MOST_RATE = 768_000
@@ -103,7 +103,7 @@ class SoundInput:
             raise BadData(f"--hop must be at least one sample, {1 / self.rate:g} s, not {seconds:g}")
         return round(seconds * self.rate)
 
-    def windows(self, file: InputFile) -> Iterator["Window"]:
+    def windows(self, file: InputFile) -> Iterator["SoundWindow"]:
         from nnapy.predicting.inputs.recordings import windows  # its libraries are slow to import
 
         return windows(file, self.rate, self.channels, self.length, self.hop)

@@ -10,7 +10,7 @@ from nnapy.loading.loaded import LoadedModel
 from nnapy.ops.normalization import Exponential, L2Normalization
 from nnapy.ops.pooling import Pool2D
 from nnapy.ops.reduction import Reducing
-from nnapy.predicting.outputs.findings import Findings, Guess, Sizes
+from nnapy.predicting.outputs.findings import Findings, Guess, ImageSizes
 from nnapy.predicting.outputs.labels import Labels
 from nnapy.predicting.outputs.origins import origins
 
@@ -23,7 +23,7 @@ class Classifier(NamedTuple):
     labels: Mapping[int, str]
     top: int
 
-    def findings(self, outputs: Mapping[str, Array], sizes: Sizes) -> list[Findings]:
+    def findings(self, outputs: Mapping[str, Array], sizes: ImageSizes) -> list[Findings]:
         scores = self.operand.holding(outputs[self.output]).real().astype(np.float64)
         rows = scores.reshape(-1, scores.shape[-1])
         return [

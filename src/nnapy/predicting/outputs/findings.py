@@ -37,7 +37,7 @@ class Findings(NamedTuple):
     mask: Array | None = None
 
 
-class Sizes(NamedTuple):
+class ImageSizes(NamedTuple):
     """Each a width and a height."""
 
     photo: tuple[int, int]
@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
 
 
 class Meaning(Protocol):
-    def findings(self, outputs: Mapping[str, Array], sizes: Sizes) -> list[Findings]: ...
+    def findings(self, outputs: Mapping[str, Array], sizes: ImageSizes) -> list[Findings]: ...
 
 
 def name_of(found: Guess | Detection | Share) -> str:

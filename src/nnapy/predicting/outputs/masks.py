@@ -11,7 +11,7 @@ from nnapy.ops.normalization import Exponential
 from nnapy.ops.reduction import ArgMax
 from nnapy.ops.resize import Resize
 from nnapy.predicting.inputs.images import image_layout
-from nnapy.predicting.outputs.findings import Findings, Share, Sizes
+from nnapy.predicting.outputs.findings import Findings, ImageSizes, Share
 from nnapy.predicting.outputs.labels import Labels
 from nnapy.predicting.outputs.origins import Origin, origins
 
@@ -34,7 +34,7 @@ class Segmenter(NamedTuple):
     labels: Mapping[int, str]
     threshold: float
 
-    def findings(self, outputs: Mapping[str, Array], sizes: Sizes) -> list[Findings]:
+    def findings(self, outputs: Mapping[str, Array], sizes: ImageSizes) -> list[Findings]:
         value, axis = outputs[self.map.output], self.map.axis
         if axis is None:
             masks = (

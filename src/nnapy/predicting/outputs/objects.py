@@ -9,7 +9,7 @@ from nnapy.graph import Array, Operand
 from nnapy.loading import DetectorOutputs
 from nnapy.loading.loaded import LoadedModel
 from nnapy.ops.detection.postprocess import TfliteDetectionPostprocess
-from nnapy.predicting.outputs.findings import Detection, Findings, Sizes
+from nnapy.predicting.outputs.findings import Detection, Findings, ImageSizes
 from nnapy.predicting.outputs.labels import Labels
 from nnapy.predicting.outputs.origins import origins
 
@@ -22,7 +22,7 @@ class Detector(NamedTuple):
     labels: Mapping[int, str]
     threshold: float
 
-    def findings(self, outputs: Mapping[str, Array], sizes: Sizes) -> list[Findings]:
+    def findings(self, outputs: Mapping[str, Array], sizes: ImageSizes) -> list[Findings]:
         values = [(operand, outputs[name]) for name, operand in self.operands.items()]
 
         def real(place: int) -> Array:
@@ -43,7 +43,7 @@ class Detector(NamedTuple):
             for item, rows in enumerate(kept)
         ]
 
-    def _corners(self, boxes: Array, sizes: Sizes) -> Array:
+    def _corners(self, boxes: Array, sizes: ImageSizes) -> Array:
         """Left, top, right and bottom, within the photo."""
         first, second = np.split(boxes[..., list(self.roles.order)], 2, axis=-1)
         with np.errstate(invalid="ignore"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnapy.graph import Array, BadData, Graph, GraphBuilder, limits
-from nnapy.loading import Variable
+from nnapy.loading import StateVariable
 from nnapy.ops.evaluate import evaluate
 from nnapy.tflite.convert.operators import rule_for
 from nnapy.tflite.convert.scope import GraphState, SubgraphScope
@@ -24,7 +24,7 @@ class Converted(NamedTuple):
     """Each variable is a further input and a further output of the graph, after the subgraph's own."""
 
     graph: Graph
-    variables: tuple[Variable, ...]
+    variables: tuple[StateVariable, ...]
 
 
 def convert(model: ModelFile, subgraph: int = 0, outputs: Sequence[int] | None = None) -> Converted:
@@ -41,7 +41,7 @@ def convert(model: ModelFile, subgraph: int = 0, outputs: Sequence[int] | None =
         value = np.array(initial[key]) if key in initial else storage.cleared(tensor)
         if value.dtype != tensor.dtype:
             raise BadData(f"the variable {key!r} starts as {value.dtype}, but is used as {tensor.dtype}")
-        variables.append(Variable(key, value, scope.variable_tensors.get(key)))
+        variables.append(StateVariable(key, value, scope.variable_tensors.get(key)))
     return Converted(graph, tuple(variables))
 
 

@@ -24,7 +24,7 @@ _MOST_INTERMEDIATES = 3
 _TAKE_ANY_WEIGHTS = {"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "DIV", "FULLY_CONNECTED", "MUL", "SUB"}
 
 
-class Form(NamedTuple):
+class Amended(NamedTuple):
     """The subgraph as amended so far, and its code."""
 
     subgraph: Subgraph
@@ -35,7 +35,7 @@ class Form(NamedTuple):
 class Amendments:
     def __init__(self, model: OpenModel, front_end: TfliteFrontEnd) -> None:
         self._model, self._file = model, front_end.file
-        self._form = Form(self._file.subgraphs[0], front_end.preserve_all, model.cache(0))
+        self._form = Amended(self._file.subgraphs[0], front_end.preserve_all, model.cache(0))
         # The constants that were set or viewed since the last run, and that are not inputs yet.
         self._weights: dict[int, Array] = {}
         # The intermediates that were first read since the last run.
@@ -93,10 +93,10 @@ class Amendments:
         self._form, self._weights, self._read = form, {}, {}
         return session
 
-    def _compiled(self, subgraph: Subgraph, preserves_all: bool) -> Form:
+    def _compiled(self, subgraph: Subgraph, preserves_all: bool) -> Amended:
         file = self._file._replace(subgraphs=(subgraph, *self._file.subgraphs[1:]))
         front_end = TfliteFrontEnd(file, preserves_all, keep_inputs=True)
-        return Form(
+        return Amended(
             subgraph, preserves_all, OpenModel(self._model.source, front_end, self._model.options).cache(0)
         )
 

@@ -228,7 +228,7 @@ def _cast(op: conversion.Cast, emit: Lowering, out: Operand, x: Held) -> Held:
 RULES: Rules = {
     **dict.fromkeys(FORMULAS, _by_formula),
     logic.Select: _select,
-    conversion.Quantize: _convert,
+    conversion.QuantizeOp: _convert,
     conversion.Dequantize: _convert,
     conversion.Cast: _cast,
 }

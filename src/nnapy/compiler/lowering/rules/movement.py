@@ -48,7 +48,7 @@ def _reverse(op: shaping.Reverse, emit: Emitter, x: View) -> View:
     return x
 
 
-def _tile(op: shaping.Tile, emit: Emitter, x: View) -> View:
+def _tile(op: shaping.TileOp, emit: Emitter, x: View) -> View:
     for axis in reversed(range(x.rank)):
         x = x.expand(axis, op.multiples[axis])
     return x
@@ -163,7 +163,7 @@ RULES: Rules = {
     **dict.fromkeys((slicing.Slice, slicing.StridedSlice), _moving(_slice)),
     shaping.Transpose: _moving(_transpose),
     shaping.Reverse: _moving(_reverse),
-    shaping.Tile: _moving(_tile),
+    shaping.TileOp: _moving(_tile),
     shaping.BroadcastTo: _moving(_broadcast),
     shaping.Fill: _moving(_fill),
     shaping.ChannelShuffle: _moving(_shuffle),

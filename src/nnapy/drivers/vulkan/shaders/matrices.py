@@ -15,7 +15,7 @@ _ROW_MAJOR, _COLUMN_MAJOR, _ALL_SIGNED = 0, 1, 0xF
 _TYPES = {"float16": (F16, F32), "int8": (Type("i", 8), I32)}
 
 
-class Use(IntEnum):
+class MatrixUse(IntEnum):
     LEFT = 0
     RIGHT = 1
     SUMS = 2
@@ -36,23 +36,23 @@ class Accumulator:
                 "TypeCooperativeMatrixKHR", f.type(element), *self._ids(Scope.SUBGROUP, rows, columns, use)
             )
             for use, element, rows, columns in (
-                (Use.LEFT, factor, shape.rows, shape.depth),
-                (Use.RIGHT, factor, shape.depth, shape.columns),
-                (Use.SUMS, total, shape.rows, shape.columns),
+                (MatrixUse.LEFT, factor, shape.rows, shape.depth),
+                (MatrixUse.RIGHT, factor, shape.depth, shape.columns),
+                (MatrixUse.SUMS, total, shape.rows, shape.columns),
             )
         }
-        self._sums = f.variable(Storage.FUNCTION, self._types[Use.SUMS])
-        f.emit("Store", self._sums, f.declare("ConstantNull", of=self._types[Use.SUMS]))
+        self._sums = f.variable(Storage.FUNCTION, self._types[MatrixUse.SUMS])
+        f.emit("Store", self._sums, f.declare("ConstantNull", of=self._types[MatrixUse.SUMS]))
 
-    def load(self, use: Use, array: SharedArray, start: Value, pitch: int) -> int:
-        layout = self._ids(_COLUMN_MAJOR if use is Use.RIGHT else _ROW_MAJOR, pitch)
+    def load(self, use: MatrixUse, array: SharedArray, start: Value, pitch: int) -> int:
+        layout = self._ids(_COLUMN_MAJOR if use is MatrixUse.RIGHT else _ROW_MAJOR, pitch)
         pointer = array.pointer(start)
         return self._f.result(
             "CooperativeMatrixLoadKHR", self._types[use], pointer, *layout, *self._f.sharing
         )
 
     def add(self, left: int, right: int) -> None:
-        type, before = self._types[Use.SUMS], self._current()
+        type, before = self._types[MatrixUse.SUMS], self._current()
         after = self._f.result("CooperativeMatrixMulAddKHR", type, left, right, before, *self._signs)
         self._f.emit("Store", self._sums, after)
 
@@ -61,7 +61,7 @@ class Accumulator:
         self._f.emit("CooperativeMatrixStoreKHR", *operands)
 
     def _current(self) -> int:
-        return self._f.result("Load", self._types[Use.SUMS], self._sums)
+        return self._f.result("Load", self._types[MatrixUse.SUMS], self._sums)
 
     def _ids(self, *numbers: int) -> list[int]:
         return [self._f.constant_id(U32, number) for number in numbers]
@@ -86,9 +86,9 @@ class MatrixSums:
         tile, load = self._tile, self._sums[0][0].load
         with self._f.loop(tile.turns, unrolled=True) as turn:
             item = (self._slice + turn * tile.slices) * (self._shape.depth // tile.run)
-            lefts = [load(Use.LEFT, x.array, x.place(row, item), x.pitch) for row in self._rows]
+            lefts = [load(MatrixUse.LEFT, x.array, x.place(row, item), x.pitch) for row in self._rows]
             for n, column in enumerate(self._columns):
-                right = load(Use.RIGHT, weights.array, weights.place(column, item), weights.pitch)
+                right = load(MatrixUse.RIGHT, weights.array, weights.place(column, item), weights.pitch)
                 for left, sums in zip(lefts, self._sums, strict=True):
                     sums[n].add(left, right)
 

@@ -37,7 +37,7 @@ def _quantize(site: NodeSite) -> Op:
     x, y = (site.scope.tensors[index] for index in (site.node.inputs[0], site.node.outputs[0]))
     if "INT32" not in (x.type, y.type):
         site.check_result(0, "quantized")
-        return conversion.Quantize()
+        return conversion.QuantizeOp()
     from nnapy.ops.rescaling import Rescale  # most models start without it
 
     source, target = map(storage.uniform_quantization, (x, y))
@@ -90,7 +90,7 @@ RULES = {
     "SELECT": OperatorRule((logic.Select, Reshape), _select, 3, source=1),
     "SELECT_V2": mapped(logic.Select, 3, ("same",), source=1),
     "CAST": plain(conversion.Cast, result="any", saturate=False),
-    "QUANTIZE": OperatorRule((conversion.Quantize,), _quantize, results=("any",)),
+    "QUANTIZE": OperatorRule((conversion.QuantizeOp,), _quantize, results=("any",)),
     "DEQUANTIZE": OperatorRule((conversion.Dequantize,), _dequantize, results=("float",)),
     "DENSIFY": OperatorRule((), _densify, manual=True),
 }
