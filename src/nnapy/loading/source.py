@@ -42,12 +42,10 @@ class Source:
             return
         self._path = os.fspath(origin)
         try:
-            with open(self._path, "rb") as file:
+            with open(self._path, "rb") as file, BadData.raised_in(repr(self._path)):
                 self.content = _settled(file, self._path)
         except OSError as error:
             raise BadData(f"Could not open {self._path!r}: {error.strerror}") from None
-        except BadData as error:
-            raise error.within(repr(self._path)) from None
 
     def read(self, reader: Callable[[memoryview], T]) -> T:
         """What `reader` makes of the bytes, just after they were loaded. Its errors gain the path."""

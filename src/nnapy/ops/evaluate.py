@@ -23,11 +23,9 @@ def specialize(
     operands, omitted = _bound(graph, inputs)
     budget, kept = budget or FoldingBudget(), []
     for position, declared in enumerate(graph.operations):
-        try:
+        with Error.raised_in(f"operation {position} ({declared.op.name})"):
             if operation := advanced(declared, operands, budget, omitted):
                 kept.append(operation)
-        except Error as error:
-            raise error.within(f"operation {position} ({declared.op.name})") from None
     return graph._replace(operands=tuple(operands), operations=tuple(kept))
 
 
@@ -52,10 +50,8 @@ def evaluate(
     results = set(graph.outputs)
     for position, declared in enumerate(graph.operations):
         between()
-        try:
+        with Error.raised_in(f"operation {position} ({declared.op.name})"):
             _compute(inferred(declared, operands, omitted), operands)
-        except Error as error:
-            raise error.within(f"operation {position} ({declared.op.name})") from None
         for index in declared.reads:
             if last_reader[index] == position and index not in results:
                 operands[index] = graph.operands[index]

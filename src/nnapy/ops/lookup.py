@@ -7,18 +7,12 @@ from typing import Literal
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
-from nnapy.ops.base.checks import check_positive, fixed_count, given
+from nnapy.ops.base.checks import check_positive, check_rank, fixed_count, given
 from nnapy.ops.base.fingerprint import fingerprint64
 from nnapy.ops.base.sizes import FLOATING, INT32, Sizes
 from nnapy.ops.nnapi.rules import quantized_as, quantized_like
 from nnapy.ops.nnapi.signature import F16, F32, FLOATS, I32, Q8, Attribute, Data, Signature, coded, since
 from nnapy.ops.sampling import drawn_classes
-
-
-def _rows(role: str, operand: Operand | None) -> Shape:
-    if operand is None or operand.rank == 0:
-        raise BadData(f"the {role} must have at least one axis")
-    return operand.dims
 
 
 class HashtableLookup(Op):
@@ -36,7 +30,7 @@ class HashtableLookup(Op):
 
     def shapes(self, inputs: Inputs) -> Sequence[Shape]:
         lookups, keys, values = fixed_count(inputs, 3)
-        count, *row = _rows("values", values)
+        count, *row = check_rank("values", values, 1, or_more=True)
         sizes = Sizes()
         sizes.match("lookups", lookups, "lookups", kind=INT32)
         sizes.match("keys", keys, count, kind=INT32)
@@ -78,7 +72,7 @@ class LshProjection(Op):
         seeds, x, weights = fixed_count(inputs, 2, 3)
         sizes = Sizes()
         sizes.match("seeds", seeds, "functions", "bits", kind=FLOATING)
-        sizes.match_if_given("weights", weights, _rows("input", x)[0], kind=FLOATING)
+        sizes.match_if_given("weights", weights, check_rank("input", x, 1, or_more=True)[0], kind=FLOATING)
         if sizes["bits"] > 32:
             raise BadData(f"a hash function must have at most 32 bits, not {sizes['bits']}")
         return [(sizes["functions"] * (sizes["bits"] if self.kind == "dense" else 1),)]

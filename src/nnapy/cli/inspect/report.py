@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from nnapy.cli.layers import kernels_by_operation
-from nnapy.graph import Operand
+from nnapy.graph import Operand, PartialShape
 from nnapy.loading import Declared, front_end_for
 from nnapy.loading.source import Source
 from nnapy.runtime import Compilation
@@ -21,8 +21,8 @@ def file_report(source: Source, signature: str | None) -> Report:
     return {
         "bytes": len(source.content),
         "description": model.description,
-        "inputs": list(map(_port, entry.inputs.values())),
-        "outputs": list(map(_port, entry.outputs.values())),
+        "inputs": [_tensor(port, port.type, port.pattern) for port in entry.inputs.values()],
+        "outputs": [_tensor(port, port.type, port.pattern) for port in entry.outputs.values()],
         "signatures": [
             {"key": each.key, "inputs": list(each.inputs), "outputs": list(each.outputs)}
             for each in map(model.entry_point, model.signatures)
@@ -34,11 +34,6 @@ def file_report(source: Source, signature: str | None) -> Report:
 
 def _counts(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
-
-
-def _port(port: Declared) -> Report:
-    quantization = port.quantization and port.quantization._asdict()
-    return {"name": port.name, "type": port.type, "shape": port.pattern, "quantization": quantization}
 
 
 def operations_report(compilation: Compilation) -> list[Report]:
@@ -53,7 +48,7 @@ def operations_report(compilation: Compilation) -> list[Report]:
             _placement(placement)
             | {
                 "after": sorted({writers[index] for index in operation.reads if index in writers}),
-                "outputs": [_operand(operand) for operand in graph.outputs_of(operation)],
+                "outputs": [_tensor(x, x.dtype.name, x.shape) for x in graph.outputs_of(operation)],
                 "kernels": [{"number": number, "name": kernels[number].name} for number in numbers],
             }
         )
@@ -71,11 +66,6 @@ def _placement(placement: Placement) -> Report:
     }
 
 
-def _operand(operand: Operand) -> Report:
-    quantization = operand.quantization and operand.quantization._asdict()
-    return {
-        "name": operand.name,
-        "type": operand.dtype.name,
-        "shape": operand.shape,
-        "quantization": quantization,
-    }
+def _tensor(tensor: Declared | Operand, type: str, shape: PartialShape) -> Report:
+    quantization = tensor.quantization and tensor.quantization._asdict()
+    return {"name": tensor.name, "type": type, "shape": shape, "quantization": quantization}

@@ -97,10 +97,8 @@ def check_sizes(measure: Measuring, lengths: Sequence[int]) -> None:
 
     for place, operation, operands in measure.guarded:
         actual = [with_sizes(operand, value_of) for operand in operands]
-        try:
+        with BadData.raised_in(place):
             inferred(operation._replace(op=with_sizes(operation.op, value_of)), actual)
-        except BadData as error:
-            raise error.within(place) from None
 
 
 def _outermost(graph: Graph, unknowns: Unknowns, measures: list[Measuring]) -> Graph:

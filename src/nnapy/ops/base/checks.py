@@ -71,8 +71,8 @@ def check_alike(first: Operand, *others: Operand) -> None:
             raise BadData(f"the element types of {first} and {other} must agree")
 
 
-def check_rank(role: str, operand: Operand, rank: int, or_more: bool = False) -> Shape:
-    if operand.rank < rank or (operand.rank > rank and not or_more):
+def check_rank(role: str, operand: Operand | None, rank: int, or_more: bool = False) -> Shape:
+    if operand is None or operand.rank < rank or (operand.rank > rank and not or_more):
         raise BadData(f"the {role} must have rank {rank}{' or more' * or_more}, not {operand}")
     return operand.dims
 

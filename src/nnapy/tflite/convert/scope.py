@@ -70,10 +70,8 @@ class SubgraphScope:
 
     def run(self) -> None:
         for position, node in enumerate(self.subgraph.nodes):
-            try:
+            with BadData.raised_in(f"subgraph {self.number}, operator {position} ({node.name})"):
                 self._translate(self, node)
-            except BadData as error:
-                raise error.within(f"subgraph {self.number}, operator {position} ({node.name})") from None
 
     def define(self, index: int) -> int:
         """The operand of a tensor that an input or an operation is about to give its value."""
