@@ -2,9 +2,9 @@
 
 import functools
 import io
+import marshal
 import os
 import pickle
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ from nnapy.graph.backing import Reclaimable, held, large_constants, owner_of
 from nnapy.hal.pages import in_parallel
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# These decide only which graphs are compiled.
+_CALLERS = {
+    os.path.join(_PACKAGE, name) for name in ("capi", "cli", "loading", "predicting", "runtime", "testing")
+}
 
 
 def graph_key(graph: Graph, *context: str) -> bytes:
@@ -48,17 +52,19 @@ def _digests(arrays: list[Array]) -> dict[int, tuple[Any, bytes]]:
 @functools.cache
 def code_version() -> bytes:
     """Changes when a source file does, judged as Python judges its own bytecode: by size and time."""
-    return blake3(ascii(sorted(_sources(_PACKAGE))).encode()).digest()
+    return blake3(marshal.dumps(sorted(_sources(_PACKAGE)), 2)).digest()
 
 
-def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
+def _sources(folder: str) -> list[tuple[str, int, int]]:
+    found = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.endswith(".py"):
                 status = entry.stat()
-                yield entry.path, status.st_size, status.st_mtime_ns
-            elif entry.name != "__pycache__" and entry.is_dir():
-                yield from _sources(entry.path)
+                found.append((entry.path, status.st_size, status.st_mtime_ns))
+            elif entry.is_dir() and entry.path not in _CALLERS and entry.name != "__pycache__":
+                found += _sources(entry.path)
+    return found
 
 
 class _Describer(pickle.Pickler):

@@ -10,7 +10,7 @@ from nnapy.cache import DiskCache, graph_key
 from nnapy.compiler.support import parameter_inputs
 from nnapy.drivers.weights import Weights, loaded_image, store_image
 from nnapy.graph import Array, DType, Graph, Shape
-from nnapy.graph.backing import Reclaimable, held, owner_of, reclaim
+from nnapy.graph.backing import Reclaimable, held, owner_of
 from nnapy.hal import PreparedModel, PrepareOptions
 from nnapy.ops.evaluate import specialize
 
@@ -88,8 +88,9 @@ class SpecialisingModel(Generic[Loaded], PreparedModel):
 
 
 def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: InputKeys) -> Loaded:
-    with held(graph, restores=False):
-        reclaim(graph)
+    with held(graph, restores=False) as owners:
+        for owner in owners:
+            owner.reclaim()
         stored = loaded_image(cache, graph_key(graph, maker.identity, repr(keys)))
         return maker.load(*stored) if stored else _compiled(graph, cache, maker, keys)
 

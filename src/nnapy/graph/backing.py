@@ -5,7 +5,7 @@ or after `keep`. Both cost next to nothing for constants in any other memory.
 """
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -40,9 +40,9 @@ class Reclaimable(mmap.mmap):
 
 def owner_of(view: object) -> object:
     """What holds the memory of an array or a memoryview."""
-    while isinstance(view, memoryview) or (isinstance(view, np.ndarray) and view.base is not None):
-        view = view.obj if isinstance(view, memoryview) else view.base
-    return view
+    while isinstance(view, np.ndarray) and view.base is not None:
+        view = view.base
+    return owner_of(view.obj) if isinstance(view, memoryview) else view
 
 
 def large_constants(graph: Graph) -> list[Array]:
@@ -57,21 +57,21 @@ def large_constants(graph: Graph) -> list[Array]:
 
 
 @contextmanager
-def held(*read: Constants, restores: bool = True) -> Iterator[None]:
+def held(*read: Constants, restores: bool = True) -> Iterator[Iterable[Reclaimable]]:
     """Without `restores` they cannot be read yet, but any number of `held` inside cost one copy at most."""
     with ExitStack() as stack:
-        for owner, views in _owners(read).items():
+        for owner, views in (owners := _owners(read)).items():
             owner.hold()
             stack.callback(owner.let_go)
             if restores:
                 owner.restore(views)
-        yield
+        yield owners
 
 
 def keep(*read: Constants) -> None:
     """Holds them for as long as they live."""
-    with held(*read):
-        for owner in _owners(read):
+    with held(*read) as owners:
+        for owner in owners:
             owner.hold()
 
 

@@ -10,6 +10,10 @@ Inputs = Sequence[Operand | None]
 
 # Behaves as a frozen dataclass. Real ones would add half a millisecond each to the import.
 @dataclass_transform(frozen_default=True, kw_only_default=True)
+def _is_class_variable(kind: object) -> bool:
+    return "ClassVar" in kind if isinstance(kind, str) else getattr(kind, "__origin__", kind) is ClassVar
+
+
 class Op:
     """What an operation computes. A subclass is a record, whose annotated variables are its attributes."""
 
@@ -33,7 +37,7 @@ class Op:
     takes_sizes: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        own = (field for field, kind in cls.__annotations__.items() if "ClassVar" not in str(kind))
+        own = (field for field, kind in cls.__annotations__.items() if not _is_class_variable(kind))
         inherited = (field for base in cls.__bases__ if issubclass(base, Op) for field in base.fields)
         cls.fields = tuple(dict.fromkeys((*inherited, *own)))
 
@@ -102,7 +106,8 @@ class Operation(NamedTuple):
 
     @property
     def reads(self) -> tuple[int, ...]:
-        return tuple(index for index in self.inputs if index is not None)
+        inputs: tuple[Any, ...] = self.inputs
+        return tuple([index for index in inputs if index is not None] if None in inputs else inputs)
 
 
 class Graph(NamedTuple):

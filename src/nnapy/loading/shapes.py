@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar, cast
 
-from nnapy.graph import Array, BadData, Operand, Shape
+from nnapy.graph import Array, BadData, Graph, Operand, Shape
 from nnapy.graph.backing import reclaim
 from nnapy.graph.limits import ENDLESS_NS, TimeLimits
 from nnapy.lazy import ProcessLock
 from nnapy.loading import ProcedureGraph
 from nnapy.loading.options import ModelOptions
-from nnapy.ops.evaluate import specialize
+from nnapy.ops.evaluate import Specialized, specialize
 from nnapy.runtime import checks
 from nnapy.runtime.compilation import Compilation, drivers_named
 from nnapy.runtime.program.segments import RunOptions, store
@@ -126,7 +126,8 @@ class ShapeCache:
         return result
 
     def _compiled(self, patterns: Patterns) -> Compilation:
-        graph, place = specialize(self._graph, cast(InputShapes, patterns)), self._options.place
+        graph: Graph = Specialized(*specialize(self._graph, cast(InputShapes, patterns)))
+        place = self._options.place
         if not self._may_open and any(any(operation.op.subgraphs()) for operation in graph.operations):
             from nnapy.ops.control.unroll import unrolled  # most models start without it
 

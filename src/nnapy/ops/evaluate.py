@@ -1,7 +1,8 @@
 """Applies the records' rules to a whole graph: shape inference, folding and plain evaluation."""
 
 import math
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,16 @@ from nnapy.graph.backing import held
 from nnapy.graph.size import larger
 from nnapy.ops.base.deferred import Deferred, resolved
 from nnapy.ops.folding import FoldingBudget
+
+
+class Specialized(Graph):
+    """Marks a result of `specialize`, which need not be done again. A changed copy loses the mark."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _make(cls, fields: Iterable[Any]) -> Graph:  # type: ignore[override]
+        return Graph._make(fields)
 
 
 def specialize(

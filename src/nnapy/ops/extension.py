@@ -1,6 +1,5 @@
 """Vendor extensions, and the operations that only a vendor's driver understands."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,6 +31,8 @@ def extension_code(name: str, type: int) -> int:
     """
     if not 0 <= type < 1 << TYPE_BITS:
         raise BadData(f"a type within extension {name!r} must be from 0 to 65535, not {type}")
+    import zlib  # Most programs start without it.
+
     prefix = 1 + zlib.crc32(name.encode()) % 0x7FFF
     return prefix << TYPE_BITS | type
 

@@ -1,7 +1,6 @@
 """An image loaded into memory, and the scratch memory of its runs."""
 
 import ctypes
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -127,6 +126,8 @@ class Workspace:
             if status == RunStatus.CRAMPED:
                 self._grow()
             else:
+                import threading  # A start does without it.
+
                 takes_signals = threading.current_thread() is threading.main_thread()
                 self.block[Block.PAUSE_AT] = 0 if takes_signals else NEVER
             status = self._resume(self.argument)

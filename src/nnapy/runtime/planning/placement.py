@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nnapy.graph import BadData, Graph, Operation, Preference, limits
 from nnapy.hal import Driver, Overhead
 from nnapy.ops.control import Control
-from nnapy.ops.evaluate import specialize
+from nnapy.ops.evaluate import Specialized, specialize
 from nnapy.runtime.discovery import REFERENCE
 from nnapy.runtime.planning import costs
 from nnapy.runtime.planning.support import nesting_levels, refusals_of
@@ -49,7 +49,7 @@ def check_limits(graph: Graph) -> None:
 
 def simplified(graph: Graph) -> Graph:
     check_limits(graph)
-    return specialize(graph.pruned()).pruned()
+    return (graph if isinstance(graph, Specialized) else specialize(graph.pruned())).pruned()
 
 
 class Placer:

@@ -7,7 +7,7 @@ from nnapy.tflite.convert.operators.rule import OperatorRule
 from nnapy.tflite.file.description import Node
 
 # The commonest first: a family is imported only when a model reaches it.
-_FAMILIES = ("layers", "elementwise", "movement", "control", "recurrent", "rare")
+_FAMILIES = ("layers", "movement", "elementwise", "control", "recurrent", "rare")
 
 # Users' own operators, which take precedence.
 REGISTERED: dict[str, OperatorRule] = {}

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnapy.graph import Array, BadData, Op, Operand, Operation
-from nnapy.ops.arithmetic import Maximum, Minimum
 from nnapy.ops.base.deferred import resolved
 from nnapy.ops.conversion import Cast
 from nnapy.tflite.convert.scope import SubgraphScope
@@ -79,6 +78,8 @@ class NodeSite:
 
     def saturate(self, position: int) -> None:
         """Clamps an output that was computed in bytes to the range of its own, narrower type."""
+        from nnapy.ops.arithmetic import Maximum, Minimum  # Many models start without them.
+
         tensor = self.scope.tensors[self.node.outputs[position]]
         value = self.stored(self.outputs[position])
         for record, bound in zip((Maximum, Minimum), NARROW_RANGES[tensor.type], strict=True):
