@@ -89,3 +89,10 @@ def test_what_needs_the_number_says_so():
     for use in (range, float, lambda n: n > 5, lambda n: n * 0.5):
         with pytest.raises(NotOpen):
             use(N)
+
+
+def test_unknowns_that_differ_only_in_a_negative_guess_are_not_confused():
+    for guess in (-1, -2):
+        with assuming(requirements := Requirements()):
+            assert size_of(Unknown(3, float("-inf"), guess)) < 0
+        assert len(requirements.sizes) == 1

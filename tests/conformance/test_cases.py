@@ -51,4 +51,4 @@ def test_the_cpu_device_claims_most_cases(shared):
     for case in load_cases(shared / "conformance"):
         counts[not case.expect_failure and not any(nnapy.refusals(build_model(case), [driver]))] += 1
     assert counts.total() == CASES
-    assert counts[True] >= 0.88 * CASES
+    assert counts[True] >= 0.989 * CASES

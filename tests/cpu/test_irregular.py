@@ -2,18 +2,16 @@
 
 import os
 import zlib
+from itertools import zip_longest
 
 import numpy as np
 import pytest
 from cpu.harness import ALL_TARGETS, random_processor, run
 from cpu.irregular import DRAWS
 from cpu.sketch import TOLERANCES, Sketch
-from support.single_op import graph_of
 
 from nnapy.graph import BadData, GraphBuilder, Operand
-from nnapy.ops.base.counted import Counted
 from nnapy.ops.evaluate import evaluate, specialize
-from nnapy.ops.slicing import Slice
 from nnapy.runtime import Compilation
 
 ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
@@ -24,35 +22,40 @@ ROUNDED = {
 }  # fmt: skip
 
 
-def graph_with_inputs(op, inputs, likes, shapes, constant):
+def graph_with_inputs(op, inputs, likes, constant=None, shapes=()):
     builder = GraphBuilder()
     sources = [builder.add(x if at == constant else x._replace(value=None)) for at, x in enumerate(inputs)]
-    declared = [Operand(like.dtype, None, like.quantization) for like in likes]
-    results = [builder.add(operand) for operand in declared]
-    if isinstance(op, Counted):
-        count = builder.add(Operand(np.dtype("int32"), None))
-        builder.emit(op.padded(), sources, [*results, count])
-        cuts = (Slice(begin=(0,) * len(shape), size=shape) for shape in shapes)
-        results = [*map(builder.apply, cuts, ([index] for index in results), declared), count]
-    else:
-        builder.emit(op, sources, results)
+    results = [
+        builder.add(Operand(like.dtype, shape, like.quantization))
+        for like, shape in zip_longest(likes, shapes)
+    ]
+    builder.emit(op, sources, results)
     return specialize(builder.build([index for at, index in enumerate(sources) if at != constant], results))
 
 
-def check(name, target, seed, execute=None):
+def drawn(name, target, seed):
     s = Sketch([zlib.crc32(f"{name} {target}".encode()), seed], "float32")
-    op, inputs, likes = DRAWS[name](s)
-    expected = evaluate(graph_of(op, inputs, likes), [])
+    return s, *DRAWS[name](s)
+
+
+def check(name, target, seed, execute=None):
+    s, op, inputs, likes = drawn(name, target, seed)
     constant = s.between(0, 2 * len(inputs)) if len(inputs) > 1 else None
-    graph = graph_with_inputs(op, inputs, likes, [value.shape for value in expected], constant)
+    graph = graph_with_inputs(op, inputs, likes, constant)
     given = [x.data for at, x in enumerate(inputs) if at != constant]
+    expected = evaluate(graph, given)
+    if s.chance(0.5):
+        # Even a length that data decides may be declared.
+        graph = graph_with_inputs(op, inputs, likes, constant, [value.shape for value in expected])
     actual = (
         execute(graph, given) if execute else run(graph, given, random_processor(s, target, s.pick(1, 2, 5)))
     )
-    if isinstance(op, Counted):
-        assert actual.pop() == len(expected[0])
+    note = f"seed {seed}: {op!r} of {', '.join(map(str, inputs))}"
+    compare(actual, expected, name, op, likes, note)
+
+
+def compare(actual, expected, name, op, likes, note):
     for value, truth, like in zip(actual, expected, likes, strict=True):
-        note = f"seed {seed}: {op!r} of {', '.join(map(str, inputs))}"
         assert (value.dtype, value.shape) == (truth.dtype, truth.shape), note
         is_rounded = bool(ROUNDED & {name, op.name})
         if like.quantization:
@@ -82,6 +85,7 @@ SPOILS = [
     ("keypoint", 1, (4000, np.nan)),
     ("box_transform", 0, (4000, np.nan)),
     ("box_transform", 2, (-1, 3)),
+    ("limited_suppression", 1, (4000, np.nan)),
     ("reversal", 1, (-1, 2**31 - 1)),
 ]
 
@@ -94,8 +98,8 @@ def check_complaints(name, place, values, device):
         x = inputs[place]
         if not x.size or x.quantization:
             continue
-        x.data.flat[s.rng.integers(x.size, size=2)] = s.pick(*values)
-        graph, given = graph_with_inputs(op, inputs, likes, None, None), [x.data for x in inputs]
+        x.data.flat[s.rng.integers(x.size, size=3)] = s.pick(*values)
+        graph, given = graph_with_inputs(op, inputs, likes), [x.data for x in inputs]
         try:
             evaluate(graph, given)
         except BadData as error:

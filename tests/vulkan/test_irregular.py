@@ -8,6 +8,8 @@ from support.single_op import graph_of
 
 from nnapy.runtime import Compilation
 
+WITH_SHADERS = ("region", "keypoint", "box_transform", "reversal")
+
 
 @pytest.mark.parametrize("name", DRAWS)
 def test_an_operation_is_right_or_declined_for_a_reason(name, gpu):
@@ -22,6 +24,6 @@ def test_an_operation_is_right_or_declined_for_a_reason(name, gpu):
             check(name, "gpu", seed, execute)
 
 
-@pytest.mark.parametrize(("name", "place", "values"), SPOILS[3:])
+@pytest.mark.parametrize(("name", "place", "values"), [each for each in SPOILS if each[0] in WITH_SHADERS])
 def test_a_bad_value_gets_the_error_of_the_reference(name, place, values, gpu):
     check_complaints(name, place, values, gpu)

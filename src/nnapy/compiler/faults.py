@@ -18,7 +18,7 @@ _OF_INDEXES: tuple[Complaint, ...] = (
 COMPLAINTS: tuple[Complaint, ...] = (*_OF_INDEXES, complaints.box_reversed, complaints.box_outside)
 
 
-class IndexFault(NamedTuple):
+class Fault(NamedTuple):
     """Words of 32 bits, which any device can write. A run keeps only its first.
 
     For a box, the four after the first hold the bits of its coordinates.

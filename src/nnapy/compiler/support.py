@@ -16,7 +16,10 @@ LARGEST_RADIX = 1024
 # An attribute that arrives as an input is compiled in. A larger input is taken for data.
 LARGEST_PARAMETER = 64
 # Their parameters change from run to run as a rule, so code is not made for each value.
-BOUNDED = ("RANGE", "SLICE", "STRIDED_SLICE")
+BOUNDED = (
+    "RANGE", "SLICE", "STRIDED_SLICE", "TOPK_V2", "SCATTER_ND", "SPARSE_TO_DENSE",
+    "UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN",
+)  # fmt: skip
 
 
 def refusals(graph: Graph, reads_sizes: bool = False) -> list[str | None]:
@@ -46,9 +49,13 @@ def _is_small(operand: Operand) -> bool:
     return operand.is_static and operand.size <= LARGEST_PARAMETER
 
 
-def _takes_sizes(graph: Graph, operation: Operation, op: Deferred) -> bool:
-    parameters = (graph.operands[index] for index in _parameters(operation, op))
-    return op.record.takes_sizes and all(map(_is_plain_integer, parameters))
+def _takes_sizes(graph: Graph, operation: Operation, op: Deferred, given: set[int]) -> bool:
+    return op.record.takes_sizes and all(
+        _is_plain_integer(graph.operands[index])
+        or graph.operands[index].value is not None
+        or (index in given and op.name not in BOUNDED)
+        for index in _parameters(operation, op)
+    )
 
 
 def _refusals(graph: Graph, given: set[int], reads_sizes: bool) -> list[str | None]:
@@ -63,7 +70,7 @@ def _refusals(graph: Graph, given: set[int], reads_sizes: bool) -> list[str | No
         elif op.name == "BROADCAST_ARGS" and known.issuperset(operation.outputs):
             reasons.append(None)  # it is folded
             continue
-        elif isinstance(op, Deferred) and not (reads_sizes and _takes_sizes(graph, operation, op)):
+        elif isinstance(op, Deferred) and not (reads_sizes and _takes_sizes(graph, operation, op, given)):
             usable = known if op.name in BOUNDED else known | given
             reason = (
                 None if usable.issuperset(_parameters(operation, op)) else "its attributes depend on data"

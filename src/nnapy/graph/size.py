@@ -47,7 +47,8 @@ class Atom:
 
 class Unknown(Atom):
     def __init__(self, number: int, least: float, typical: int) -> None:
-        super().__init__((), least, typical, (number, typical, int(max(least, -1))))
+        # Doubled, because -1 and -2 hash alike, and a cache would then compare the sizes.
+        super().__init__((), least, typical, (number, 2 * typical, int(max(least, -1))))
         self.number = number
 
     def __repr__(self) -> str:

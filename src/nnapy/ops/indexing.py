@@ -122,7 +122,7 @@ class ScatterNd(Function):
     """Adds the updates into zeros."""
 
     name = "SCATTER_ND"
-    compiled = sequential = True
+    compiled = sequential = takes_sizes = True
     takes = {"indexes": Kind.INTEGER, "updates": Kind.NUMBER | Kind.BOOL}
     shape: tuple[int, ...]
 

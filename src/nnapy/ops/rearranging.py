@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape, limits
+from nnapy.graph.size import larger, smaller
 from nnapy.ops.base.checks import (
     Kind,
     axis_index,
@@ -42,7 +43,7 @@ class MatrixSetDiag(Function):
     def output_dims(self, x: Operand, diagonal: Operand) -> Shape:
         check_alike(x, diagonal)
         *batch, rows, columns = check_rank("input", x, 2, or_more=True)
-        check_equal("the shape of the diagonal", diagonal.dims, (*batch, min(rows, columns)))
+        check_equal("the shape of the diagonal", diagonal.dims, (*batch, smaller(rows, columns)))
         return x.dims
 
     def compute(self, x: Array, diagonal: Array) -> Array:
@@ -88,7 +89,7 @@ class Dilate(Function):
         check_equal("the size of the value", value.size, 1)
         check_at_least("the dilations", self.dilations, 1, count=x.rank)
         return tuple(
-            max((length - 1) * gap + 1, 0) for length, gap in zip(x.dims, self.dilations, strict=True)
+            larger((length - 1) * gap + 1, 0) for length, gap in zip(x.dims, self.dilations, strict=True)
         )
 
     def result(self, output: Operand, x: Operand, value: Operand) -> Array:

@@ -195,7 +195,7 @@ class TopK(Op):
     """The `k` largest values along the last axis, and their positions. Equal values keep their order."""
 
     name = "TOPK_V2"
-    compiled = sequential = True
+    compiled = sequential = takes_sizes = True
     k: int
     nnapi = Signature(
         90,

@@ -77,7 +77,7 @@ class NonMaxSuppression(Op):
     """
 
     name = "NON_MAX_SUPPRESSION"
-    compiled = sequential = True
+    compiled = sequential = takes_sizes = True
     limit: int
     iou_threshold: float
     score_threshold: float

@@ -1,20 +1,15 @@
 """Operations that combine or place values where a tensor of indexes says."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from nnapy.graph import Array, Inputs, Op, Operand, Shape
-from nnapy.graph.backing import held
+from nnapy.graph import Array, Operand, Shape
 from nnapy.ops.base.checks import (
     Kind,
     check_alike,
     check_at_least,
     check_equal,
-    check_inputs,
-    check_rank,
-    given,
 )
 from nnapy.ops.base.complaints import check_indexes, segment_outside
 from nnapy.ops.base.function import Function
@@ -35,7 +30,7 @@ def _combined(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array
 class UnsortedSegment(Function):
     """Combines the slices of the input that `segments` gives the same number."""
 
-    compiled = sequential = True
+    compiled = sequential = takes_sizes = True
     takes = _TAKES
     combine: ClassVar[np.ufunc]
     count: int
@@ -69,30 +64,11 @@ class UnsortedSegmentMin(UnsortedSegment):
     combine = np.minimum
 
 
-class SegmentSum(Op):
-    """Sums the rows of each segment. The highest segment number decides how many there are."""
-
-    name = "SEGMENT_SUM"
-
-    def shapes(self, inputs: Inputs) -> Sequence[Shape | None]:
-        x, segments = given(check_inputs(inputs, _TAKES))
-        rows, *row = check_rank("input", x, 1, or_more=True)
-        check_equal("the shape of the segments", segments.dims, (rows,))
-        if segments.value is None:
-            return [None]
-        with held(segments.value):
-            return [(int(segments.value.astype(np.int64).max(initial=-1)) + 1, *row)]
-
-    def reference(self, inputs: Inputs, outputs: Sequence[Operand]) -> Sequence[Array]:
-        x, segments = given(inputs)
-        return [_combined(np.add, x.data, segments.data, outputs[0].dims[0])]
-
-
 class SparseToDense(Function):
     """The default value everywhere but at the coordinates, one row each, which get the values."""
 
     name = "SPARSE_TO_DENSE"
-    compiled = sequential = True
+    compiled = sequential = takes_sizes = True
     takes = {
         "values": Kind.NUMBER | Kind.BOOL,
         "coordinates": Kind.INTEGER,

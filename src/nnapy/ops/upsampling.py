@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.graph.size import larger
 from nnapy.ops.attributes import Activation, Padding, Pair, activate, check_activation, window_geometry
 from nnapy.ops.base.checks import Kind, check_at_least, check_equal, check_rank, given, sole_input
 from nnapy.ops.base.function import Function, stored_in
@@ -29,7 +30,7 @@ class MaxPoolWithArgmax2D(Op):
         check_activation(self.activation)
         batch, *size, channels = check_rank("input", sole_input(inputs, Kind.FLOAT), 4)
         output, _ = window_geometry(size, self.window, self.stride, (1, 1), self.padding)
-        if any(taps > 2 * max(length, 8) for taps, length in zip(self.window, size, strict=True)):
+        if any(taps > 2 * larger(length, 8) for taps, length in zip(self.window, size, strict=True)):
             raise BadData(f"the window {list(self.window)} is far larger than the image, {size}")
         return [(batch, *output, channels)] * 2
 

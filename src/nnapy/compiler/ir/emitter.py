@@ -24,6 +24,8 @@ def identity(combine: Combine, dtype: DType) -> Expr:
 
 def _over(shape: Shape, formula: Expr) -> Expr:
     """Open lengths that a rule has found equal need not be one polynomial."""
+    if all(view.shape == shape for view in formula.views()):
+        return formula
     return formula.with_views(lambda view: view.restride(shape, view.strides))
 
 
@@ -35,7 +37,7 @@ class Emitter:
 
     def write(self, out: View, result: Expr, core: Core | None = None) -> View:
         if out.size:
-            self.steps.append(Step(out, result, core, self.operands))
+            self.steps.append(Step(out, _over(out.shape, result), core, self.operands))
         return out
 
     def map(self, result: Expr, shape: Shape) -> View:
@@ -62,8 +64,7 @@ class Emitter:
             return View.constant(array)
         out = View.new(dtype, shape)
         for region, result in parts:
-            part = out.select(*region)
-            self.write(part, _over(part.shape, result) if part.is_open else result)
+            self.write(out.select(*region), result)
         return out
 
     def copy(self, view: View) -> View:
@@ -110,7 +111,7 @@ class Emitter:
             return View.constant(ufunc.reduce(values, tuple(axes), body.dtype, keepdims=True)).broadcast(
                 result_shape
             )
-        body = body.with_views(lambda view: view.transpose([*kept, *axes]))
+        body = _over(shape, body).with_views(lambda view: view.transpose([*kept, *axes]))
         out = View.new(body.dtype, [shape[axis] for axis in kept])
         self.write(out, accumulator(body.dtype), Reduction(combine, body, extent, in_order))
         return out.regroup(0, out.rank, result_shape)

@@ -24,7 +24,7 @@ Opcode: TypeAlias = Literal[
     "const", "length", "load", "position", "lookup", "quantize",  # see the classes of these names
     "accumulator",  # what the step's core computed for this element
     "cast",  # integers wrap, floats are truncated and must fit, non-zero is true
-    "fail",  # its first argument; if that holds, the run fails with the rest, which are an `IndexFault`
+    "fail",  # its first argument; if that holds, the run fails with the rest, which are a `Fault`
     "div", "rem",  # of integers: truncating, and the divisor may be neither 0 nor -1
     "high_product",  # of int32: (a × b + 2^30) >> 31
     Combine, "sub", "neg", "abs", "sqrt", "floor", "ceil", "rint", "xor", "shl", "shr",

@@ -54,6 +54,10 @@ class Finding(NamedTuple):
     """flags[*shape] -> [1 + size × rank]: how many are set, their coordinates, and anything."""
 
 
+class Matching(NamedTuple):
+    """keys[*rows, n] -> [*rows, n]: for each, the position of the first that equals it."""
+
+
 class Running(NamedTuple):
     """x[*rows, n, width] -> [*rows, n, width]: each line combined with all before it."""
 
@@ -70,7 +74,25 @@ class Scattering(NamedTuple):
     combine: Combine | None
 
 
-Method: TypeAlias = Ranking | Suppression | Finding | Running | Scattering
+class Pooling(NamedTuple):
+    """x[box, size], and `Taps` for the rows and then the columns -> [box, row, column, channel].
+
+    It combines the channels that start at each sum of two offsets into x, times both their weights.
+    """
+
+    combine: Combine
+
+
+class Taps(NamedTuple):
+    """Along one axis. Only the first `counts[box, cell]` are used, but all lie within x."""
+
+    counts: View
+    # Both are [box, cell, tap].
+    offsets: View
+    weights: View
+
+
+Method: TypeAlias = Ranking | Suppression | Finding | Matching | Running | Scattering | Pooling
 
 
 class Procedure(NamedTuple):

@@ -20,7 +20,7 @@ from nnapy.compiler.passes.tables import tabulate
 from nnapy.graph import DType, Graph, Op, Operand, Shape
 from nnapy.graph.size import NotOpen, Unknown, is_open
 from nnapy.ops.attributes import nhwc_shape
-from nnapy.ops.base.counted import Padded
+from nnapy.ops.base.counted import WithRoom
 from nnapy.ops.control import If, While
 from nnapy.ops.control.scan import Scan
 from nnapy.ops.convolution import TransposeConv2D
@@ -143,7 +143,7 @@ def _lowered(emit: Lowering, op: Op, outs: list[Operand], inputs: list[Held | No
         return control.scanned(_walk, emit, op, outs, given)
     if getattr(op, "layout", None) == "NCHW" and len(outs) == 1:
         return [_channels_last(emit, op, outs[0], inputs)]
-    op = op.op if isinstance(op, Padded) else op
+    op = op.op if isinstance(op, WithRoom) else op
     if type(op) not in RULES:
         raise NotOpen(f"{op.name} is compiled only where it can be folded")
     lowered = RULES[type(op)](

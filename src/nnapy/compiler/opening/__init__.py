@@ -23,6 +23,7 @@ from nnapy.graph.size import (
     NotOpen,
     Requirements,
     Unknown,
+    as_ruled,
     assuming,
     at_most,
     is_open,
@@ -148,9 +149,8 @@ class _Scope:
         for position, operation in enumerate(self.graph.operations):
             self.here = f"{self.place}operation {position} ({operation.op.name})"
             touched = (self.graph.operands[index] for index in (*operation.reads, *operation.outputs))
-            is_plain = not isinstance(operation.op, Deferred | Composite) and not any(
-                operation.op.subgraphs()
-            )
+            op = operation.op
+            is_plain = not (isinstance(op, Deferred | Composite) or any(op.subgraphs()) or op.padded())
             if is_specialised and is_plain and all(operand.is_static for operand in touched):
                 self._emit(operation)
             else:
@@ -211,7 +211,7 @@ class _Scope:
             elif advanced(operation, self.operands, self.budget) is None:
                 return
         outputs = [self.operands[index] for index in operation.outputs]
-        if not all(out.is_static for out in outputs):
+        if op.padded() or not all(out.is_static for out in outputs):
             self._add_padded(operation)
         elif isinstance(op, ShapeOf | RankOf):
             self._define(
@@ -303,15 +303,13 @@ class _Scope:
         rooms = [self.builder.add(out._replace(shape=None)) for out in outputs]
         counter = self.builder.add(Operand(np.dtype(np.int32), None))
         self.add(Operation(padded, operation.inputs, (*rooms, counter)))
-        most = min(
-            typical(self.operands[room].dims[0])
-            for room, out in zip(rooms, outputs, strict=True)
-            if not out.is_static
-        )
+        # An output may be declared with the length that the data is expected to give it.
+        ruled = as_ruled(operation.op.shapes, [self.operands[index] for index in operation.reads])
+        most = typical(self.operands[rooms[0]].dims[0])
         count = self._read(counter, 0, min(most, TYPICAL_COUNT)).item()
-        for room, out, index in zip(rooms, outputs, operation.outputs, strict=True):
+        for room, shape, index in zip(rooms, ruled, operation.outputs, strict=True):
             dims = self.operands[room].dims
-            size = dims if out.is_static else (count, *dims[1:])
+            size = (count, *dims[1:]) if shape is None else dims
             self.add(Operation(Slice(begin=(0,) * len(dims), size=size), (room,), (index,)))
 
     def _add_composite(self, operation: Operation, op: Composite) -> None:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
-from nnapy.compiler.ir.emitter import Emitter
-from nnapy.compiler.ir.expr import INT8, INT32, UINT8, accumulator, load
+from nnapy.compiler.ir.emitter import Emitter, identity
+from nnapy.compiler.ir.expr import INT8, INT32, UINT8, Combine, Expr, accumulator, coordinate, load, select
+from nnapy.compiler.ir.procedures import Procedure, Taps
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.passes.fusion import fuse
@@ -35,6 +36,24 @@ def depthwise_by_reduction(emit: Emitter, step: Step[Depthwise]) -> None:
     products = (load(taps).cast(dtype) - core.x_zero) * load(weights.broadcast(taps.shape))
     sums = emit.reduce("add", products, taps.shape, (3, 4)).regroup(3, 5, ())
     emit.write(step.out, step.result.substitute({accumulator(dtype): load(sums)}))
+
+
+def pool_by_reduction(emit: Emitter, step: Step[Procedure], combine: Combine) -> None:
+    """Over as many taps as the largest region could need."""
+    x, *views = step.core.views
+    rows, columns = Taps(*views[:3]), Taps(*views[3:])
+    shape, every = (*step.out.shape, rows.offsets.shape[2], columns.offsets.shape[2]), slice(None)
+
+    def spread(taps: Taps, *places: slice | None) -> list[Expr]:
+        views = taps.counts.expand(2, 1), taps.offsets, taps.weights
+        return [load(view.select(*places).broadcast(shape)) for view in views]
+
+    height, down, by_row = spread(rows, every, every, None, None, every, None)
+    width, across, by_column = spread(columns, every, None, every, None, None, every)
+    tap = load(x.restride(shape, (0, 0, 0, 1, 0, 0)), down + across)
+    is_used = (coordinate(shape, 4) < height) & (coordinate(shape, 5) < width)
+    term = select(is_used, tap * (by_row * by_column), identity(combine, tap.dtype))
+    emit.write(step.out, step.result, Reduction(combine, term, shape[4:]))
 
 
 def signed_bytes(emit: Emitter, weights: View, zero: int) -> tuple[View, int]:

@@ -16,7 +16,7 @@ class Block:
     CURSOR = 7  # the stage that `resume` starts from
     SLICE = 8  # nanoseconds after which to pause, or 0
     PAUSE_AT = 9  # when that is; 0 until the run has done enough work to look at the clock
-    FAULT = 10  # the words of an `IndexFault`
+    FAULT = 10  # the words of a `Fault`
     LOOP_TIMEOUT = 15  # nanoseconds that a WHILE may take, or 0
     LOOP_EXPIRY = 16  # when that is: 0 as the loop starts, and NEVER outside it
     UNKNOWNS = 17  # where the value of each unknown is

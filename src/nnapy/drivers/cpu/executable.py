@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnapy.compiler.faults import IndexFault
+from nnapy.compiler.faults import Fault
 from nnapy.drivers.cpu.abi import NEVER, Block, RunStatus, Slot
 from nnapy.drivers.cpu.image import Image, Openness
 from nnapy.drivers.cpu.native import ThreadPool, address, executable
@@ -133,8 +133,8 @@ class Workspace:
             status = self._resume(self.argument)
         return status
 
-    def fault(self) -> IndexFault:
-        return IndexFault(*self.block[Block.FAULT : Block.FAULT + len(IndexFault._fields)])
+    def fault(self) -> Fault:
+        return Fault(*self.block[Block.FAULT : Block.FAULT + len(Fault._fields)])
 
     def room_for(self, nbytes: int) -> Array:
         """At least so many bytes, with a margin on either side."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import vulkan as vk
 
-from nnapy.compiler.faults import IndexFault
+from nnapy.compiler.faults import Fault
 from nnapy.drivers.vulkan.api import Handle
 from nnapy.drivers.vulkan.constants import resident
 from nnapy.drivers.vulkan.device import COMPUTE, Address, Commands, Device
@@ -55,7 +55,7 @@ class Executable:
         # Appending and popping are atomic, so threads share this without a lock.
         self._idle: list[Workspace] = []
 
-    def run(self, places: Sequence[Place], seconds: Array | None = None) -> IndexFault | None:
+    def run(self, places: Sequence[Place], seconds: Array | None = None) -> Fault | None:
         """Runs on the inputs and then the outputs in `places`.
 
         Each launch's time is added to `seconds`, if that is given.
@@ -75,12 +75,12 @@ class Workspace:
     def __init__(self, loaded: Executable) -> None:
         self._device, self._sizes = loaded.device, loaded.image.argument_bytes
         self._arena = self._device.allocate(loaded.image.arena_bytes, Use.DEVICE)
-        self._fault = self._device.allocate(4 * len(IndexFault._fields), Use.DOWNLOAD)
+        self._fault = self._device.allocate(4 * len(Fault._fields), Use.DOWNLOAD)
         self._own: dict[tuple[int, Use], Allocation] = {}
         # By where the arguments lie. They keep no argument alive: a freed one's serial never comes again.
         self._recordings: dict[tuple[object, ...], Commands] = {}
 
-    def run(self, loaded: Executable, places: Sequence[Place], seconds: Array | None) -> IndexFault | None:
+    def run(self, loaded: Executable, places: Sequence[Place], seconds: Array | None) -> Fault | None:
         self._fault.bytes[:] = 0
         staged = [(n, p) for n, p in enumerate(places) if self._sizes[n] and isinstance(p, np.ndarray)]
         for slot, data in staged:
@@ -91,7 +91,7 @@ class Workspace:
         else:
             self._run_timed(loaded, places, seconds)
         if self._fault.bytes.any():
-            return IndexFault(*self._fault.bytes.view(np.int32).tolist())
+            return Fault(*self._fault.bytes.view(np.int32).tolist())
         for slot, data in staged:
             if slot >= loaded.input_count:
                 data[: self._sizes[slot]] = self._memory(slot, Use.DOWNLOAD).bytes

@@ -10,17 +10,17 @@ from nnapy.graph import Array, Inputs, Op, Operand, Shape
 class Counted(Op):
     """The outputs whose `shapes` are None, of which the first is one, all have one number of rows."""
 
-    sequential = True
+    compiled = sequential = True
 
     def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
         """For inputs that `shapes` has accepted."""
         raise NotImplementedError
 
     def padded(self) -> Op:
-        return Padded(op=self)
+        return WithRoom(op=self)
 
 
-class Padded(Op):
+class WithRoom(Op):
     """The outputs of `op` with room for the most rows, and how many are in use. The rest hold anything."""
 
     compiled = sequential = True

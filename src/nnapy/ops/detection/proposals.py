@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnapy.graph import Array, BadData, Inputs, Op, Operand, Shape
+from nnapy.graph.size import smaller
 from nnapy.ops.attributes import Layout, to_nhwc
 from nnapy.ops.base.boxes import (
     BATCHES,
@@ -214,8 +215,8 @@ class GenerateProposals(Counted):
 
     def counts(self, boxes: int) -> tuple[int, int]:
         """Of an image's boxes, how many enter the suppression, and the most that leave it."""
-        entering = min(boxes, self.pre_nms_limit) if self.pre_nms_limit > 0 else boxes
-        return entering, min(entering, self.post_nms_limit) if self.post_nms_limit > 0 else entering
+        entering = smaller(boxes, self.pre_nms_limit) if self.pre_nms_limit > 0 else boxes
+        return entering, smaller(entering, self.post_nms_limit) if self.post_nms_limit > 0 else entering
 
     def largest_shapes(self, inputs: Inputs) -> Sequence[Shape]:
         batch, *places = given(inputs)[0].dims

@@ -8,7 +8,7 @@ from nnapy.compiler.ir.expr import BOOL, FLOAT32, INT32, INT64, Combine, const, 
 from nnapy.compiler.ir.procedures import Running, Scattering
 from nnapy.compiler.ir.view import View, dense_strides
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.indexing import check, checked, confined
+from nnapy.compiler.lowering.rules.checking import checked, confined, is_inside, report_index
 from nnapy.graph import Op, Operand, Shape
 from nnapy.ops import indexing, reduction, segments
 from nnapy.ops.base.complaints import segment_outside
@@ -79,7 +79,7 @@ def _segments(op: segments.UnsortedSegment, emit: Lowering, out: Operand, x: Hel
     low, high = np.nan_to_num(np.array(extremes(values.dtype), values.dtype))
     start = np.array({"add": 0, "mul": 1, "max": low, "min": high}[combine], values.dtype)
     number = load(numbers.view)
-    check(emit, emit.map(number.max(0), numbers.shape), op.count, segment_outside)
+    report_index(emit, numbers.view, (number < 0) | is_inside(number, op.count), op.count, segment_outside)
     positions = select(number >= 0, confined(numbers.view, op.count), -1)
     return _scattered(emit, out, combine, View.constant(start), emit.map(positions, numbers.shape), values)
 

@@ -3,25 +3,18 @@
 import math
 from typing import NamedTuple
 
-from nnapy.compiler.faults import Complaint
 from nnapy.compiler.ir.expr import (
-    BOOL,
     FLOAT32,
     INT32,
     Expr,
     accumulator,
     const,
     load,
-    node,
-    position,
     select,
 )
 from nnapy.compiler.ir.procedures import ABSENT, Suppression, key_of
-from nnapy.compiler.ir.quantization import to_real
-from nnapy.compiler.ir.view import View, dense_strides
+from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering
-from nnapy.compiler.lowering.rules.indexing import cause, offset_of
-from nnapy.ops.base.complaints import box_reversed
 
 
 class Kept(NamedTuple):
@@ -58,28 +51,6 @@ def pairs(boxes: Held, *shape: int) -> tuple[Expr, Expr]:
     view = boxes.view.broadcast((*shape, boxes.shape[-1]))
     planes = view.transpose([len(shape), *range(len(shape))])
     return boxes.seen_as(planes.select(slice(2))).real(), boxes.seen_as(planes.select(slice(2, 4))).real()
-
-
-def check_boxes(emit: Lowering, boxes: Held, is_sound: Expr, complaint: Complaint) -> None:
-    """Fails the run with the first box that is not sound, by a formula over all axes but the last."""
-    *shape, _ = boxes.shape
-    count = math.prod(shape)
-    if not count:
-        return
-    places = select(is_sound, count, position(tuple(shape), dense_strides(shape)))
-    first = emit.reduce("min", places, tuple(shape), range(len(shape))).restride((1,), (0,))
-    if first.is_constant and first.array()[0] == count:
-        return
-    rows = emit.reshape(boxes.view, (count, 4))
-    offset = offset_of(load(first).min(count - 1), rows.strides[0], rows)
-    corners = (to_real(load(rows.select(slice(1), at), offset), boxes.quantization, (1,)) for at in range(4))
-    fault = cause(emit, complaint), *(corner.bitcast(INT32) for corner in corners)
-    emit.write(View.new(BOOL, (1,)), node("fail", BOOL, (load(first) < count, *fault)))
-
-
-def check_corners(emit: Lowering, boxes: Held) -> None:
-    x1, y1, x2, y2 = (boxes.seen_as(boxes.view.along(-1, at)).real() for at in range(4))
-    check_boxes(emit, boxes, (x1 <= x2) & (y1 <= y2), box_reversed)
 
 
 def from_pairs(emit: Lowering, low: Expr, high: Expr, *shape: int) -> View:

@@ -13,6 +13,7 @@ from nnapy.compiler.lowering.rules.boxes import Kept, candidates, from_pairs, ha
 from nnapy.compiler.lowering.rules.ordering import FIRST, LAST, counted, ordered, ranked, taken
 from nnapy.compiler.lowering.rules.reduction import reduced
 from nnapy.graph import Operand
+from nnapy.graph.size import smaller
 from nnapy.ops.base.boxes import just_above, just_below
 from nnapy.ops.detection.postprocess import DetectionPostprocessing, Postprocess, TfliteDetectionPostprocess
 from nnapy.ops.searching import NonMaxSuppression
@@ -76,7 +77,7 @@ def _by_anchor(op: Postprocess, emit: Lowering, scores: Held, boxes: View) -> tu
     rows = scores.seen_as(taken(emit, scores.view, kept.positions))
     real = emit.map(rows.real(), rows.shape)
     class_keys = ordered(load(real), FIRST if op.max_classes_per_detection == 1 else LAST)
-    classes = ranked(emit, class_keys, real.shape, min(op.max_classes_per_detection, real.shape[2]))
+    classes = ranked(emit, class_keys, real.shape, smaller(op.max_classes_per_detection, real.shape[2]))
     return kept, taken(emit, real, classes), classes
 
 
@@ -84,14 +85,14 @@ def _by_class(op: Postprocess, emit: Lowering, scores: Held, boxes: View) -> tup
     """Each class is suppressed alone, and the survivors of all are ranked."""
     scores = scores.seen_as(scores.view.transpose((0, 2, 1)))
     batch, classes, _ = scores.shape
-    limit, keys = min(op.detections_per_class, op.max_detections), _admitted(op, scores.real())
+    limit, keys = smaller(op.detections_per_class, op.max_detections), _admitted(op, scores.real())
     each = suppressed(
         emit, hard(limit, op.most_overlap), emit.map(keys, scores.shape), boxes.expand(1, 1), limit
     )
     shape = (batch, classes * limit)
     labels = emit.map(coordinate(each.keys.shape, 1), each.keys.shape)
     positions, all_keys, labels = (emit.reshape(view, shape) for view in (*each, labels))
-    best = ranked(emit, load(all_keys), shape, min(op.max_detections, shape[1]))
+    best = ranked(emit, load(all_keys), shape, smaller(op.max_detections, shape[1]))
     kept = Kept(taken(emit, positions, best), taken(emit, all_keys, best))
     return (
         kept,

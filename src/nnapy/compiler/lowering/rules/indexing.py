@@ -2,79 +2,21 @@
 
 from collections.abc import Callable
 
-from nnapy.compiler.faults import COMPLAINTS, Complaint
 from nnapy.compiler.ir.expr import (
-    BOOL,
     FLOAT32,
     INT32,
     INT64,
     Expr,
     const,
     coordinate,
-    extremes,
     load,
-    node,
     select,
 )
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
+from nnapy.compiler.lowering.rules.checking import check, confined, offset_of
 from nnapy.graph import Op, Operand, Shape
-from nnapy.graph.size import at_most, is_open, smaller
 from nnapy.ops import indexing
-from nnapy.ops.base.complaints import index_outside
-
-
-def _is_inside(index: Expr, length: int) -> Expr:
-    if is_open(length):
-        wide = index.cast(INT64)
-        return (wide >= 0) & (wide < length)
-    if not length:
-        return const(False, bool)
-    return (index >= 0) & (index <= min(length - 1, extremes(index.dtype)[1], 2**31 - 1))
-
-
-def cause(emit: Lowering, complaint: Complaint) -> Expr:
-    # A float is an argument of a CPU kernel, so that the checks of different operations can share one.
-    return const(emit.operands[0] + 1, FLOAT32).cast(INT32) * len(COMPLAINTS) + COMPLAINTS.index(complaint)
-
-
-def check(emit: Lowering, indexes: View, length: int, complaint: Complaint = index_outside) -> None:
-    """Fails the run with the first index that is out of range. A single element of a step reports it, so
-    threads never compete to do so.
-    """
-    if not indexes.size:
-        return
-    flat = emit.reshape(indexes, (indexes.size,))
-    places = select(_is_inside(load(flat), length), flat.size, coordinate(flat.shape, 0))
-    first = emit.reduce("min", places, flat.shape, [0])
-    if first.is_constant and first.array()[0] == flat.size:
-        return
-    once = slice(smaller(flat.size, 1))
-    first = first.select(once)
-    index = load(flat.select(once), offset_of(load(first).min(flat.size - 1), flat.strides[0], flat))
-    is_negative = (index < 0).cast(INT32)
-    high_bits = (index >> 32).cast(INT32) if index.dtype.itemsize == 8 else -is_negative
-    fault = cause(emit, complaint), const(length, INT32), is_negative, index.cast(INT32), high_bits
-    emit.write(View.new(BOOL, first.shape), node("fail", BOOL, (load(first) < flat.size, *fault)))
-    if is_open(length) and not at_most(1, length):
-        # No row of an empty table may be touched before the run has stopped.
-        emit.measure(-1, (), [length - first.size])
-
-
-def confined(indexes: View, length: int) -> Expr:
-    """The indexes, as int32. One that is out of range reads as 0, until the run stops."""
-    return select(_is_inside(load(indexes), length), load(indexes), 0).cast(INT32)
-
-
-def checked(emit: Lowering, indexes: View, length: int, complaint: Complaint = index_outside) -> Expr:
-    check(emit, indexes, length, complaint)
-    return confined(indexes, length)
-
-
-def offset_of(index: Expr, stride: int, view: View) -> Expr:
-    size = view.buffer.size
-    is_short = view.dtype.itemsize >= 4 if is_open(size) else size < 2**31
-    return index.cast(INT32 if is_short else INT64) * stride
 
 
 def _pick(emit: Lowering, out: Operand, x: Held, shape: Shape, pick: Callable[[View], Expr]) -> Held:

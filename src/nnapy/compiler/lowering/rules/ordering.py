@@ -15,12 +15,14 @@ from nnapy.compiler.ir.expr import (
     load,
     select,
 )
-from nnapy.compiler.ir.procedures import ABSENT, Finding, Ranking, Running, Scattering, key_of
+from nnapy.compiler.ir.procedures import ABSENT, Finding, Matching, Ranking, Running, Scattering, key_of
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.indexing import offset_of
+from nnapy.compiler.lowering.rules.checking import offset_of
+from nnapy.compiler.lowering.rules.movement import joined
 from nnapy.graph import Op, Operand, Shape
+from nnapy.graph.size import Span, at_most, is_open, larger, smaller
 from nnapy.ops import lookup, reduction, searching
 
 # Where NaN stands among the keys of floats.
@@ -40,7 +42,7 @@ def ordered(value: Expr, nan: int) -> Expr:
 def ranked(emit: Lowering, keys: Expr, shape: Shape, count: int) -> View:
     """The positions of the `count` greatest keys along the last axis, the first of equals first."""
     view = emit.dense(emit.map(keys, shape))
-    if view.is_constant:
+    if view.is_constant and not is_open(*shape, count):
         return View.constant(np.argsort(~view.array(), stable=True)[..., :count].astype(INT32))
     return emit.procedure(Ranking(), INT32, (*shape[:-1], count), view)
 
@@ -51,6 +53,9 @@ def taken(emit: Lowering, view: View, positions: View) -> View:
     spread = positions.expand(axis + 1, *view.shape[axis + 1 :])
     if not view.size:
         return emit.map(const(0, view.dtype), spread.shape)
+    if not at_most(smaller(positions.shape[axis], 1), length := view.shape[axis]):
+        widths = [(0, larger(1 - length, 0) * (at == axis)) for at in range(view.rank)]
+        view = emit.pad(view, widths, 0)
     first = view.restride(spread.shape, (*view.strides[:axis], 0, *view.strides[axis + 1 :]))
     return emit.map(load(first, offset_of(load(spread), view.strides[axis], view)), spread.shape)
 
@@ -94,21 +99,21 @@ def _where(op: Op, emit: Lowering, outs: list[Operand], x: Held) -> list[Held]:
     ]
 
 
+def _firsts(emit: Lowering, keys: View) -> View:
+    return emit.procedure(Matching(), INT32, keys.shape, emit.dense(keys))
+
+
 def _unique(op: Op, emit: Lowering, outs: list[Operand], x: Held) -> list[Held]:
     (length,) = x.shape
-
-    def placed(values: View, positions: View) -> View:
-        start = View.constant(np.zeros((), values.dtype))
-        views = start, positions, values.expand(1, 1)
-        return emit.procedure(Scattering(None), values.dtype, (length, 1), *views).along(1, 0)
-
-    keys = emit.map(ordered(to_real(load(x.view), None, x.shape), FIRST), x.shape)
-    order = ranked(emit, load(keys), x.shape, length)
-    # For each element, the position of the first that equals it.
-    firsts = placed(taken(emit, order, run_starts(emit, taken(emit, keys, order))), order)
+    firsts = _firsts(emit, emit.map(ordered(to_real(load(x.view), None, x.shape), FIRST), x.shape))
     is_first = load(firsts).equals(coordinate(x.shape, 0))
     numbers = emit.map(load(running(emit, "add", is_first.cast(INT32), length)) - 1, x.shape)
-    values = placed(x.view, emit.map(select(is_first, load(numbers), -1), x.shape))
+    start, slots = (
+        View.constant(np.zeros((), x.view.dtype)),
+        emit.map(select(is_first, load(numbers), -1), x.shape),
+    )
+    views = start, slots, x.view.expand(1, 1)
+    values = emit.procedure(Scattering(None), x.view.dtype, (length, 1), *views).along(1, 0)
     return [
         x.seen_as(values),
         emit.store(load(taken(emit, numbers, firsts)), x.shape, outs[1]),
@@ -139,16 +144,23 @@ def _bucketize(op: searching.Bucketize, emit: Lowering, out: Operand, x: Held) -
     return emit.store(_reached(emit, View.constant(boundaries), values, x.shape), x.shape, out)
 
 
+def _places(emit: Lowering, wanted: View, keys: View) -> View:
+    """Where each is first among the keys, or anywhere if it is not."""
+    if keys.is_constant and not keys.is_open:
+        distinct, firsts = np.unique(keys.array(), return_index=True)
+        last = (_reached(emit, View.constant(distinct), load(wanted), wanted.shape) - 1).max(0)
+        return taken(emit, View.constant(firsts.astype(INT32)), emit.map(last, wanted.shape))
+    firsts_of_all = _firsts(emit, joined(emit, [keys, wanted], 0))
+    first = load(firsts_of_all.select(Span(keys.size, wanted.size)))
+    return emit.map(select(first < keys.size, first, 0), wanted.shape)
+
+
 def _hashtable(
     op: Op, emit: Lowering, outs: list[Operand], wanted: Held, keys: Held, rows: Held
 ) -> list[Held]:
-    # With every bit turned, the last key that is reached is the first of its equals.
-    length, shape = keys.view.size, wanted.shape
-    order = ranked(emit, load(keys.view) ^ -1, keys.shape, length).select(slice(None, None, -1))
-    rising = emit.map(load(taken(emit, keys.view, order)) ^ -1, keys.shape)
-    last = emit.map((_reached(emit, rising, load(wanted.view) ^ -1, shape) - 1).max(0), shape)
-    places = taken(emit, order, last)
-    hits = emit.map(load(taken(emit, keys.view, places)).equals(load(wanted.view)) & (length > 0), shape)
+    shape, places = wanted.shape, _places(emit, wanted.view, keys.view)
+    is_found = load(taken(emit, keys.view, places)).equals(load(wanted.view))
+    hits = emit.map(is_found & (const(keys.view.size, INT32) > 0), shape)
     found = rows.seen_as(taken(emit, rows.view, places))
     values = select(load(hits.expand(1, *found.shape[1:])), found.stored(), 0).cast(outs[0].dtype)
     return [

@@ -19,8 +19,8 @@ from nnapy.compiler.ir.expr import (
 from nnapy.compiler.ir.procedures import ABSENT, Suppression, score_of
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.boxes import candidates, check_corners, from_pairs, hard, pairs, suppressed
-from nnapy.compiler.lowering.rules.indexing import checked
+from nnapy.compiler.lowering.rules.boxes import candidates, from_pairs, hard, pairs, suppressed
+from nnapy.compiler.lowering.rules.checking import check_corners, checked
 from nnapy.compiler.lowering.rules.ordering import (
     LAST,
     changes,

@@ -1,16 +1,13 @@
-"""Features and keypoints of regions of interest.
-
-A cell of a region's grid is a reduction over as many taps as the largest region could need.
-"""
+"""Features and keypoints of regions of interest."""
 
 import numpy as np
 
 from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, INT32, Expr, apply, const, coordinate, load, select
-from nnapy.compiler.ir.view import View
+from nnapy.compiler.ir.procedures import Pooling, Taps
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
 from nnapy.compiler.lowering.rules import reduction
-from nnapy.compiler.lowering.rules.boxes import check_boxes, check_corners, pairs
-from nnapy.compiler.lowering.rules.indexing import checked, offset_of
+from nnapy.compiler.lowering.rules.boxes import pairs
+from nnapy.compiler.lowering.rules.checking import check_boxes, check_corners, checked, offset_of
 from nnapy.compiler.lowering.rules.movement import joined
 from nnapy.graph import Operand, Shape
 from nnapy.graph.operand import ceil_div
@@ -41,8 +38,8 @@ def _per_cell(extent: Expr, cells: int) -> Expr:
     return (extent.cast(FLOAT64) / cells).cast(FLOAT32)
 
 
-def _samples(op: RoiAlign, emit: Lowering, boxes: Held, axis: int, length: int) -> tuple[View, View]:
-    """For each box, cell and tap: a line of the feature map, and its weight, or -1 if it is not used."""
+def _samples(op: RoiAlign, boxes: Held, axis: int, length: int) -> tuple[Expr, Expr, Expr, Shape]:
+    """For each box, cell and tap: how many the cell uses, a line of the feature map, and its weight."""
     cells = op.size[axis]
     shape = (boxes.shape[0], cells, 2 * (op.sampling[axis] or ceil_div(length, cells)))
     start, stop = _span(op, boxes, axis, length, shape)
@@ -52,12 +49,11 @@ def _samples(op: RoiAlign, emit: Lowering, boxes: Held, axis: int, length: int) 
     point = start + step * coordinate(shape, 1).cast(FLOAT32) + (sample + 0.5) * (step / count)
     point = point.min(length - 1)
     fraction = point - apply("floor", point)
-    weight = select(sample < count, select(is_far.equals(0), 1 - fraction, fraction) / count, -1)
-    return emit.map((point.cast(INT32) + is_far).min(length - 1), shape), emit.map(weight, shape)
+    weight = select(is_far.equals(0), 1 - fraction, fraction) / count
+    return count.cast(INT32) * 2, (point.cast(INT32) + is_far).min(length - 1), weight, shape
 
 
-def _windows(op: RoiPooling, emit: Lowering, boxes: Held, axis: int, length: int) -> tuple[View, View]:
-    """For each box, cell and tap: a line of the feature map, the last repeated; and whether it has any."""
+def _windows(op: RegionPool, boxes: Held, axis: int, length: int) -> tuple[Expr, Expr, Expr, Shape]:
     cells = op.size[axis]
     shape = (boxes.shape[0], cells, ceil_div(length + 1, cells) + 2)
     first, last = (apply("floor", end + 0.5) for end in _span(op, boxes, axis, length, shape))
@@ -65,7 +61,7 @@ def _windows(op: RoiPooling, emit: Lowering, boxes: Held, axis: int, length: int
     # `abs` keeps each product apart from its sum. Fused, they could land on the other side of an integer.
     low = apply("floor", abs(step * cell) + first).cast(INT32)
     high = apply("ceil", abs(step * (cell + 1)) + first).cast(INT32).min(length)
-    return emit.map((low + coordinate(shape, 2)).min(high - 1).max(0), shape), emit.map(low < length, shape)
+    return high - low, (low + coordinate(shape, 2)).min(length - 1), const(1, FLOAT32), shape
 
 
 def _pool(op: RegionPool, emit: Lowering, out: Operand, x: Held, boxes: Held, batches: Held) -> Held:
@@ -75,38 +71,29 @@ def _pool(op: RegionPool, emit: Lowering, out: Operand, x: Held, boxes: Held, ba
     check_corners(emit, boxes)
     fits = [_is_within(*_ends(op, boxes, axis, batches.shape), n) for axis, n in enumerate((height, width))]
     check_boxes(emit, boxes, fits[0] & fits[1], box_outside)
-    if isinstance(op, RoiAlign):
-        (rows, by_row), (columns, by_column) = (
-            _samples(op, emit, boxes, *each) for each in enumerate((height, width))
-        )
-    else:
-        assert isinstance(op, RoiPooling)
-        (rows, by_row), (columns, by_column) = (
-            _windows(op, emit, boxes, *each) for each in enumerate((height, width))
-        )
-    # The axes are the box, its cell's row and column, the tap's row and column, and the channel.
-    shape = (*out.dims[:3], rows.shape[2], columns.shape[2], depth)
 
-    def down(view: View) -> Expr:
-        return load(view.select(slice(None), slice(None), None, slice(None), None, None).broadcast(shape))
-
-    def across(view: View) -> Expr:
-        return load(view.select(slice(None), None, slice(None), None, slice(None), None).broadcast(shape))
-
-    image = load(images.expand(1, *shape[1:]))
-    moves = [
-        offset_of(index, stride, features)
-        for index, stride in zip((image, down(rows), across(columns)), strides, strict=False)
-    ]
-    tap = load(features.select(0, 0, 0).broadcast(shape), moves[0] + moves[1] + moves[2])
-    if isinstance(op, RoiAlign):
-        term = select(
-            (down(by_row) >= 0) & (across(by_column) >= 0), tap * (down(by_row) * across(by_column)), 0
+    def taps(axis: int, length: int) -> Taps:
+        count, line, weight, shape = (
+            _samples(op, boxes, axis, length)
+            if isinstance(op, RoiAlign)
+            else _windows(op, boxes, axis, length)
         )
-        pooled = emit.reduce("add", term, shape, (3, 4))
-    else:
-        pooled = emit.reduce("max", select(down(by_row) & across(by_column), tap, 0), shape, (3, 4))
-    return emit.store(load(pooled), pooled.shape, out)
+        offset = offset_of(line, strides[1 + axis], features)
+        if axis == 0:
+            offset += offset_of(load(images.expand(1, *shape[1:])), strides[0], features)
+        counts = count.min(shape[2]).with_views(lambda view: view.along(2, 0))
+        return Taps(emit.map(counts, shape[:2]), emit.map(offset, shape), emit.map(weight, shape))
+
+    rows, columns, shape = taps(0, height), taps(1, width), (*out.dims[:3], depth)
+    method, flat = (
+        Pooling("add" if isinstance(op, RoiAlign) else "max"),
+        emit.reshape(features, (features.size,)),
+    )
+    pooled = load(emit.procedure(method, FLOAT32, shape, flat.expand(0, shape[0]), *rows, *columns))
+    if isinstance(op, RoiPooling):
+        down, across = rows.counts.expand(2, *shape[2:]), columns.counts.expand(1, shape[1]).expand(3, depth)
+        pooled = select(load(down).min(load(across)) > 0, pooled, 0)
+    return emit.store(pooled, shape, out)
 
 
 def _peak(emit: Lowering, grid: list[list[Expr]], shape: Shape, tolerance: float) -> tuple[Expr, Expr, Expr]:
@@ -144,7 +131,8 @@ def _keypoints(
 
     def neighbour(down: int, across: int) -> Expr:
         # Beyond an edge lies the mirror image.
-        row, column = (side - 1 - abs(side - 1 - abs(index)) for index in (y + (down - 1), x + (across - 1)))
+        edge = const(side - 1, INT32)
+        row, column = (edge - abs(edge - abs(index)) for index in (y + (down - 1), x + (across - 1)))
         offset = offset_of(row, view.strides[1], view) + offset_of(column, view.strides[2], view)
         return maps.seen_as(emit.map(load(view.select(slice(None), 0, 0), offset), shape)).real()
 

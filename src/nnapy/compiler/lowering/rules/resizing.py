@@ -8,7 +8,7 @@ from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, INT32, Expr, apply, const, 
 from nnapy.compiler.ir.quantization import to_real
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
-from nnapy.compiler.lowering.rules.indexing import offset_of
+from nnapy.compiler.lowering.rules.checking import offset_of
 from nnapy.graph import Operand, Shape
 from nnapy.graph.size import smaller, typical
 from nnapy.ops import resize

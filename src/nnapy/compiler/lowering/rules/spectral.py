@@ -11,6 +11,7 @@ from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rule, Rules
 from nnapy.graph import Array, Op, Operand
 from nnapy.graph.operand import ceil_div
+from nnapy.graph.size import smaller
 from nnapy.ops import spectral
 
 UINT32 = np.dtype("uint32")
@@ -64,15 +65,16 @@ def _transformed(emit: Lowering, x: View, length: int, wanted: int) -> View:
 
 
 def _rfft(op: spectral.Rfft2D, emit: Lowering, out: Operand, x: Held) -> Held:
-    height, width = op.lengths
-    x = x.seen_as(x.view.along(-2, slice(height)).along(-1, slice(width)))
+    height, width = map(emit.fixed, op.lengths)
+    x = x.seen_as(x.view.along(-2, slice(smaller(height, x.shape[-2]))))
+    x = x.seen_as(x.view.along(-1, slice(smaller(width, x.shape[-1]))))
     widths = [*[(0, 0)] * (out.rank - 2), (0, height - x.shape[-2]), (0, width - x.shape[-1])]
     real = emit.pad(emit.map(x.real(), x.shape), widths, 0)
-    spectrum = _transformed(emit, real.expand(real.rank, 1), width, out.dims[-1])
+    spectrum = _transformed(emit, real.expand(real.rank, 1), width, width // 2 + 1)
     if height > 1:
         spectrum = _swapped(_transformed(emit, _swapped(spectrum, -3), height, height), -3)
     low, high = (load(spectrum.along(-1, part)).bitcast(UINT32).cast(INT64) for part in (0, 1))
-    return Held.of(emit.map((low | high << 32).bitcast(out.dtype), out.dims), out)
+    return Held.of(emit.map((low | high << 32).bitcast(out.dtype), spectrum.shape[:-1]), out)
 
 
 def _magnitude(real: Expr, imaginary: Expr) -> Expr:

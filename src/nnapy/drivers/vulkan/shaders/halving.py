@@ -1,6 +1,7 @@
 """Holds a relaxed model's large activations as float16, which halves what its shaders read and write."""
 
 from nnapy.compiler.ir.expr import FLOAT16, FLOAT32, Expr, Load, load
+from nnapy.compiler.ir.procedures import Procedure
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Item, Loop, Step
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders import depthwise
@@ -20,6 +21,8 @@ def halved(steps: list[Item]) -> list[Item]:
             has_kernel = isinstance(core, Contraction) or depthwise.suits(core)
             (wanted if has_kernel else barred).add(core.x.buffer)
             barred.add(core.weights.buffer)
+        elif isinstance(step, Step) and isinstance(step.core, Procedure):
+            barred.update(view.buffer for view in step.core.views)
     halves = {
         buffer: RawBuffer(FLOAT16, buffer.size)
         for buffer in wanted - barred

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from nnapy.compiler.ir.emitter import Emitter
 from nnapy.compiler.ir.expr import Expr, Lookup, load
+from nnapy.compiler.ir.procedures import Pooling, Procedure
 from nnapy.compiler.ir.steps import Contraction, Depthwise, Reduction, Step
 from nnapy.compiler.ir.view import RawBuffer, View
-from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised
+from nnapy.compiler.passes.legalising import depthwise_by_reduction, legalised, pool_by_reduction
 from nnapy.drivers.vulkan.shaders import depthwise
 from nnapy.drivers.vulkan.shaders.packing import pack
 from nnapy.drivers.vulkan.shaders.shader import most_bindings
@@ -22,6 +23,8 @@ def legal_steps(step: Step, target: Target, relaxed: bool) -> Iterator[Step]:
             pack(emit, step.with_core(core), target, relaxed)
         elif isinstance(core, Depthwise) and not depthwise.suits(core):
             depthwise_by_reduction(emit, step.with_core(core))
+        elif isinstance(core, Procedure) and isinstance(core.method, Pooling):
+            pool_by_reduction(emit, step.with_core(core), core.method.combine)
         else:
             emit.write(step.out, step.result, core)
 

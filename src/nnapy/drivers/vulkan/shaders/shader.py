@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from nnapy.compiler.faults import IndexFault
+from nnapy.compiler.faults import Fault
 from nnapy.compiler.ir.expr import BOOL, INT32
 from nnapy.compiler.ir.view import RawBuffer, View
 from nnapy.drivers.vulkan.shaders.builder import Builder, Index, Value
@@ -21,7 +21,7 @@ from nnapy.drivers.vulkan.target import Target
 from nnapy.graph import DType
 
 # Where a run keeps the first index that it finds out of range.
-FAULT = RawBuffer(INT32, len(IndexFault._fields), external=True)
+FAULT = RawBuffer(INT32, len(Fault._fields), external=True)
 # Each binding has one push constant, and Vulkan promises room for this many.
 MOST_BINDINGS = 32
 QUAD = 4

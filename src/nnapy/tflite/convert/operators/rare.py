@@ -6,6 +6,8 @@ import numpy as np
 
 from nnapy.graph import Op, Operand
 from nnapy.ops import lookup, rearranging, sampling, searching, segments, spectral, upsampling
+from nnapy.ops.arithmetic import Add, Maximum
+from nnapy.ops.reduction import ReduceMax
 from nnapy.tflite.convert.operators import decoding
 from nnapy.tflite.convert.operators.decoding import deferred, integer, integers, mapped, number, pair
 from nnapy.tflite.convert.operators.rule import NodeSite, OperatorRule, ResultKind, plain
@@ -24,6 +26,15 @@ def _suppression_v4(site: NodeSite) -> None:
     indexes, count = site.outputs
     scores = site.temporary(Operand(np.dtype(np.float32), None))
     site.emit(deferred(searching.NonMaxSuppression, _SUPPRESSION), site.inputs, [indexes, scores, count])
+
+
+def _segment_sum(site: NodeSite) -> None:
+    """The highest segment number decides how many there are."""
+    numbers = site.operand(site.inputs[1])
+    count = site.apply(ReduceMax(axes=(0,)), site.inputs[1:], numbers)
+    for record, value in ((Maximum, -1), (Add, 1)):
+        count = site.apply(record(), [count, site.constant(np.array(value, numbers.dtype))], numbers)
+    site.emit(deferred(segments.UnsortedSegmentSum, {"count": integer}), [*site.inputs, count], site.outputs)
 
 
 def _bitcast(site: NodeSite) -> Op:
@@ -72,7 +83,7 @@ RULES = {
     "NON_MAX_SUPPRESSION_V5": mapped(
         searching.NonMaxSuppression, 2, ("integer", "float", "integer"), _SUPPRESSION | {"sigma": number}
     ),
-    "SEGMENT_SUM": plain(segments.SegmentSum, 2),
+    "SEGMENT_SUM": OperatorRule((segments.UnsortedSegmentSum,), _segment_sum, 2),
     **{
         f"UNSORTED_SEGMENT_{name}": mapped(record, 2, ("same",), {"count": integer})
         for name, record in _SEGMENTS.items()

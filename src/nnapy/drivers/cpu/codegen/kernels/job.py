@@ -58,6 +58,8 @@ class Job(ABC):
         self.call_cycles = self.costs.call
         self.shape = step.out.shape
         self.rows = self.shape[0]
+        # The memory that `emit` has asked for to work in.
+        self.scratches: list[RawBuffer] = []
 
     @abstractmethod
     def emit(self, f: Routine) -> None: ...

@@ -74,6 +74,7 @@ class StageRoutine(SteeringRoutine):
         flow, (jobs, tasks, bands, by_columns) = self.flow, self.stage
         task = cast(int, self.argument(CallWords.ROWS)) if tasks > 1 else 0
         written = dict.fromkeys(flow.writes[place].buffer for place in jobs)
+        written |= dict.fromkeys(buffer for place in jobs for buffer in flow.jobs[place].scratches)
         self._reserve({b: self.size(b.nbytes) for b in written if grows(b) and b not in self.private})
         if by_columns or tasks * bands == 1:
             columns = share(cast(int, self.size(flow.jobs[jobs.start].columns)), task, tasks)

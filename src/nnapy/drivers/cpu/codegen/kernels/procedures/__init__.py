@@ -2,19 +2,31 @@
 
 from collections.abc import Callable
 
-from nnapy.compiler.ir.procedures import Finding, Procedure, Ranking, Running, Scattering, Suppression
+from nnapy.compiler.ir.procedures import (
+    Finding,
+    Matching,
+    Pooling,
+    Procedure,
+    Ranking,
+    Running,
+    Scattering,
+    Suppression,
+)
 from nnapy.compiler.ir.steps import Step
 from nnapy.drivers.cpu.codegen.kernels.job import Job
+from nnapy.drivers.cpu.codegen.kernels.procedures.matching import Match
 from nnapy.drivers.cpu.codegen.kernels.procedures.selection import Find, Rank, Suppress
-from nnapy.drivers.cpu.codegen.kernels.procedures.totals import Run, Scatter
+from nnapy.drivers.cpu.codegen.kernels.procedures.totals import Pool, Run, Scatter
 from nnapy.drivers.cpu.processor import Processor
 
 JOBS: dict[type, Callable[[Step[Procedure], Processor], Job]] = {
     Ranking: Rank,
     Suppression: Suppress,
     Finding: Find,
+    Matching: Match,
     Running: Run,
     Scattering: Scatter,
+    Pooling: Pool,
 }
 
 

@@ -14,7 +14,7 @@ class Variable:
         self.value = value
 
 
-class Flow:
+class ControlFlow:
     """No IR pass runs that could take variables out of memory, so this writes their phi nodes itself."""
 
     def __init__(self, f: Routine) -> None:
@@ -22,7 +22,11 @@ class Flow:
         self._variables: list[Variable] = []
 
     def integer(self, value: Index) -> Value:
-        return self.f.constant(I64, value)
+        """Any number that is given to a flow may be an open size."""
+        return self.f.constant(I64, self._sized(value))
+
+    def _sized(self, value: Index) -> Index:
+        return value if isinstance(value, Value) else self.f.size(value)
 
     def variable(self, value: Index) -> Variable:
         self._variables.append(Variable(self.integer(value)))
@@ -84,7 +88,7 @@ class Flow:
     @contextmanager
     def each(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
         index = self.variable(start)
-        with self.repeat(lambda: index.value < stop):
+        with self.repeat(lambda: index.value < self.integer(stop)):
             yield index.value
             index.value = self.f.binary("add nsw", index.value, step)
         self._variables.remove(index)
@@ -96,15 +100,18 @@ class Flow:
 
     def in_vectors(self, length: Index, lanes: int, visit: Callable[[Index, int], None]) -> None:
         """Calls `visit` with the start and the lanes of each piece. No piece overlaps another."""
+        length = self._sized(length)
         whole = length - (length & lanes - 1)
         if isinstance(whole, Value) or whole:
             with self.each(0, whole, lanes) as at:
                 visit(at, lanes)
         if isinstance(length, Value):
-            with self.each(whole, length) as at:
-                visit(at, 1)
-        elif rest := length % lanes:
-            visit(whole, rest)
+            rest = self.integer(length - whole)
+            for piece in (1 << bit for bit in reversed(range(lanes.bit_length() - 1))):
+                with self.when((rest & piece).differs(0)):
+                    visit(whole + (rest & -2 * piece), piece)
+        elif length % lanes:
+            visit(whole, length % lanes)
 
 
 def _phi(first: Value, first_block: str, second: Value, second_block: str) -> str:

@@ -9,10 +9,11 @@ from nnapy.compiler.ir.steps import Step
 from nnapy.compiler.ir.view import View, coalesced
 from nnapy.drivers.cpu.codegen.ir import Value
 from nnapy.drivers.cpu.codegen.kernels.job import Access, Job
-from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow
+from nnapy.drivers.cpu.codegen.kernels.procedures.flow import ControlFlow
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
 from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import DType
+from nnapy.graph.size import typical
 
 MethodT = TypeVar("MethodT", bound=Method)
 
@@ -31,22 +32,24 @@ class RowByRow(Job, Generic[MethodT]):
         self.out, *self.views = (view.regroup(0, count, self.leading) for view in views)
         super().__init__(step._replace(out=self.out), processor)
         self.method = cast(MethodT, step.core.method)
-        self.cycles = math.prod(self.leading) * self.row_cycles()
+        self.cycles = typical(math.prod(self.leading)) * self.row_cycles()
 
     @abstractmethod
     def row_cycles(self) -> float: ...
 
     @abstractmethod
-    def emit_row(self, flow: Flow, row: list[Value]) -> None: ...
+    def emit_row(self, flow: ControlFlow, row: list[Value]) -> None: ...
 
     def read(self) -> list[Access]:
         return [Access.of(view) for view in self.views if view.size]
 
     def emit(self, f: Routine) -> None:
-        flow = Flow(f)
+        flow = ControlFlow(f)
         with flow.each(*f.rows(self.rows), self.together) as first, flow.every(self.leading[1:]) as rest:
             self.emit_row(flow, [first, *rest])
 
     def scratch(self, f: Routine, dtype: DType, size: int) -> Value:
         """Every row has its own, but a call keeps to that of its first row, which stays in the cache."""
-        return f.element(View.new(dtype, (self.rows, size)), f.rows(self.rows)[:1])
+        rows = View.new(dtype, (self.rows, size))
+        self.scratches.append(rows.buffer)
+        return f.element(rows, f.rows(self.rows)[:1])

@@ -8,16 +8,17 @@ from nnapy.compiler.ir.expr import FLOAT32, INT32, INT64, Expr, accumulator
 from nnapy.compiler.ir.procedures import ABSENT, Finding, Ranking, Suppression, key_of, score_of
 from nnapy.compiler.passes.elementary import expand
 from nnapy.drivers.cpu.codegen.ir import FLOAT, I1, I8, I32, I64, Index, Type, Value
-from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow, Variable
+from nnapy.drivers.cpu.codegen.kernels.procedures.flow import ControlFlow, Variable
 from nnapy.drivers.cpu.codegen.kernels.procedures.job import RowByRow
 from nnapy.drivers.cpu.codegen.kernels.procedures.sorting import DIGITS, sort, sorting_cycles
 from nnapy.drivers.cpu.codegen.kernels.procedures.tournament import Tournament, node_count
 from nnapy.drivers.cpu.codegen.vectors.bundle import Bundle, grid
 from nnapy.drivers.cpu.codegen.vectors.routine import Routine
+from nnapy.graph.size import at_most, is_open, typical
 
 # To find a tournament's winner and replace it.
 ROUND_CYCLES = 200
-FLAGS_AT_ONCE = 64
+FLAGS_AT_ONCE, SHORT_LINE = 64, 8
 
 
 class Rank(RowByRow[Ranking]):
@@ -25,29 +26,29 @@ class Rank(RowByRow[Ranking]):
     own_axes = 1
 
     def row_cycles(self) -> float:
-        return self.views[0].shape[-1] / 2 + self.shape[-1] * ROUND_CYCLES
+        return typical(self.views[0].shape[-1]) / 2 + typical(self.shape[-1]) * ROUND_CYCLES
 
-    def emit_row(self, flow: Flow, row: list[Value]) -> None:
+    def emit_row(self, flow: ControlFlow, row: list[Value]) -> None:
         """By sorting, if so many are wanted that it is quicker. The least possible keys cost no rounds."""
         f, (view,) = flow.f, self.views
         type, keys, count, wanted = Type.of(view.dtype), f.element(view, row), view.shape[-1], self.shape[-1]
         budget = sorting_cycles(count, type)
-        if not wanted * ROUND_CYCLES > budget:
+        if at_most(wanted * ROUND_CYCLES, budget):
             self._by_tournament(flow, row)
             return
         rounds = flow.variable(0)
-        with flow.each(0, count) as at:
+        with flow.when(flow.integer(wanted * ROUND_CYCLES - budget) > 0), flow.each(0, count) as at:
             rounds.value += f.convert("zext", flow.read(type, keys, at).differs(-(2 ** (type.bits - 1))), I64)
-        is_sorted = flow.integer(budget) < rounds.value * ROUND_CYCLES
+        is_sorted = rounds.value * ROUND_CYCLES > flow.integer(budget)
         with flow.when(is_sorted):
             rooms = (view.dtype, 2 * count), (INT32, 2 * count), (INT64, DIGITS)
-            order = sort(flow, type, keys, count, *(self.scratch(f, *room) for room in rooms))
+            order = sort(flow, type, keys, flow.integer(count), *(self.scratch(f, *room) for room in rooms))
             with flow.each(0, wanted) as at:
                 f.store(flow.read(I32, order, at), f.element(self.out, [*row, at]))
         with flow.when(is_sorted ^ True):
             self._by_tournament(flow, row)
 
-    def _by_tournament(self, flow: Flow, row: list[Value]) -> None:
+    def _by_tournament(self, flow: ControlFlow, row: list[Value]) -> None:
         f, (view,) = flow.f, self.views
         type, keys, count, wanted = Type.of(view.dtype), f.element(view, row), view.shape[-1], self.shape[-1]
         tree = Tournament(flow, self.scratch(f, view.dtype, node_count(count)), type, keys, count)
@@ -57,12 +58,12 @@ class Rank(RowByRow[Ranking]):
             f.store(f.convert("trunc", position, I32), f.element(self.out, [*row, found.value]))
             found.value += 1
 
-        with flow.repeat(lambda: (found.value < wanted) & tree.has_more()):
+        with flow.repeat(lambda: (found.value < f.size(wanted)) & tree.has_more()):
             choose(winner := tree.winner())
             tree.replace(winner, tree.least)
         # The tree cannot tell the least possible key from one that has left.
         at = flow.variable(0)
-        with flow.repeat(lambda: (found.value < wanted) & (at.value < count)):
+        with flow.repeat(lambda: (found.value < f.size(wanted)) & (at.value < f.size(count))):
             with flow.when(flow.read(type, keys, at.value).equals(tree.least)):
                 choose(at.value)
             at.value += 1
@@ -75,9 +76,9 @@ class Suppress(RowByRow[Suppression]):
     own_axes = 2
 
     def row_cycles(self) -> float:
-        return self.views[0].shape[-1] / 2 + self.shape[-2] * 2 * ROUND_CYCLES
+        return typical(self.views[0].shape[-1]) / 2 + typical(self.shape[-2]) * 2 * ROUND_CYCLES
 
-    def emit_row(self, flow: Flow, row: list[Value]) -> None:
+    def emit_row(self, flow: ControlFlow, row: list[Value]) -> None:
         f, (keys, _, *images) = flow.f, self.views
         count, used = keys.shape[-1], flow.variable(0)
         if images:
@@ -93,14 +94,16 @@ class Suppress(RowByRow[Suppression]):
         with flow.each(used.value, self.shape[-2]) as slot:
             f.store(f.constant(I32.times(2), [0, ABSENT]), f.element(self.out, [*row, slot]))
 
-    def _search(self, flow: Flow, row: list[Value], start: Index, count: Index, used: Variable) -> None:
+    def _search(
+        self, flow: ControlFlow, row: list[Value], start: Index, count: Index, used: Variable
+    ) -> None:
         f, (keys, boxes, *_) = flow.f, self.views
         nodes = self.scratch(f, INT32, node_count(keys.shape[-1]))
         tree = Tournament(flow, nodes, I32, f.element(keys, [*row, start]), count)
         # A line for each coordinate of the kept boxes.
         lines = [self.scratch(f, FLOAT32, self.shape[-2] + self.target.lanes) for _ in range(4)]
         kept, raised_at = flow.variable(0), flow.variable(0)
-        with flow.repeat(lambda: (kept.value < self.method.limit) & tree.has_more()):
+        with flow.repeat(lambda: (kept.value < f.size(self.method.limit)) & tree.has_more()):
             if self.method.ceiling is not None:
                 # A key in the tree must be no less than the score that it stands for.
                 ceiling = int(np.float32(self.method.ceiling).view(INT32))
@@ -120,7 +123,9 @@ class Suppress(RowByRow[Suppression]):
                 kept.value, used.value = kept.value + 1, used.value + 1
             tree.replace(winner, f.select(is_kept, tree.least, key))
 
-    def _lowered(self, flow: Flow, key: Value, box: list[Value], lines: list[Value], kept: Value) -> Value:
+    def _lowered(
+        self, flow: ControlFlow, key: Value, box: list[Value], lines: list[Value], kept: Value
+    ) -> Value:
         """The key once each kept box has lowered its score, in the order that they were kept."""
         f, lanes, least = flow.f, self.target.lanes, self.method.least_score
         score = flow.variable(f.lane(_applied(f, score_of(accumulator(INT32)), f.splat(key, lanes)), 0))
@@ -164,22 +169,29 @@ class Find(RowByRow[Finding]):
     own_axes = 1
 
     def row_cycles(self) -> float:
-        return math.prod(self.views[0].shape[1:])
+        return typical(math.prod(self.views[0].shape[1:]))
 
-    def emit_row(self, flow: Flow, row: list[Value]) -> None:
+    def emit_row(self, flow: ControlFlow, row: list[Value]) -> None:
         f, (flags,), type = flow.f, self.views, Type.of(self.out.dtype)
         out, found = f.element(self.out, row), flow.variable(0)
+
+        def note(*index: Value) -> None:
+            for axis, each in enumerate(index):
+                flow.write(f.convert("trunc", each, type), out, found.value * len(index) + 1 + axis)
 
         def visit(start: Index, lanes: int) -> None:
             left = flow.variable(flow.bits(flow.read(I8.times(lanes), line, start).differs(0)))
             with flow.repeat(lambda: left.value.differs(0)):
-                for axis, index in enumerate((*outer, flow.lowest_bit(left.value) + start)):
-                    flow.write(
-                        f.convert("trunc", index, type), out, found.value * (flags.rank - 1) + 1 + axis
-                    )
+                note(*outer, flow.lowest_bit(left.value) + start)
                 found.value, left.value = found.value + 1, left.value & left.value - 1
 
         with flow.every(flags.shape[1:-1]) as outer:
             line = f.element(flags, [*row, *outer])
-            flow.in_vectors(flags.shape[-1], FLAGS_AT_ONCE, visit)
+            if not is_open(flags.shape[-1]) and flags.shape[-1] <= SHORT_LINE:
+                # Without a branch to mispredict: the next position overwrites one that is not set.
+                for at in range(flags.shape[-1]):
+                    note(*outer, flow.integer(at))
+                    found.value += f.convert("zext", flow.read(I8, line, at).differs(0), I64)
+            else:
+                flow.in_vectors(flags.shape[-1], FLAGS_AT_ONCE, visit)
         flow.write(f.convert("trunc", found.value, type), out)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from nnapy.drivers.cpu.codegen.ir import I32, I64, Index, Type, Value
-from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow
+from nnapy.drivers.cpu.codegen.ir import I32, I64, Type, Value
+from nnapy.drivers.cpu.codegen.kernels.procedures.flow import ControlFlow
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
 CYCLES_PER_KEY = 8
 
 
-def sorting_cycles(count: Index, type: Type) -> Index:
+def sorting_cycles(count: int, type: Type) -> int:
     return (count * CYCLES_PER_KEY + 2 * DIGITS) * (type.bits // DIGIT_BITS)
 
 
 def sort(
-    flow: Flow, type: Type, given: Value, count: Index, keys: Value, places: Value, tallies: Value
+    flow: ControlFlow, type: Type, given: Value, count: Value, keys: Value, places: Value, tallies: Value
 ) -> Value:
     """The address of the int32 positions of the `given` keys, from the greatest down.
 

@@ -8,7 +8,7 @@ at 0. All leaves are at one depth, which makes the first of equal keys win.
 from collections.abc import Callable
 
 from nnapy.drivers.cpu.codegen.ir import Index, Type, Value
-from nnapy.drivers.cpu.codegen.kernels.procedures.flow import Flow
+from nnapy.drivers.cpu.codegen.kernels.procedures.flow import ControlFlow
 from nnapy.drivers.cpu.codegen.vectors.lanes import read_masked
 
 FAN_BITS = 4
@@ -21,7 +21,7 @@ def node_count(keys: int) -> int:
 
 
 class Tournament:
-    def __init__(self, flow: Flow, nodes: Value, type: Type, keys: Value, count: Index) -> None:
+    def __init__(self, flow: ControlFlow, nodes: Value, type: Type, keys: Value, count: Index) -> None:
         """Over a copy of `count` keys."""
         self.flow, self.f, self.nodes, self.block = flow, flow.f, nodes, type.times(FAN)
         self.count = flow.integer(count)
@@ -30,7 +30,7 @@ class Tournament:
         self._nothing = self.f.splat(self.least, FAN)
         self.best = flow.variable(self.least)
         leaves, room = flow.variable(0), flow.variable(FAN)
-        with flow.repeat(lambda: room.value < count):
+        with flow.repeat(lambda: room.value < self.count):
             leaves.value, room.value = _children(leaves.value), room.value * FAN
         self.leaves = leaves.value
         whole = self.count & -FAN
