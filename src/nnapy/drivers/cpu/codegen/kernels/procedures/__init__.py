@@ -14,19 +14,19 @@ from nnapy.compiler.ir.procedures import (
 )
 from nnapy.compiler.ir.steps import Step
 from nnapy.drivers.cpu.codegen.kernels.job import Job
-from nnapy.drivers.cpu.codegen.kernels.procedures.matching import Match
+from nnapy.drivers.cpu.codegen.kernels.procedures.matching import MatchKeys
 from nnapy.drivers.cpu.codegen.kernels.procedures.selection import Find, Rank, Suppress
-from nnapy.drivers.cpu.codegen.kernels.procedures.totals import Pool, Run, Scatter
+from nnapy.drivers.cpu.codegen.kernels.procedures.totals import PoolWindows, Run, Scatter
 from nnapy.drivers.cpu.processor import Processor
 
 JOBS: dict[type, Callable[[Step[Procedure], Processor], Job]] = {
     Ranking: Rank,
     Suppression: Suppress,
     Finding: Find,
-    Matching: Match,
+    Matching: MatchKeys,
     Running: Run,
     Scattering: Scatter,
-    Pooling: Pool,
+    Pooling: PoolWindows,
 }
 
 

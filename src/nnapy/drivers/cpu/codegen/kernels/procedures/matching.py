@@ -12,7 +12,7 @@ VACANT, FEWEST_SLOTS = -1, 16
 SPREADER = 0x9E3779B97F4A7C15
 
 
-class Match(RowByRow[Matching]):
+class MatchKeys(RowByRow[Matching]):
     name = "match"
     own_axes = 1
 

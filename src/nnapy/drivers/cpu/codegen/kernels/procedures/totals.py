@@ -77,7 +77,7 @@ class Scatter(RowByRow[Scattering]):
                 flow.in_vectors(width, lanes, visit)
 
 
-class Pool(RowByRow[Pooling]):
+class PoolWindows(RowByRow[Pooling]):
     name = "pool regions"
     own_axes = 3
 
