@@ -226,4 +226,4 @@ def test_processes_that_compile_for_different_sizes_share_the_weights(cache, tmp
     (path := tmp_path / "model.tflite").write_bytes(write(layers(8, matrices(3))))
     children = [subprocess.Popen([sys.executable, "-c", PROGRAM, path, rows]) for rows in ("8", "9")]
     assert [child.wait(300) for child in children] == [0, 0]
-    assert len(cache.entries()) == 3 and stored_bytes(cache) < 3.2 * LAYER_BYTES
+    assert stored_bytes(cache) < 3.2 * LAYER_BYTES

@@ -13,6 +13,7 @@ from support.tflite import models
 from support.tflite.writer import Net, write
 
 import nnapy
+from nnapy.cache import DiskCache, digests
 from nnapy.drivers.cpu.model import CpuModel, MachineCodeMaker
 from nnapy.graph import OpFailed
 from nnapy.graph.backing import held, reclaim
@@ -84,6 +85,31 @@ def test_code_from_the_cache_does_not_read_the_file_again(large_file):
     net(X)
     large_file.write_bytes(b"")
     np.testing.assert_array_equal(net(X.repeat(2, 0)), expected)
+
+
+def test_an_unchanged_file_is_hashed_once(large_file, monkeypatch):
+    expected = nnapy.load(large_file)(X)
+    monkeypatch.setattr(digests, "array_digest", lambda _: pytest.fail("it was hashed again"))
+    np.testing.assert_array_equal(nnapy.load(large_file)(X), expected)
+
+
+def test_a_read_only_cache_serves_a_copy_of_the_file_without_a_warning(large_file, monkeypatch):
+    expected, copy = nnapy.load(large_file)(X), large_file.with_name("copy.tflite")
+    copy.write_bytes(large_file.read_bytes())
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.delattr(DiskCache, "store")
+    np.testing.assert_array_equal(nnapy.load(copy)(X), expected)
+
+
+def test_a_file_with_the_same_checksum_stays_out_of_anothers_entry(large_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNAPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("xxhash.xxh3_128_digest", lambda _: b"")
+    content, net = large_file.read_bytes(), nnapy.load(large_file)
+    expected, weights = net(X), Interpreter(None, content).get_tensor(1)
+    large_file.write_bytes(content.replace(weights.tobytes(), (-weights).tobytes()))
+    net(X.repeat(2, 0))
+    np.testing.assert_allclose(nnapy.load(content)(X.repeat(2, 0))[:1], expected, atol=1e-3)
+    np.testing.assert_allclose(nnapy.load(large_file)(X), -expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
+from nnapy.cache.digests import array_digest, digests_of
 from nnapy.graph import Array, Graph, Op
-from nnapy.graph.backing import Reclaimable, held, large_constants, owner_of
-from nnapy.hal.pages import in_parallel
+from nnapy.graph.backing import large_constants
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # These decide only which graphs are compiled.
@@ -21,32 +21,19 @@ _CALLERS = {
 }
 
 
-def graph_key(graph: Graph, *context: str) -> bytes:
+def graph_key(graph: Graph, *context: str, afresh: bool = False) -> bytes:
     """32 bytes that stand for the graph's content, the context and this version of nnapy's code.
 
-    Tensor names, and operands that nothing uses, make no difference.
+    Tensor names, and operands that nothing uses, make no difference. A model file's constants are read only
+    for their first key, unless `afresh`.
     """
     try:
-        return _Describer(_digests(large_constants(graph))).digest((code_version(), context, graph))
+        arrays = [array for array in large_constants(graph) if not array.dtype.hasobject]
+        known = {id(pair[0]): pair for pair in zip(arrays, digests_of(arrays, afresh), strict=True)}
+        return _Describer(known).digest((code_version(), context, graph))
     except (pickle.PicklingError, AttributeError, TypeError):
         # An attribute such as a lambda has no description that holds in another process.
         return os.urandom(32)
-
-
-def _digests(arrays: list[Array]) -> dict[int, tuple[Any, bytes]]:
-    """By `id`. A model file's constants are read for its first key only."""
-    passing: dict[object, bytes] = {}
-    homes = []
-    for array in arrays:
-        memo = owner.digests if isinstance(owner := owner_of(array), Reclaimable) else passing
-        homes.append((array, memo, (array.ctypes.data, array.dtype, array.shape, array.strides)))
-    new = {view: (array, memo) for array, memo, view in homes if view not in memo}
-    read = [array for array, _ in new.values()]
-    with held(*read):
-        digests = in_parallel(array_digest, read, sum(array.nbytes for array in read))
-    for (view, (_, memo)), digest in zip(new.items(), digests, strict=True):
-        memo[view] = digest
-    return {id(array): (array, memo[view]) for array, memo, view in homes}
 
 
 @functools.cache
@@ -93,6 +80,8 @@ class _Describer(pickle.Pickler):
         if id(value) not in self._digests:
             if isinstance(value, Graph):
                 self._digests[id(value)] = value, _Describer(self._digests).digest(_graph_content(value))
+            elif value.dtype.hasobject:
+                self._digests[id(value)] = value, _Describer({}).digest((value.shape, value.tolist()))
             else:
                 self._digests[id(value)] = value, array_digest(value)
         return self._digests[id(value)][1]
@@ -107,10 +96,3 @@ def _graph_content(graph: Graph) -> object:
         dtype, shape, quantization, value, _name, *rest = graph.operands[index]
         operands.append((index, dtype.str, shape, quantization and tuple(quantization), value, rest))
     return operands, [tuple(step) for step in graph.operations], graph.inputs, graph.outputs, graph.relaxed
-
-
-def array_digest(array: Array) -> bytes:
-    digest = blake3(f"{array.dtype.str}{array.shape}".encode())
-    if array.dtype.hasobject:
-        return digest.update(_Describer({}).digest(array.tolist())).digest()
-    return digest.update(array.ravel().view(np.uint8).data).digest()

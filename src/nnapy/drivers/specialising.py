@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from nnapy.cache import DiskCache, graph_key
+from nnapy.cache.digests import remembered
 from nnapy.compiler.support import parameter_inputs
 from nnapy.drivers.weights import Weights, loaded_image, store_image
 from nnapy.graph import Array, DType, Graph, Shape
@@ -91,7 +92,9 @@ def _loaded(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: Inpu
     with held(graph, restores=False) as owners:
         for owner in owners:
             owner.reclaim()
-        stored = loaded_image(cache, graph_key(graph, maker.identity, repr(keys)))
+        with remembered(cache, owners):
+            key = graph_key(graph, maker.identity, repr(keys))
+        stored = loaded_image(cache, key)
         return maker.load(*stored) if stored else _compiled(graph, cache, maker, keys)
 
 
@@ -101,7 +104,7 @@ def _compiled(graph: Graph, cache: DiskCache, maker: CodeMaker[Loaded], keys: In
     with held(graph):
         # What is stored under a key must be made from the bytes that were hashed.
         graph = _private(graph, {})
-        key = graph_key(graph, maker.identity, repr(keys))
+        key = graph_key(graph, maker.identity, repr(keys), afresh=True)
 
         def store(fields: tuple[Any, ...], constants: Sequence[Array], margin: int) -> Weights:
             weights = gathered(constants, margin, cache)

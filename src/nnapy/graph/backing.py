@@ -19,6 +19,9 @@ Constants = Graph | Array | memoryview | None
 
 
 class Reclaimable(mmap.mmap):
+    address: int
+    # Names the file, its last change and its checksums.
+    version: bytes
     # Of the views that have been hashed, which need not be read again for that.
     digests: dict[object, bytes]
 

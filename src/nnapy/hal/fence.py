@@ -1,8 +1,6 @@
 """A fence: a descriptor that `poll` reports readable once it is signalled."""
 
-import fcntl
 import os
-import select
 import struct
 import time
 import weakref
@@ -53,6 +51,9 @@ class Fence:
 
     def failed(self) -> bool:
         """Whether a fence that is ready tells of a failure."""
+        import fcntl  # Most programs start without these.
+        import select
+
         if not self._poll(0) & select.POLLIN:
             return True
         try:
@@ -62,6 +63,8 @@ class Fence:
         return bool(_SYNC_FILE_STATUS.unpack(info)[0] < 0)
 
     def _poll(self, seconds: float | None) -> int:
+        import select
+
         poller = select.poll()
         poller.register(self._fd, select.POLLIN)
         return sum(events for _, events in poller.poll(seconds and seconds * 1e3))

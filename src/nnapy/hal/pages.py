@@ -42,19 +42,19 @@ def mapped(descriptor: int, size: int) -> memoryview:
     """The start of a file, read-only. `mmap.mmap` would keep a descriptor, so it only owns the addresses."""
     alignment = HUGE_PAGE if size >= HUGE_PAGE else 1
     addresses = memoryview(mmap.mmap(-1, size + alignment - 1, mmap.MAP_PRIVATE, mmap.PROT_READ))
-    view = addresses[-_address(addresses) % alignment :][:size]
-    _call(_libc.mmap, _address(view), size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
+    view = addresses[-address(addresses) % alignment :][:size]
+    _call(_libc.mmap, address(view), size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
     return view
 
 
 def forget(view: memoryview) -> None:
     """Stops some pages of a mapped file from counting as this process's memory, until they are next read."""
-    _libc.madvise(ctypes.c_void_p(_address(view)), ctypes.c_size_t(len(view)), mmap.MADV_DONTNEED)
+    _libc.madvise(ctypes.c_void_p(address(view)), ctypes.c_size_t(len(view)), mmap.MADV_DONTNEED)
 
 
 def replace(memory: mmap.mmap, file: memoryview) -> None:
     """Frees `memory`, and shows a `mapped` file at its addresses."""
-    _call(_libc.mremap, _address(file), 0, len(file), _MREMAP_TO_ADDRESS, _address(memory))
+    _call(_libc.mremap, address(file), 0, len(file), _MREMAP_TO_ADDRESS, address(memory))
     with suppress(ValueError):  # The file may fill it to the last page.
         memory.madvise(mmap.MADV_DONTNEED, len(file) + -len(file) % mmap.PAGESIZE)
 
@@ -62,18 +62,18 @@ def replace(memory: mmap.mmap, file: memoryview) -> None:
 def renew(memory: memoryview) -> None:
     """Puts private zeros at its addresses."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    _call(_libc.mmap, _address(memory), len(memory), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    _call(_libc.mmap, address(memory), len(memory), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
     prefer_huge(memory)
 
 
 def prefer_huge(memory: memoryview) -> None:
     """The kernel may have been built without huge pages."""
-    _libc.madvise(ctypes.c_void_p(_address(memory)), ctypes.c_size_t(len(memory)), mmap.MADV_HUGEPAGE)
+    _libc.madvise(ctypes.c_void_p(address(memory)), ctypes.c_size_t(len(memory)), mmap.MADV_HUGEPAGE)
 
 
 def huge_pages_under(view: Array | memoryview, memory: mmap.mmap) -> range:
     """Where in `memory` each of them starts."""
-    low, high = (bound - _address(memory) for bound in np.lib.array_utils.byte_bounds(np.asarray(view)))
+    low, high = (bound - address(memory) for bound in np.lib.array_utils.byte_bounds(np.asarray(view)))
     return range(low - low % HUGE_PAGE, high, HUGE_PAGE)
 
 
@@ -121,7 +121,7 @@ def in_parallel(function: Callable[[T], Outcome], items: Sequence[T], nbytes: in
     return [results[n] if n in results else function(item) for n, item in enumerate(items)]
 
 
-def _address(memory: memoryview | mmap.mmap) -> int:
+def address(memory: memoryview | mmap.mmap) -> int:
     return np.frombuffer(memory, np.uint8).ctypes.data
 
 

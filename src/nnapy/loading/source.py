@@ -69,6 +69,9 @@ class Snapshot(Reclaimable):
         self.digests = {}
         pages.prefer_huge(memoryview(self))
         self.checksums = self._filled(self._starts, lambda part, start: os.preadv(descriptor, [part], start))
+        status = os.fstat(descriptor)
+        self.address = pages.address(self)
+        self.version = repr((status.st_dev, status.st_ino, status.st_ctime_ns, self.checksums)).encode()
         self._file: memoryview | None = None
         # Some file systems cannot map, and some emulators cannot show a mapping twice. The copy then stays.
         with suppress(OSError):

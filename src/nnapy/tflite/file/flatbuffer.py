@@ -4,6 +4,7 @@ The `flatbuffers` package has no verifier, and its generated classes take longer
 a model takes to load.
 """
 
+import functools
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -41,6 +42,14 @@ def _field(text: str) -> Field:
     if len(kind) == 1:
         return Field(name, kind, {"f": float, "?": bool}.get(kind, int)(int(default or 0)))
     return Field(name, kind, "" if kind == "str" else () if kind.startswith("[") else None)
+
+
+@functools.cache
+def _elements(kind: str) -> tuple[str, str, int]:
+    """Of a vector: their kind, and the `struct` code and size of what it stores for each."""
+    element = kind.strip("[]")
+    code = element if len(element) == 1 else "I" if kind[0] == "[" else "B"
+    return element, code, struct.calcsize(code)
 
 
 class _Plan(NamedTuple):
@@ -113,12 +122,12 @@ class Flatbuffer:
         return plan
 
     def _vector(self, position: int, kind: str, owner: str, field: str) -> Any:
-        content, start, element = self._content, position + 4, kind.strip("[]")
+        content, start = self._content, position + 4
+        element, code, width = _elements(kind)
         if start > len(content):
             raise self._outside(f"{owner}.{field}", start)
         count = _UINT.unpack_from(content, position)[0]
-        code = element if len(element) == 1 else "I" if kind[0] == "[" else "B"
-        end = start + count * struct.calcsize(code)
+        end = start + count * width
         if end > len(content):
             raise self._outside(f"{owner}.{field}", end)
         if kind == "bytes":
