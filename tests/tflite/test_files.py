@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from nnapy.drivers.cpu.model import CpuModel, MachineCodeMaker
 from nnapy.graph import OpFailed
 from nnapy.graph.backing import held, reclaim
 from nnapy.hal import pages
-from nnapy.loading import front_end_for
+from nnapy.loading import front_end_for, source
 from nnapy.loading.source import KEPT_BYTES, Source
 from nnapy.ops.evaluate import specialize
 from nnapy.tflite import Interpreter, OpResolverType
@@ -132,6 +133,22 @@ def test_only_the_pages_that_are_read_are_copied_again(tmp_path, seed):
             reclaim(view)
 
 
+def test_a_write_that_is_under_way_is_waited_for(tmp_path, monkeypatch):
+    """Only both ends of the file are read, which makes the readings far quicker than the write."""
+    size, path = 64 << 20, tmp_path / "written.tflite"
+    monkeypatch.setattr(
+        source, "_copied", lambda file, *_: [os.pread(file, 1, 0) + os.pread(file, 1, size - 1)] * 2
+    )
+    path.write_bytes(bytes(size))
+    with path.open("r+b", buffering=0) as file:
+        (writer := threading.Thread(target=file.write, args=[b"\1" * size])).start()
+        while os.pread(file.fileno(), 1, 0) == b"\0":
+            pass
+        ends = Source(path).content
+        writer.join()
+    assert ends == b"\1\1"
+
+
 def test_the_copy_stays_where_a_mapping_cannot_be_shown_twice(large_file, monkeypatch):
     """As under Valgrind."""
     monkeypatch.setattr(pages._libc, "mremap", lambda *_: -1)
@@ -146,9 +163,9 @@ def test_a_shape_rule_does_not_read_an_overwritten_file(tmp_path):
     x = net.input([len(segments), 1])
     net.outputs = [net.op("SEGMENT_SUM", [x, net.constant(segments)], net.tensor([64, 1]))]
     (path := tmp_path / "segments.tflite").write_bytes(write(net))
-    source = Source(path)
-    graph = source.read(front_end_for).procedure(0).graph
-    reclaim(source.content)
+    opened = Source(path)
+    graph = opened.read(front_end_for).procedure(0).graph
+    reclaim(opened.content)
     path.write_bytes(b"")
     with pytest.raises(RuntimeError, match="overwritten"):
         specialize(graph, [(len(segments), 1)])

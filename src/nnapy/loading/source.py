@@ -131,6 +131,9 @@ def _settled(file: BinaryIO, path: str) -> memoryview:
         if not stat.S_ISREG(status.st_mode) or not (size := status.st_size):
             return _streamed(file)
         limits.FILE_BYTES.check(size)
+        # Unlike a read, this waits for a write that is under way, which two readings might both find stalled.
+        with suppress(OSError):
+            os.lseek(descriptor, 0, os.SEEK_DATA)
         content, seen = _copied(descriptor, size, path)
         status = os.fstat(descriptor)
         if status.st_size == size and (seen == previous or status.st_ctime_ns < began - _SETTLING_NS):
