@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 # How many quotients and positive parts a proof may look inside.
 _PROOF_DEPTH = 6
+# A model has few distinct sizes, and does the same arithmetic on them in every layer.
+_remembered = functools.lru_cache(1 << 13)
 
 
 class NotOpen(Exception):
@@ -31,15 +33,16 @@ class NotOpen(Exception):
 class Atom:
     """A factor of a polynomial. Atoms are ordered so that each comes after those that it is made from."""
 
-    __slots__ = ("args", "key", "least", "typical")
+    __slots__ = ("_hash", "args", "key", "least", "typical")
 
     def __init__(self, args: tuple[int, ...], least: float, typical: int, identity: tuple[int, ...]) -> None:
         self.args, self.least, self.typical = args, least, typical
         depth = max((atom.key[0] + 1 for arg in args for atom in atoms_of(arg)), default=0)
         self.key: tuple[int, ...] = (depth, *identity, hash(args))
+        self._hash = hash(self.key)
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.key == other.key and all(map(same, self.args, other.args))
@@ -124,11 +127,12 @@ else:
 
 
 class Size(_Integer):
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "terms", "typical")
 
     def __init__(self, terms: Terms) -> None:
         # The coefficient of each product of atoms. The empty product is the constant.
         self.terms = terms
+        self.typical: int = evaluated(self, operator.attrgetter("typical"))
         # Doubled, because -1 and -2 hash alike.
         self._hash = hash(frozenset((atoms, 2 * factor) for atoms, factor in terms.items()))
 
@@ -140,14 +144,10 @@ class Size(_Integer):
         return self._hash
 
     def __add__(self, other: int) -> int:
-        return _sum((*self.terms.items(), *_terms(other).items()))
+        return _added(self, _whole(other))
 
     def __mul__(self, other: int) -> int:
-        return _sum(
-            (tuple(sorted(first + second, key=_ORDER)), a * b)
-            for first, a in self.terms.items()
-            for second, b in _terms(other).items()
-        )
+        return _multiplied(self, _whole(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -192,8 +192,8 @@ class Size(_Integer):
 
     def __eq__(self, other: object) -> bool:
         requirements = _requirements.get()
-        if requirements is None or not isinstance(other, int | Size):
-            return same(self, other)
+        if (is_same := same(self, other)) or requirements is None or not isinstance(other, int | Size):
+            return is_same
         difference = self - other
         if typical(difference):
             requirements.others.append((difference, True))
@@ -231,12 +231,30 @@ def _leading(term: tuple[tuple[Atom, ...], int]) -> Any:
     return len(term[0]), [atom.key for atom in reversed(term[0])]
 
 
-def _terms(size: int) -> Terms:
-    if isinstance(size, Size):
-        return size.terms
+def _whole(size: int) -> int:
+    if isinstance(size, Size | int):
+        return size
     if not hasattr(size, "__index__"):
         raise NotOpen(f"a size cannot be combined with {size!r}")
-    return {(): operator.index(size)}
+    return operator.index(size)
+
+
+def _terms(size: int) -> Terms:
+    return size.terms if isinstance(size, Size) else {(): int(_whole(size))}
+
+
+@_remembered
+def _added(first: int, second: int) -> int:
+    return _sum((*_terms(first).items(), *_terms(second).items()))
+
+
+@_remembered
+def _multiplied(first: int, second: int) -> int:
+    return _sum(
+        (tuple(sorted(left + right, key=_ORDER)), a * b)
+        for left, a in _terms(first).items()
+        for right, b in _terms(second).items()
+    )
 
 
 def _sum(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> int:
@@ -274,7 +292,9 @@ def is_open(*sizes: object) -> bool:
 def same(first: object, second: object) -> bool:
     """Whether two sizes are one polynomial. This requires nothing."""
     if isinstance(first, Size):
-        return isinstance(second, Size) and first.terms == second.terms
+        return first is second or (
+            isinstance(second, Size) and first._hash == second._hash and first.terms == second.terms
+        )
     return not isinstance(second, Size) and first == second
 
 
@@ -290,7 +310,7 @@ def evaluated(size: int, value_of: Callable[[Atom], Number]) -> Number | int:
 
 def typical(size: int) -> int:
     """A likely value, for cost models."""
-    return evaluated(size, operator.attrgetter("typical")) if isinstance(size, Size) else size
+    return size.typical if isinstance(size, Size) else size
 
 
 def substituted(size: int, value_of: Callable[[Unknown], int]) -> int:
@@ -308,6 +328,11 @@ def larger(first: int, second: int) -> int:
     """`max`, without a comparison that would have to be required."""
     if not is_open(first, second):
         return max(first, second)
+    return _larger(first, second)
+
+
+@_remembered
+def _larger(first: int, second: int) -> int:
     if at_most(second, first):
         return first
     if at_most(first, second):
@@ -366,7 +391,7 @@ def least(size: int) -> float:
     return _least(size, _PROOF_DEPTH) if isinstance(size, Size) else size
 
 
-@functools.lru_cache(4096)
+@_remembered
 def _least(size: int, depth: int) -> float:
     """The better of two bounds: with the atoms independent, and with the last of them looked into."""
     atoms, bound = atoms_of(size), -math.inf
@@ -407,6 +432,11 @@ def divided(top: int, divisor: int) -> tuple[int, int]:
     """Long division of polynomials: `top` is the first result times `divisor`, plus the second."""
     if not is_open(top, divisor):
         return divmod(top, divisor)
+    return _long_divided(top, divisor)
+
+
+@_remembered
+def _long_divided(top: int, divisor: int) -> tuple[int, int]:
     if not isinstance(divisor, Size):
         whole = _sum((atoms, factor // divisor) for atoms, factor in _terms(top).items())
         return whole, top - whole * divisor
@@ -426,6 +456,13 @@ def divided(top: int, divisor: int) -> tuple[int, int]:
 
 
 def _floor_divided(top: int, divisor: int) -> int:
+    if isinstance(divisor, Size) and not same(divided(top, divisor)[1], 0) and divisor < 1:
+        raise NotOpen(f"the divisor {divisor} is not positive")
+    return _quotient(top, divisor)
+
+
+@_remembered
+def _quotient(top: int, divisor: int) -> int:
     if not isinstance(divisor, Size) and divisor < 0:
         top, divisor = -top, -divisor
     if not is_open(divisor) and max(_terms(top).items(), key=_leading)[1] < 0:
@@ -435,8 +472,6 @@ def _floor_divided(top: int, divisor: int) -> int:
     if same(rest, 0):
         return whole
     if isinstance(divisor, Size):
-        if divisor < 1:
-            raise NotOpen(f"the divisor {divisor} is not positive")
         return size_of(Quotient(top, divisor))
     if at_most(0, rest) and at_most(rest, divisor - 1):
         return whole

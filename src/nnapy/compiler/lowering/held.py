@@ -1,8 +1,8 @@
 """What a lowering rule works with: the graph's operands as views, and an emitter that can store them."""
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from nnapy.graph.size import Requirements, Unknown, assuming, typical, unknowns_
 from nnapy.ops.attributes import Activation, Margins
 from nnapy.ops.base.function import converted
 from nnapy.ops.base.rounding import are_bytes, stored_bounds
+
+Made = TypeVar("Made")
 
 
 class Held(NamedTuple):
@@ -65,14 +67,20 @@ class Lowering(Emitter):
         super().__init__()
         # The sign that the device's dot product wants of its quantized activations.
         self.byte_type = byte_type
+        self._made: dict[Hashable, object] = {}
         # How many of the unknowns are the inputs' lengths, and the check of those, which comes first.
         self._given, self.gate = given, Measure(required=[], assigned=[])
 
     def nested(self) -> "Lowering":
         """For the body of a loop or a branch."""
         inner = copy.copy(self)
-        inner.steps = []
+        inner.steps, inner._made = [], {}
         return inner
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(Made, self._made[key])
 
     def is_foreseen(self, *sizes: int) -> bool:
         """Whether these follow from the inputs' shapes."""

@@ -81,7 +81,11 @@ class Factors:
         """`x`, a view of the input, as it is to be multiplied, and its ranges if it is quantized here."""
         if not self.is_dynamic:
             return x, None
-        # Each item is quantized over its own range, which includes zero, as LiteRT does.
+        # Queries, keys and values are made from one input.
+        return self.emit.once((Ranges, x), partial(self._quantized, x))
+
+    def _quantized(self, x: View) -> tuple[View, Ranges]:
+        """Each item over its own range, which includes zero, as in LiteRT."""
         emit, dtype = self.emit, UINT8 if self.emit.byte_type is None else self.emit.byte_type
         low, high = (emit.reduce(combine, load(x), x.shape, range(1, x.rank)) for combine in ("min", "max"))
         least, most = load(low).min(0), load(high).max(0)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapy.compiler.ir.expr import UINT8
@@ -13,6 +13,7 @@ from nnapy.compiler.passes.planning import aligned
 from nnapy.drivers.cpu import abi
 from nnapy.drivers.cpu.codegen.kernels.choose import jobs_of
 from nnapy.drivers.cpu.codegen.kernels.job import Job
+from nnapy.drivers.cpu.codegen.likeness import Likeness
 from nnapy.drivers.cpu.codegen.machine_code import machine_code, module_text
 from nnapy.drivers.cpu.codegen.planning import planned
 from nnapy.drivers.cpu.codegen.runner import runner
@@ -43,12 +44,35 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._names: dict[str, str] = {}
+        self._alike: dict[Hashable, tuple[dict[RawBuffer, int], str, list[Place]]] = {}
         self._declarations: set[str] = set()
 
     def add(self, f: Routine) -> tuple[str, list[Place]]:
         body, pointers = f.finish()
         self._declarations |= f.declarations
         return self._names.setdefault(body, f"k{len(self._names)}"), pointers
+
+    def add_once(self, likeness: Likeness, emit: Callable[[], Routine]) -> tuple[str, list[Place]]:
+        """Emits only the first of those that are alike."""
+        if likeness.key not in self._alike:
+            self._alike[likeness.key] = likeness.numbers, *self.add(emit())
+        numbers, name, pointers = self._alike[likeness.key]
+        own = list(likeness.numbers)
+        # A kernel may have made constants of its own.
+        return name, [(own[numbers[buffer]] if buffer in numbers else buffer, at) for buffer, at in pointers]
+
+    def add_job(
+        self, job: Job, lengths: set[int], widths: set[int], is_cold: bool
+    ) -> tuple[str, list[Place]]:
+        def emitted() -> Routine:
+            job.emit(f := Routine(self.target, lengths, widths, is_cold))
+            return f
+
+        if not job.is_generic:
+            return self.add(emitted())
+        return self.add_once(
+            Likeness(type(job), job.step[:3], frozenset(lengths), frozenset(widths)), emitted
+        )
 
     @cached_attribute
     def slide_kernel(self) -> str:
@@ -124,8 +148,7 @@ def generate(graph: Graph, processor: Processor) -> Generated:
     module, kernels = Module(target), {}
     for number, job in enumerate(jobs):
         if shares[job][0]:
-            job.emit(f := Routine(target, *shares[job], is_cold))
-            kernels[job] = (number, *module.add(f))
+            kernels[job] = (number, *module.add_job(job, *shares[job], is_cold))
     return Generated(program, jobs, _stages(scheduled, kernels, module), module, unknowns)
 
 
@@ -153,7 +176,8 @@ def _stages(
 
 def _open_tasks(stage: OpenStage, kernels: Kernels, module: Module) -> Iterator[list[TableEntry]]:
     own, tasks = [kernels[job] for job in stage.jobs], stage.stage.tasks
-    name, _ = module.add(StageRoutine(stage, [pointers for _, _, pointers in own]))
+    taken = [pointers for _, _, pointers in own]
+    name, _ = module.add_once(Likeness(stage.outline, taken), functools.partial(StageRoutine, stage, taken))
     cycles = sum(job.cycles + job.call_cycles for job in stage.jobs) / tasks
     for task in range(tasks):
         size = size_of(Unknown(-1, 0, 1))
@@ -187,9 +211,6 @@ def _entries(task: Task, kernels: Kernels, module: Module) -> Iterator[TableEntr
 
 def _described(job: Job) -> Kernel:
     """At typical sizes."""
-    spans = (
-        min(typical(a.extent + (job.rows - 1) * a.step), typical(a.buffer.nbytes))
-        for a in (job.written(), *job.read())
-    )
+    spans = (min(typical(a.extent + (job.rows - 1) * a.step), typical(a.buffer.nbytes)) for a in job.touched)
     name = f"{job.name} {'×'.join('?' if is_open(length) else str(length) for length in job.shape)}"
     return Kernel(name, job.step.operands, job.multiply_adds, job.arithmetic, sum(spans))

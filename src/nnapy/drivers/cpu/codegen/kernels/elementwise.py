@@ -65,7 +65,7 @@ def hoist(f: Routine, formula: Expr, places: Array, moving: Sequence[int]) -> No
 
 
 class Apply(Job):
-    name = "elementwise"
+    name, is_generic = "elementwise", True
 
     def __init__(self, step: Step[None], processor: Processor) -> None:
         order = sorted(range(step.out.rank), key=lambda axis: -abs(typical(step.out.strides[axis])))

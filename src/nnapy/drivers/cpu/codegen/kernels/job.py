@@ -14,6 +14,7 @@ from nnapy.drivers.cpu.processor import Processor
 from nnapy.graph import Array, DType
 from nnapy.graph.operand import ceil_div
 from nnapy.graph.size import is_open, larger, smaller, typical
+from nnapy.lazy import cached_attribute
 
 FEW_ITEMS = 8
 
@@ -49,6 +50,8 @@ class Job(ABC):
     overreads_constant = False
     # Whether it works in its output or in scratch memory, so that no two tasks may compute the same row.
     is_exclusive = False
+    # Whether its code follows from its step alone, whatever the constants that the step reads hold.
+    is_generic = False
     # The constant data that every call reads.
     weights: RawBuffer | None = None
 
@@ -70,10 +73,15 @@ class Job(ABC):
     def read(self) -> list[Access]:
         return [access for formula in self.step.formulas() for access in accesses(formula)]
 
+    @cached_attribute
+    def touched(self) -> list[Access]:
+        """What it writes, and then all that it reads."""
+        return [self.written(), *self.read()]
+
     @property
     def is_open(self) -> bool:
         """Whether only a run can tell what it touches."""
-        sizes = (size for a in (self.written(), *self.read()) for size in (*a[1:], a.buffer.home.size))
+        sizes = (size for a in self.touched for size in (*a[1:], a.buffer.home.size))
         return is_open(self.rows, self.columns, self.step.out.size, *sizes)
 
     @property

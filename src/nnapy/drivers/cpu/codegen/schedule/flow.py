@@ -86,9 +86,9 @@ class Flow:
         jobs = {place: self.jobs[place] for place in places}
         self.rows = {place: rows(job) for place, job in jobs.items()}
         self.grains = {place: value(larger(job.grain, 1)) for place, job in jobs.items()}
-        self.writes = {place: reach(job.written()) for place, job in jobs.items()}
+        self.writes = {place: reach(job.touched[0]) for place, job in jobs.items()}
         self.reads = {
-            place: [reach(access) for access in job.read() if access.buffer.value is None]
+            place: [reach(access) for access in job.touched[1:] if access.buffer.value is None]
             for place, job in jobs.items()
         }
 

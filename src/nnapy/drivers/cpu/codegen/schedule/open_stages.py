@@ -32,6 +32,13 @@ class OpenStage(NamedTuple):
         """The buffers of which each task holds a window."""
         return self.flow.private(self.stage.jobs)
 
+    @property
+    def outline(self) -> list[object]:
+        """All that its kernel depends on, but for the pointers of its jobs."""
+        escaping = [self.flow.escapes(place, self.stage.jobs.stop) for place in self.stage.jobs]
+        jobs = [(job.rows, job.grain, job.columns, job.step.out.size, job.touched) for job in self.jobs]
+        return [self.stage[1:], escaping, self.private, jobs]
+
     def shares(self, job: Job) -> tuple[set[int], set[int]]:
         """The numbers of rows, and of columns, that a call of `job` may be asked for."""
         _, tasks, bands, by_columns = self.stage

@@ -191,7 +191,7 @@ class Bundle:
             for op, bound in zip(CLAMPS, expr.bounds, strict=True) if clamp else ():
                 vectors = [operate(f, op, INT32, x, f.number(bound - expr.zero, INT32)) for x in vectors]
             return vectors
-        if clamp or not _magnitude(steps, self.magnitudes) < 2**31:
+        if clamp or not fits_int32(steps, self.magnitudes):
             low, high = (f.number(bound - expr.zero) for bound in expr.bounds)
             if clamp or not f.target.rounds_failures_down:
                 vectors = [f.select(f.compare("ogt", x, low), x, low) for x in vectors]
@@ -224,6 +224,10 @@ class Bundle:
 
 def _filled(vectors: list[Value]) -> list[Value]:
     return (vectors * VECTORS)[:VECTORS]
+
+
+def fits_int32(expr: Expr, known: dict[Expr, float]) -> bool:
+    return _magnitude(expr, known) < 2**31
 
 
 def _magnitude(expr: Expr, known: dict[Expr, float]) -> float:

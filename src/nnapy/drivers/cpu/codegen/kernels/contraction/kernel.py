@@ -45,7 +45,7 @@ class Panel(NamedTuple):
 class Contract(Job):
     """A column is a share of the output channels, for threads to divide when there are few rows."""
 
-    name = "contraction"
+    name, is_generic = "contraction", True
 
     def __init__(self, step: Step[Packed], processor: Processor) -> None:
         step, merged = with_fewest_axes(step, step.out.rank - 1, step.core.reads())

@@ -40,6 +40,8 @@ def over(f: Routine, lengths: Sequence[int], budget: int, totals: list[Value], v
 
 
 class Reduce(Job):
+    is_generic = True
+
     def __init__(self, step: Step[Reduction], processor: Processor) -> None:
         step, merged = with_fewest_axes(step, step.out.rank, step.core.body.views())
         rank, core = step.out.rank, step.core
