@@ -134,7 +134,7 @@ def test_extensions(client, monkeypatch):
         client.call("Compilation_addExtensionAttribute", compilation, name, 1, b"again", 5)
 
 
-def test_outputs_of_unknown_shape_are_measured_and_compiled_once_for_each_shape(client, monkeypatch):
+def test_outputs_of_unknown_shape_are_measured_and_compiled_once(client, monkeypatch):
     prepared = []
     prepare = CpuModel.__init__
     monkeypatch.setattr(
@@ -149,7 +149,7 @@ def test_outputs_of_unknown_shape_are_measured_and_compiled_once_for_each_shape(
         client.call("Execution_compute", execution)
         assert client.output_shape(execution, 0) == (rows, 3)
         np.testing.assert_array_equal(result[: rows * 3], -X[: rows * 3])
-    assert [model._specialised.cache_info().misses for model in prepared] == [2]
+    assert [model._specialised.cache_info().misses for model in prepared] == [1]
 
 
 def test_a_short_output_still_tells_its_shape(client):

@@ -4,12 +4,18 @@ import numpy as np
 import pytest
 from compiler.small import steps, text, weights
 from cpu.harness import run
+from cpu.looping import F, I, graph_of
 
 import nnapy
 from nnapy.compiler.ir.steps import Loop
 from nnapy.compiler.lowering import lower
 from nnapy.drivers.cpu.processor import host
+from nnapy.ops.arithmetic import Mul
+from nnapy.ops.conversion import Cast
 from nnapy.ops.evaluate import evaluate, specialize
+from nnapy.ops.linear import FullyConnected
+from nnapy.ops.segments import UnsortedSegmentProd
+from nnapy.ops.shaping import Reshape, ShapeOf
 
 IMAGES = [None, None, 100, 2]
 APART = {
@@ -49,3 +55,21 @@ def test_a_batch_of_images_runs_one_by_one_unless_they_are_mixed(name):
     assert any(isinstance(item, Loop) for item in lower(graph).steps) == (name in APART)
     x = np.random.default_rng(0).normal(size=(3, 5, 100, 2)).astype(np.float32)
     np.testing.assert_allclose(run(graph, [x], host(2))[0], evaluate(graph, [x])[0], atol=1e-4, strict=True)
+
+
+def merged_by_segments(b, x):
+    shape = b(UnsortedSegmentProd(count=2), b(ShapeOf(), x, dtype=I), np.int32([0, 1, 1]))
+    return [b(FullyConnected(), b.deferred(Reshape, ["shape"], x, shape), np.ones((2, 12), F), None)]
+
+
+def halved_by_way_of_floats(b, x):
+    scaled = b(Mul(), b(Cast(), b(ShapeOf(), x, dtype=I), dtype=F), np.float32([2, 1, 0.5]))
+    return [b.deferred(Reshape, ["shape"], x, b(Cast(), scaled, dtype=I))]
+
+
+@pytest.mark.parametrize("build", [merged_by_segments, halved_by_way_of_floats])
+def test_arithmetic_on_a_shape_leaves_it_open(build):
+    graph = specialize(graph_of(build, (F, (None, 3, 4))))
+    for length in 1, 7:
+        x = np.arange(length * 12, dtype=F).reshape(length, 3, 4)
+        np.testing.assert_array_equal(run(graph, [x], host())[0], evaluate(graph, [x])[0], strict=True)

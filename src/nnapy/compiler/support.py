@@ -27,25 +27,30 @@ def refusals(graph: Graph, reads_sizes: bool = False) -> list[str | None]:
 
     A device that `reads_sizes` runs loops and branches, and takes lengths and bounds from data.
     """
-    small = {index for index in graph.inputs if _is_small(graph.operands[index])}
+    small = {index for index in graph.inputs if is_small(graph.operands[index])}
     return _refusals(graph, small, reads_sizes)
 
 
 def parameter_inputs(graph: Graph, reads_sizes: bool = False) -> list[int]:
     """The positions of the inputs whose values decide attributes, so that code is made for each value."""
     needed: set[int] = set()
-    for operation in graph.operations:
+    for operation in reversed(graph.operations):
         op = operation.op
-        if isinstance(op, Deferred) and not (reads_sizes and op.name in BOUNDED):
-            needed.update(_parameters(operation, op))
-    return [n for n, index in enumerate(graph.inputs) if index in needed and _is_small(graph.operands[index])]
+        if op.reads_values and needed.intersection(operation.outputs):
+            needed.update(operation.reads)
+        elif isinstance(op, Deferred):
+            reads = reads_sizes and op.record.takes_sizes
+            needed.update(
+                i for i in _parameters(operation, op) if not (reads and _is_plain_integer(graph.operands[i]))
+            )
+    return [position for position, index in enumerate(graph.inputs) if index in needed]
 
 
 def _parameters(operation: Operation, op: Deferred) -> list[int]:
     return [index for index in operation.inputs[-op.count :] if index is not None]
 
 
-def _is_small(operand: Operand) -> bool:
+def is_small(operand: Operand) -> bool:
     return operand.is_static and operand.size <= LARGEST_PARAMETER
 
 

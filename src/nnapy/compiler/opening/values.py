@@ -1,6 +1,7 @@
 """The arithmetic that models do on shapes: small tensors of integers, whose elements may be sizes."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -8,7 +9,17 @@ import numpy as np
 
 from nnapy.graph import Array, Op, Operand, limits
 from nnapy.graph.size import at_most, is_negative, is_open, larger, smaller
-from nnapy.ops import arithmetic, conversion, indexing, joining, logic, rearranging, reduction, shaping
+from nnapy.ops import (
+    arithmetic,
+    conversion,
+    indexing,
+    joining,
+    logic,
+    rearranging,
+    reduction,
+    segments,
+    shaping,
+)
 from nnapy.ops.base.checks import broadcast_shape
 from nnapy.ops.base.function import Movement
 
@@ -48,9 +59,12 @@ _REDUCTIONS: dict[type[Op], np.ufunc] = {reduction.ReduceSum: np.add, reduction.
 _MOVEMENTS = (Movement, joining.Join, joining.Parting, indexing.Gather, shaping.Fill)
 
 
+def is_small(operand: Operand) -> bool:
+    return operand.is_static and not is_open(*operand.dims) and operand.size <= MOST_SIZES
+
+
 def may_hold_sizes(operand: Operand) -> bool:
-    is_small = operand.is_static and not is_open(*operand.dims) and operand.size <= MOST_SIZES
-    return is_small and operand.dtype.kind in "biu" and not operand.quantization
+    return is_small(operand) and operand.dtype.kind in "biu" and not operand.quantization
 
 
 def is_followed(op: Op, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> bool:
@@ -61,6 +75,15 @@ def is_followed(op: Op, inputs: Sequence[Operand], outputs: Sequence[Operand]) -
     is_wide = all(out.dtype.kind == "i" and out.dtype.itemsize >= 4 for out in outputs)
     if isinstance(op, indexing.Gather):
         return inputs[1].value is not None
+    if isinstance(op, segments.UnsortedSegmentProd):
+        # As einsum merges axes.
+        places = inputs[1].value
+        return (
+            is_wide
+            and inputs[0].rank == 1
+            and places is not None
+            and set(places.flat) <= set(range(op.count))
+        )
     if type(op) in _ELEMENTWISE or type(op) in _REDUCTIONS:
         return is_wide or type(op).__module__ == logic.__name__
     is_plain = not any(is_open(*np.ravel(np.array(value, object))) for value in op.attributes.values())
@@ -77,6 +100,8 @@ def followed(
         return _moved(op, inputs, values, outputs)
     if isinstance(op, rearranging.BroadcastArgs):
         results: object = np.array(broadcast_shape(*map(tuple, values)), object)
+    elif isinstance(op, segments.UnsortedSegmentProd):
+        results = [math.prod(values[0][values[1] == place]) for place in range(op.count)]
     elif isinstance(op, reduction.Reducing):
         results = _REDUCTIONS[type(op)].reduce(values[0], op.reduced_axes(values[0].ndim), keepdims=True)
     else:

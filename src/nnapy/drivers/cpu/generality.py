@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nnapy.compiler.support import parameter_inputs
+from nnapy.compiler.support import is_small, parameter_inputs
 from nnapy.drivers.specialising import InputKey, InputKeys
 from nnapy.graph import Array, Graph, Shape
 
@@ -22,7 +22,7 @@ class Generality:
         self._declared = [operand.shape for operand in graph.parameters]
         # The inputs whose values all code is made for, and the others whose values the last tier's is.
         self.parameters = set(parameter_inputs(graph, reads_sizes=True))
-        self.bounds = set(parameter_inputs(graph)) - self.parameters
+        self.bounds = {n for n in parameter_inputs(graph) if is_small(graph.parameters[n])} - self.parameters
 
     def tiers(
         self, shapes: Sequence[Shape | None], values: Sequence[Array | None] | None

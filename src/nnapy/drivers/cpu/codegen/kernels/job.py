@@ -114,12 +114,17 @@ def with_fewest_axes(step: Step[CoreT], count: int, others: Sequence[View] = ())
     shape = coalesced(views, 0, count)
     leading = next((length for length in step.out.shape[:count] if length != 1), 1)
     step = step.with_views(lambda view: view.regroup(0, count, shape))
-    if not (is_open(leading) and typical(leading) <= FEW_ITEMS):
+    if not is_few(leading):
         return step, shape[0] // leading
-    # Threads share rows, and an open batch is mostly a single item.
-    if shape[0] == leading and len(shape) > 1:
+    # Threads share rows, so those had better not be an open batch. Nor may the axis of the vectors.
+    if shape[0] == leading and len(shape) > 1 and step.out.rank > 2:
         step = step.with_views(lambda view: view.transpose([1, 0, *range(2, view.rank)]))
     return step, 1
+
+
+def is_few(length: int) -> bool:
+    """Whether it is open, and mostly 1."""
+    return is_open(length) and typical(length) <= FEW_ITEMS
 
 
 def likely(length: int) -> int:

@@ -14,7 +14,7 @@ from nnapy.compiler.ir.view import dense_strides
 from nnapy.drivers.cpu.codegen.ir import I1, I32, VOID, Index, Type, Value
 from nnapy.drivers.cpu.codegen.kernels.contraction.layout import Packed
 from nnapy.drivers.cpu.codegen.kernels.contraction.tiling import MOST_ROWS, Problem, RegisterTile, best_tile
-from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, likely, with_fewest_axes
+from nnapy.drivers.cpu.codegen.kernels.job import Access, Job, is_few, likely, with_fewest_axes
 from nnapy.drivers.cpu.codegen.kernels.reduction.kernel import over
 from nnapy.drivers.cpu.codegen.vectors import lanes
 from nnapy.drivers.cpu.codegen.vectors.bundle import VECTORS, Bundle, grid
@@ -54,9 +54,9 @@ class Contract(Job):
             step, rank = step.with_views(lambda view: view.expand(rank, 1)), rank + 1
         super().__init__(step, processor)
         self.core = core = step.core
-        # Tiles run down the last axis whose rows share their weights.
+        # Tiles run down the last axis whose rows share their weights, unless that is an open batch.
         self.shared = [axis for axis in range(rank) if not core.weights.strides[axis]]
-        self.down = self.shared[-1]
+        self.down = max(reversed(self.shared), key=lambda axis: not is_few(self.shape[axis]))
         self.vectors, self.steps = core.weights.shape[rank:]
         self.vector_bytes = self.steps * self.target.lanes * core.group * core.x.dtype.itemsize
         self.set_grain(merged, 12 if self.down == 0 else 1)
@@ -103,7 +103,7 @@ class Contract(Job):
         tile = self._tile(f.extents(self.shape, self.down), min(map(typical, f.widths)))
         rank = len(self.shape) - 1
         varying = {axis: 1 for axis in range(rank) if axis not in self.shared}
-        sizes = dict.fromkeys(self.shared, 1) | {self.down: tile.rows}
+        sizes = {axis: 1 for axis in self.shared if axis != self.down} | {self.down: tile.rows}
 
         is_short = typical(min(f.extents(self.shape, self.down), key=typical)) < MANY_TILES * tile.rows
         halves = {self.down: ceil_div(tile.rows, 2)} if is_short else {}
@@ -234,7 +234,8 @@ class Contract(Job):
 
         Weights lie in the order of their use, so after a layer's last panel comes the next layer's first.
         """
-        extents = {axis: min(f.extents(self.shape, axis), key=typical) for axis in self.shared}
+        order = sorted(self.shared, key=lambda axis: axis == self.down)
+        extents = {axis: min(f.extents(self.shape, axis), key=typical) for axis in order}
         share = math.prod(extents.values())
         is_worth = typical(share) <= PREFETCHING_ROWS and (is_open(share) or 2 * rows <= share)
         if not (f.is_cold and is_worth) or is_open(self.vector_bytes):
