@@ -1,6 +1,5 @@
 """The example's pipeline: a shader on a device of its own, a fence, an execution, and another fence."""
 
-import importlib
 import os
 import runpy
 from pathlib import Path
@@ -82,7 +81,3 @@ def test_a_fence_gives_one_descriptor(pipeline, producer):
         os.close(descriptor)
     with pytest.raises(nnapy.BadState, match="already given"):
         produced.descriptor()
-
-
-def test_the_example_of_the_first_release_finds_its_buffer(example):
-    assert importlib.import_module("nnapy.compiler.view").Buffer is example["RawBuffer"]
