@@ -73,3 +73,11 @@ def test_arithmetic_on_a_shape_leaves_it_open(build):
     for length in 1, 7:
         x = np.arange(length * 12, dtype=F).reshape(length, 3, 4)
         np.testing.assert_array_equal(run(graph, [x], host())[0], evaluate(graph, [x])[0], strict=True)
+
+
+def test_the_open_axes_of_an_omitted_input_are_no_unknowns():
+    def dense(b, bias, x):
+        return [b(FullyConnected(), x, np.ones((2, 3), F), bias)]
+
+    compilation = nnapy.Compilation(graph_of(dense, (F, (None,)), (F, (None, 3))), ["nnapy-cpu"])
+    assert compilation.run([None, np.ones((5, 3), F)])[0].tolist() == [[3, 3]] * 5

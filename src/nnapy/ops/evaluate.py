@@ -75,6 +75,7 @@ def _bound(graph: Graph, inputs: Sequence[Shape | Array | None] | None) -> tuple
     for index, given in () if inputs is None else zip(graph.inputs, inputs, strict=True):
         if given is None:
             omitted.add(index)
+            operands[index] = operands[index]._replace(shape=None)
         elif isinstance(given, tuple):
             operands[index] = shaped(operands[index], given)
         else:
