@@ -126,7 +126,8 @@ if os.fork() == 0:
 else:
     os.wait()
 """
-    printed = python(code)
+    # Validation layer 1.4 hangs a forked child as it exits.
+    printed = python(code, VK_INSTANCE_LAYERS="")
     assert "[3. 4.]" in printed
     assert "forked" in printed
 
