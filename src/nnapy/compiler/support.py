@@ -107,7 +107,7 @@ def _refusal(graph: Graph, operation: Operation) -> str | None:
     for operand in (*inputs, *outputs):
         if operand.dtype.kind not in "biufc" or (operand.quantization and operand.dtype.kind not in "iu"):
             return f"{operand.dtype} is not compiled"
-        if operand.dtype in (np.float64, np.complex128):
+        if operand.dtype.type in (np.float64, np.complex128):
             return f"{operand.dtype} is not compiled"
         if operand.dtype.kind == "c" and not (record.exact or record.is_complex):
             return f"{op.name} is not compiled for complex numbers"

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from nnapy.drivers.cpu.native import ThreadPool, address, executable
 from nnapy.drivers.weights import Weights
 from nnapy.graph import Array, DType, Shape
 from nnapy.hal.pages import allocate
+
+if TYPE_CHECKING:
+    pass
 
 # How long a run keeps Python's signal handlers waiting. Each pause may wait 5 ms for another thread's GIL.
 SLICE_NANOSECONDS = 40_000_000

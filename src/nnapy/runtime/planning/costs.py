@@ -1,6 +1,7 @@
 """Rough estimates of what the reference driver takes, which drivers' relative figures then scale."""
 
 import math
+from typing import cast
 
 from nnapy.graph import Graph, Operand, Operation, Shape
 from nnapy.ops.base.deferred import Deferred
@@ -16,6 +17,8 @@ _UNKNOWN_RANK_ELEMENTS = 1024
 def guessed_shape(operand: Operand) -> Shape:
     if operand.shape is None:
         return (_UNKNOWN_RANK_ELEMENTS,)
+    if None not in operand.shape:
+        return cast(Shape, operand.shape)
     return tuple([_UNKNOWN_DIMENSION if length is None else length for length in operand.shape])
 
 
