@@ -8,16 +8,19 @@ import zlib
 from cpu.emulated import CORES, run_emulated
 from cpu.families import FAMILIES, FLOATS
 from cpu.guarded import run_natively, with_tasks_reversed
+from cpu.simulated import SIMULATED
 from cpu.sketch import FORMS, Sketch
 
 from nnapy.compiler.support import refusals
 from nnapy.drivers.cpu.abi import RunStatus
 from nnapy.drivers.cpu.codegen.assemble import compile_image
 from nnapy.drivers.cpu.processor import Processor, runnable_targets
+from nnapy.graph import BadData
 from nnapy.testing.comparison import check_outputs
 
-ALL_TARGETS = list(dict.fromkeys([*runnable_targets(), *CORES]))
-ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
+# The simulated ones take LLVM five times as long.
+_ASKED_FOR = SIMULATED if os.environ.get("NNAPY_TEST_SIMULATED") else []
+ALL_TARGETS = list(dict.fromkeys([*_ASKED_FOR, *runnable_targets(), *CORES]))
 
 
 class Unmet(Exception):
@@ -31,11 +34,17 @@ def run(graph, inputs, processor):
 
 
 def run_image(image, graph, inputs, target):
-    execute = run_natively if target in runnable_targets() else functools.partial(run_emulated, target)
+    execute = (
+        run_natively
+        if target in (*runnable_targets(), *SIMULATED)
+        else functools.partial(run_emulated, target)
+    )
     status, outputs = execute(image, graph, inputs, at_end=True)
     other_status, others = execute(with_tasks_reversed(image), graph, inputs, at_end=False)
     if status == other_status == RunStatus.UNMET:
         raise Unmet
+    if status == other_status == RunStatus.BAD_INDEX:
+        raise BadData("an index is out of range")  # Only a native run can say which.
     assert status == other_status == 0
     assert_same_bytes(others, outputs)
     return outputs

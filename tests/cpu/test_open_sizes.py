@@ -8,17 +8,18 @@ import os
 import sys
 import traceback
 
-import numpy as np
 import pytest
 from cpu.chains import chain, tangle
 from cpu.families import FAMILIES
 from cpu.harness import ALL_TARGETS, Unmet, described, drawn, random_processor, run, run_image
+from cpu.simulated import SIMULATED
 from cpu.sketch import FORMS
 
 from nnapy.drivers.cpu.codegen.assemble import compile_image
+from nnapy.drivers.cpu.processor import runnable_targets
 from nnapy.graph import BadData
 from nnapy.graph.size import NotOpen
-from nnapy.ops.evaluate import specialize
+from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.testing.comparison import check_outputs
 
 ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
@@ -75,54 +76,69 @@ def resized(s, value, changes):
     return s.rng.choice(value.ravel(), [changes.get(length, length) for length in value.shape])
 
 
-def check_open(name, target, seed, sizes=4):
-    """How many sizes the image served, of those that the rules accept."""
+def is_served(image, graph, inputs, processor):
+    """None if the rules refuse the inputs, as the image then must too."""
+    try:
+        exact = specialize(graph, [value.shape for value in inputs])
+        evaluate(exact, inputs)
+    except BadData:
+        with pytest.raises((Unmet, BadData)):
+            run_image(image, graph, inputs, processor.target)
+        return None
+    try:
+        outputs = run_image(image, graph, inputs, processor.target)
+    except Unmet:
+        return False
+    check_outputs(exact, inputs, outputs, lambda variant: run(variant, inputs, processor))
+    return True
+
+
+def outcomes(s, graph, changes, processor):
+    """For each way to change the lengths. An empty axis is fixed, in code whose other axes stay open."""
+    images = {}
+    for change in changes:
+        if any(math.prod(change.get(n, n) for n in x.shape) > MOST_ELEMENTS for x in s.arguments()):
+            continue
+        inputs = [resized(s, value, change) for value in s.arguments()]
+        pairs = zip(inputs, graph.parameters, strict=True)
+        patterns = tuple(tuple(n and own for n, own in zip(x.shape, y.shape, strict=True)) for x, y in pairs)
+        with described(s, f"{processor}, open {patterns}, lengths {change}"):
+            try:
+                fitted = specialize(graph, patterns)
+                images[patterns] = images.get(patterns) or compile_image(fitted, processor)
+            except (BadData, NotOpen):
+                yield None if 0 in change.values() else False
+                continue
+            yield is_served(images[patterns], fitted, inputs, processor)
+
+
+def check_open(name, target, seed):
     draw, forms = DRAWS[name]
     s = drawn(draw, forms, target, 1000 + seed)
     (graph, lengths), processor = opened(s), random_processor(s, target, s.pick(1, 1, 2, 3))
-    served = accepted = 0
-    with described(s, f"{processor}, open {[x.shape for x in graph.parameters]}"):
-        try:
-            image = compile_image(graph, processor)
-        except NotOpen:
-            return np.array([0, 1])
-        for turn in range(sizes):
-            changes = {n: s.pick(n, s.pick(*LENGTHS), s.pick(*LENGTHS)) for n in lengths} if turn else {}
-            if any(math.prod(changes.get(n, n) for n in x.shape) > MOST_ELEMENTS for x in s.arguments()):
-                continue
-            inputs = [resized(s, value, changes) for value in s.arguments()]
-            with described(changes, "with the lengths"):
-                try:
-                    exact = specialize(graph, [value.shape for value in inputs])
-                except BadData:
-                    with pytest.raises(Unmet):
-                        run_image(image, graph, inputs, target)
-                    continue
-                accepted += 1
-                try:
-                    outputs = run_image(image, graph, inputs, target)
-                except Unmet:
-                    continue
-                check_outputs(
-                    exact, inputs, outputs, lambda variant, inputs=inputs: run(variant, inputs, processor)
-                )
-                served += 1
-    return np.array([served, accepted])
+    others = [{n: s.pick(n, s.pick(*LENGTHS), s.pick(*LENGTHS)) for n in sorted(lengths)} for _ in range(3)]
+    empty = [{s.pick(*sorted(lengths)): 0}] if lengths and s.chance(0.3) else []
+    return list(outcomes(s, graph, [{}, *others, *empty], processor))
 
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
-@pytest.mark.parametrize("name", DRAWS)
-def test_one_image_serves_other_lengths(name, target):
-    served, accepted = sum(check_open(name, target, seed) for seed in range(ROUNDS * 2))
-    assert served >= accepted / 2
+def test_one_image_serves_other_lengths(target):
+    found = [each for name in DRAWS for seed in range(ROUNDS) for each in check_open(name, target, seed)]
+    assert found.count(True) > max(3 * found.count(False), len(DRAWS))
+
+
+@pytest.mark.parametrize("name", ["depthwise", "conv"])
+def test_masks_and_dot_products_on_any_processor(name):
+    target = [*SIMULATED, *runnable_targets()][0]
+    assert any(each for seed in range(4) for each in check_open(name, target, seed))
 
 
 if __name__ == "__main__":
     for name in sys.argv[4:] or DRAWS:
-        counts = np.zeros(2, int)
+        found = []
         for seed in range(*map(int, sys.argv[2:4])):
             try:
-                counts += check_open(name, sys.argv[1], seed)
+                found += check_open(name, sys.argv[1], seed)
             except (Exception, pytest.fail.Exception):
                 print(f"FAILED {name} {seed}: {traceback.format_exc(limit=-4)}")
-        print(f"{name}: served {counts[0]} of {counts[1]}")
+        print(f"{name}: served {found.count(True)}, turned down {found.count(False)}")

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from cpu.simulated import SIMULATED
 
 from nnapy.drivers.cpu import processor
 from nnapy.drivers.cpu.codegen.targets import TARGETS
@@ -69,4 +70,5 @@ def test_a_target_that_the_processor_cannot_run_is_refused_by_name(monkeypatch):
 
 
 def test_every_target_has_its_requirements():
-    assert {name for targets in processor.REQUIREMENTS.values() for name in targets} == set(TARGETS)
+    names = {name for targets in processor.REQUIREMENTS.values() for name in targets}
+    assert names == TARGETS.keys() - SIMULATED

@@ -1,11 +1,11 @@
 """What several commands need of a loaded model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from nnapy.graph import Array, BadData, Operand, limits
+from nnapy.graph import Array, BadData, Operand, Shape, limits
 from nnapy.loading.loaded import LoadedModel, load
 from nnapy.runtime import Compilation
 from nnapy.runtime.discovery import REFERENCE
@@ -27,8 +27,8 @@ def compilation_for(net: LoadedModel, inputs: Sequence[Array]) -> Compilation:
     return net.compilation(*(value.shape for value in inputs))
 
 
-def device_names(compilation: Compilation) -> list[str]:
-    return list(dict.fromkeys(part.device.name for part in compilation.plan.partitions)) or ["runtime"]
+def device_names(net: LoadedModel, shapes: Iterable[Shape]) -> list[str]:
+    return list(dict.fromkeys(part.device.name for part in net.plan(*shapes).partitions)) or ["runtime"]
 
 
 def with_variables(net: LoadedModel, inputs: Sequence[Array]) -> list[Array]:

@@ -17,6 +17,7 @@ from nnapy.loading.shapes import InputShapes
 from nnapy.loading.source import Origin, Source
 from nnapy.runtime.checks import converted
 from nnapy.runtime.compilation import Compilation
+from nnapy.runtime.planning import Plan
 
 
 def load(
@@ -145,6 +146,11 @@ class LoadedModel:
     def compilation(self, *shapes: Shape) -> Compilation:
         """The compilation for inputs of these shapes, or of the file's. Variables follow the inputs."""
         return self._cache.compilation_for(self._shapes(*shapes))
+
+    def plan(self, *shapes: Shape) -> Plan:
+        """Makes ready the code that a call with these shapes, or the file's, runs. Says what runs where."""
+        self._cache.output_shapes(self._shapes(*shapes))
+        return self._cache.serving(self._shapes(*shapes)).plan
 
     def _shapes(self, *shapes: Shape) -> InputShapes:
         given = dict(zip(self._inputs.values(), shapes, strict=True)) if shapes else {}

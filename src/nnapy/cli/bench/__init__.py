@@ -43,7 +43,7 @@ def bench(
     """Measure load time, latency and memory."""
     from nnapy.cli.bench.profile import profiled, trace_events
     from nnapy.cli.bench.timing import measure
-    from nnapy.cli.loaded import compilation_for, device_names, random_inputs
+    from nnapy.cli.loaded import device_names, random_inputs
     from nnapy.loading.loaded import load
 
     peers = _peers(against)
@@ -59,7 +59,7 @@ def bench(
         try:
             net = load(model, threads=threads, devices=device, signature=signature)
             values = random_inputs(net, shape)
-            report["devices"] = device_names(compilation_for(net, values))
+            report["devices"] = device_names(net, (value.shape for value in values))
             job = Workload(
                 str(model), threads, device, signature, [value.shape for value in values] if shape else []
             )

@@ -23,7 +23,7 @@ class Workload(NamedTuple):
 
 def _nnapy(module: ModuleType, job: Workload) -> Inference:
     net = module.load(job.path, threads=job.threads, devices=job.devices, signature=job.signature)
-    net.compilation(*job.shapes)
+    net.plan(*job.shapes)
     return lambda values: net(*values)
 
 

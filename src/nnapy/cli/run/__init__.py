@@ -99,7 +99,7 @@ def run(
                 show_progress = show_progress or stack.enter_context(progress_bar(len(groups)))
             if result.error is None and not has_run:
                 has_run = True
-                warn(f"Running on {', '.join(device_names(net.compilation(*result.shapes)))}")
+                warn(f"Running on {', '.join(device_names(net, result.shapes))}")
             if result.error:
                 complaint = f"{result.input}: {results.cause(result)}"
                 if not many:

@@ -90,7 +90,7 @@ class Lowering(Emitter):
         self.gate.required[:] = dict.fromkeys([*self.gate.required, *filter(self.is_foreseen, required)])
         self.steps.append(Measure(number, read, [size for size in required if not self.is_foreseen(size)]))
 
-    def supposing(self, question: Callable[[], bool]) -> bool:
+    def supposing(self, question: Callable[[], Made]) -> Made:
         """Its answer for typical sizes. Other code takes over where one of its comparisons differs."""
         with assuming(supposed := Requirements()):
             answer = question()

@@ -57,7 +57,7 @@ def _log_softmax(op: normalization.LogSoftmax, emit: Lowering, out: Operand, x: 
 
 
 def _l2(op: normalization.L2Normalization, emit: Lowering, out: Operand, x: Held) -> Held:
-    if are_bytes(x.declared) and x.shape[op.axis] < 2**15:
+    if are_bytes(x.declared) and emit.assumes(x.shape[op.axis], 2**15 - 1):
         total = emit.reduce("add", x.steps() * x.steps(), x.shape, [op.axis])
         norm = apply("sqrt", load(total).cast(FLOAT32)) * float(scale32(x.declared))
     else:

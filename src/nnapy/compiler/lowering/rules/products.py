@@ -157,7 +157,9 @@ def _matmul(op: linear.BatchMatMul, emit: Lowering, out: Operand, x: Held, y: He
         return emit.store(*factors.contract(left, right, left.shape[:1], ranges), out)
     left = left.broadcast((*out.dims[:-1], left.shape[-1]))
     right = right.expand(right.rank - 2, 1)
-    if factors.in_steps and (factor := op.fixed_point_ratio(out, x.declared, y.declared)):
+    if factors.in_steps and (
+        factor := emit.supposing(lambda: op.fixed_point_ratio(out, x.declared, y.declared))
+    ):
         return emit.store_steps(
             rescaled(load(factors.sums(left, right, out.dims[:-1])), factor), out.dims, out
         )
