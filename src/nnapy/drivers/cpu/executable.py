@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnapy.compiler.faults import Fault
 from nnapy.drivers.cpu.abi import NEVER, Block, RunStatus, Slot
 from nnapy.drivers.cpu.image import Image, Openness
 from nnapy.drivers.cpu.native import ThreadPool, address, executable
@@ -15,7 +14,7 @@ from nnapy.graph import Array, DType, Shape
 from nnapy.hal.pages import allocate
 
 if TYPE_CHECKING:
-    pass
+    from nnapy.compiler.faults import Fault
 
 # How long a run keeps Python's signal handlers waiting. Each pause may wait 5 ms for another thread's GIL.
 SLICE_NANOSECONDS = 40_000_000
@@ -136,7 +135,9 @@ class Workspace:
             status = self._resume(self.argument)
         return status
 
-    def fault(self) -> Fault:
+    def fault(self) -> "Fault":
+        from nnapy.compiler.faults import Fault  # A start does without it.
+
         return Fault(*self.block[Block.FAULT : Block.FAULT + len(Fault._fields)])
 
     def room_for(self, nbytes: int) -> Array:
