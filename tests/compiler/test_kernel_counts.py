@@ -3,7 +3,7 @@
 import pytest
 
 import nnapy
-from nnapy.drivers.cpu.codegen.assemble import generate
+from nnapy.drivers.cpu.codegen.assemble import Module, generate
 from nnapy.drivers.cpu.processor import Processor
 
 MOST_KERNELS = {
@@ -21,3 +21,23 @@ def test_kernel_count(shared, name, most):
     graph = nnapy.load(shared / "models" / f"{name}.tflite", devices=["nnapi-reference"]).compilation().graph
     processor = Processor("avx512-vbmi", first_cache=48 << 10, second_cache=1 << 20)
     assert len(generate(graph, processor).jobs) <= most
+
+
+@pytest.mark.parametrize("name", ["movenet_single_pose_lightning_ptq", "mlperf_tiny_vww_int8"])
+def test_emitting_alike_layers_once_changes_nothing(shared, name, monkeypatch):
+    graph = nnapy.load(shared / "models" / f"{name}.tflite", devices=["nnapi-reference"]).compilation().graph
+
+    def made():
+        generated = generate(graph, Processor("avx2", threads=2))
+        calls = [entry for stage in generated.stages for task in stage for entry in task]
+        small = [
+            b.data.tobytes()
+            for entry in calls
+            for b in entry.buffers()
+            if b.value is not None and b.size < 999
+        ]
+        return generated.module.text(), [entry.kernel for entry in calls], small
+
+    once = made()
+    monkeypatch.setattr(Module, "add_once", lambda self, _, emit: self.add(emit()))
+    assert made() == once

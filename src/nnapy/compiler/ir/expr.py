@@ -179,7 +179,7 @@ class Quantize(Expr):
     zero: int
 
     def detail(self) -> Hashable:
-        return self.bounds
+        return self.bounds, self.zero
 
 
 _interned = Interned[Expr]()
