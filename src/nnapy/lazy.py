@@ -1,4 +1,4 @@
-"""Work that is put off until first use, which keeps start-up short, and what a fork must know of it.
+"""Work that is put off until first use, which keeps start-up short, and what forks and Ctrl-C need of it.
 
 Only the thread that forks lives on in the child. A lock that another held is never released there, and a
 module that another was importing is never finished.
@@ -69,15 +69,18 @@ class ProcessLock:
         return self._locks.get(process) or self._locks.setdefault(process, _thread.allocate_lock())
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "nnapy"
+
+
 def _imports_for_us(frame: FrameType | None) -> bool:
     """Whether a thread is in one of our modules' bodies, or in an import that our code began."""
     is_importing = False
     while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
         is_importing |= (
             "importlib._bootstrap" in frame.f_code.co_filename or frame.f_code.co_name == "<module>"
         )
-        if is_importing and package == "nnapy":
+        if is_importing and _is_ours(frame):
             return True
         frame = frame.f_back
     return False
@@ -101,4 +104,25 @@ def _after_fork() -> None:
     unforked.release()
 
 
+def _passing_on_interrupts(usual: Callable[[Any], object], unraisable: Any) -> None:
+    """Every import ends in a callback of Python's, which would discard a Ctrl-C that arrived during it."""
+    frame = sys._getframe().f_back if unraisable.exc_type is KeyboardInterrupt else None
+    while frame is not None and not _is_ours(frame):
+        frame = frame.f_back
+    if frame is None:
+        usual(unraisable)
+        return
+
+    def raise_again(thread: int) -> None:
+        import ctypes
+
+        time.sleep(0.001)  # until this hook, whose exceptions are discarded too, has returned
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
+        )
+
+    _thread.start_new_thread(raise_again, (_thread.get_ident(),))
+
+
+sys.unraisablehook = functools.partial(_passing_on_interrupts, sys.unraisablehook)
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

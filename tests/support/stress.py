@@ -164,6 +164,28 @@ def one_interrupt(microseconds, folder):
         cold_load(folder)
 
 
+def discarded_interrupt(_, folder):
+    """One that Python discards arrives all the same, but only if it was in our code."""
+    from nnapy.lazy import cached_attribute
+
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    class Lazy:
+        ours = cached_attribute(lambda _: bool(Interrupted()))
+
+    Interrupted()
+    time.sleep(0.05)
+    try:
+        assert Lazy().ours
+        for _ in range(3000):
+            time.sleep(0.01)
+        sys.exit("the interrupt was lost")
+    except KeyboardInterrupt:
+        pass
+
+
 if __name__ == "__main__":
     os.environ["NNAPY_CACHE_DIR"] = f"{sys.argv[3]}/cache"
     globals()[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]))

@@ -275,3 +275,7 @@ def test_forks_at_random_moments_of_a_cold_load(tmp_path):
 
 def test_interrupts_at_random_moments_of_a_cold_load(tmp_path):
     stress("interrupts", 5, tmp_path)
+
+
+def test_an_interrupt_that_python_discards_is_raised_again(tmp_path):
+    stress("discarded_interrupt", 0, tmp_path)
