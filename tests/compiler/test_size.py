@@ -96,3 +96,13 @@ def test_unknowns_that_differ_only_in_a_negative_guess_are_not_confused():
         with assuming(requirements := Requirements()):
             assert size_of(Unknown(3, float("-inf"), guess)) < 0
         assert len(requirements.sizes) == 1
+
+
+@pytest.mark.parametrize(("first", "second"), [(-1, -2), (-1, -(2**60)), (3, 2**63 - 1), (1, 2**61)])
+def test_numbers_that_python_hashes_alike_are_not_confused(first, second):
+    for form in (lambda number: N + number, lambda number: number * N, lambda number: number // (N + 1)):
+        sizes = form(first), form(second)
+        with assuming(requirements := Requirements()):
+            assert [at(size + M, [1, 0]) for size in sizes] == [at(size, [1]) for size in sizes]
+            assert len(set(sizes)) == 2
+        assert not requirements.sizes

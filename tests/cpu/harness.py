@@ -21,6 +21,7 @@ from nnapy.testing.comparison import check_outputs
 # The simulated ones take LLVM five times as long.
 _ASKED_FOR = SIMULATED if os.environ.get("NNAPY_TEST_SIMULATED") else []
 ALL_TARGETS = list(dict.fromkeys([*_ASKED_FOR, *runnable_targets(), *CORES]))
+ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 
 
 class Unmet(Exception):

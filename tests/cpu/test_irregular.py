@@ -1,12 +1,11 @@
 """The irregular operations against the reference, between guard pages."""
 
-import os
 import zlib
 from itertools import zip_longest
 
 import numpy as np
 import pytest
-from cpu.harness import ALL_TARGETS, random_processor, run
+from cpu.harness import ALL_TARGETS, ROUNDS, random_processor, run
 from cpu.irregular import DRAWS
 from cpu.sketch import TOLERANCES, Sketch
 
@@ -14,7 +13,6 @@ from nnapy.graph import BadData, GraphBuilder, Operand
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.runtime import Compilation
 
-ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 # These round differently from the reference. All others must give its very numbers, unless they requantize.
 ROUNDED = {
     "suppression", "detection", "limited_suppression", "proposal", "box_transform", "region", "keypoint",

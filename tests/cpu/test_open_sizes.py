@@ -4,14 +4,13 @@ In tests/, `python -m cpu.test_open_sizes TARGET 0 100` runs more seeds.
 """
 
 import math
-import os
 import sys
 import traceback
 
 import pytest
 from cpu.chains import chain, tangle
 from cpu.families import FAMILIES
-from cpu.harness import ALL_TARGETS, Unmet, described, drawn, random_processor, run, run_image
+from cpu.harness import ALL_TARGETS, ROUNDS, Unmet, described, drawn, random_processor, run, run_image
 from cpu.simulated import SIMULATED
 from cpu.sketch import FORMS
 
@@ -22,7 +21,6 @@ from nnapy.graph.size import NotOpen
 from nnapy.ops.evaluate import evaluate, specialize
 from nnapy.testing.comparison import check_outputs
 
-ROUNDS = int(os.environ.get("NNAPY_TEST_ROUNDS", "1"))
 DRAWS = {**FAMILIES, "chain": (chain, FORMS), "tangle": (tangle, FORMS)}
 # Around each size of a vector and of a tile.
 LENGTHS = (

@@ -22,7 +22,8 @@ pytestmark = [
 
 def calls(s, processor):
     target = TARGETS[processor.target]
-    jobs = jobs_of(lower(s.graph(), target.byte_type, target.lookup_cost).steps, processor)
+    steps = lower(s.graph(), target.byte_type, target.lookup_cost).steps
+    jobs = [job for step in steps for job in jobs_of(step, processor)]
     return [call for stage in schedule(jobs, processor, is_cold=False) for task in stage for call in task]
 
 

@@ -189,9 +189,10 @@ def test_bad_options():
 @pytest.mark.parametrize("use_nnapi_cpu", [False, True])
 def test_the_reference_is_used_only_on_request(use_nnapi_cpu):
     net = Net()
-    net.outputs = [net.op("WHERE", [net.input([3], "bool")], net.tensor([1, 1], "int64"))]
+    shapes = [net.input([2], "int32"), net.input([3], "int32")]
+    net.outputs = [net.op("BROADCAST_ARGS", shapes, net.tensor([3], "int32"))]
     interpreter = hosted(litert.Interpreter, write(net), NnApiDelegate(use_nnapi_cpu=use_nnapi_cpu))
-    assert models.run(interpreter, np.array([True, False, True]))[0].tolist() == [[0], [2]]
+    assert models.run(interpreter, np.int32([3, 1]), np.int32([2, 1, 4]))[0].tolist() == [2, 3, 4]
     assert partitions(interpreter) == use_nnapi_cpu
 
 

@@ -30,6 +30,18 @@ class NotOpen(Exception):
     """Something needs the very number that a size will have."""
 
 
+def _apart_in_hash(size: int) -> object:
+    """Python hashes -1 as it does -2, and 2 ** 63 as it does 4.
+
+    A cache would compare two sizes that hash alike, and inside `assuming` a comparison is a requirement.
+    """
+    return size if isinstance(size, Size) else (size < 0, *divmod(abs(size), 1 << 32))
+
+
+def _hashed(sizes: Iterable[int]) -> int:
+    return hash(tuple(map(_apart_in_hash, sizes)))
+
+
 class Atom:
     """A factor of a polynomial. Atoms are ordered so that each comes after those that it is made from."""
 
@@ -38,8 +50,8 @@ class Atom:
     def __init__(self, args: tuple[int, ...], least: float, typical: int, identity: tuple[int, ...]) -> None:
         self.args, self.least, self.typical = args, least, typical
         depth = max((atom.key[0] + 1 for arg in args for atom in atoms_of(arg)), default=0)
-        self.key: tuple[int, ...] = (depth, *identity, hash(args))
-        self._hash = hash(self.key)
+        self.key: tuple[int, ...] = (depth, *identity, _hashed(args))
+        self._hash = _hashed(self.key)
 
     def __hash__(self) -> int:
         return self._hash
@@ -50,8 +62,7 @@ class Atom:
 
 class Unknown(Atom):
     def __init__(self, number: int, least: float, typical: int) -> None:
-        # Doubled, because -1 and -2 hash alike, and a cache would then compare the sizes.
-        super().__init__((), least, typical, (number, 2 * typical, int(max(least, -1))))
+        super().__init__((), least, typical, (number, typical, int(max(least, -1))))
         self.number = number
 
     def __repr__(self) -> str:
@@ -133,8 +144,7 @@ class Size(_Integer):
         # The coefficient of each product of atoms. The empty product is the constant.
         self.terms = terms
         self.typical: int = evaluated(self, operator.attrgetter("typical"))
-        # Doubled, because -1 and -2 hash alike.
-        self._hash = hash(frozenset((atoms, 2 * factor) for atoms, factor in terms.items()))
+        self._hash = hash(frozenset(zip(terms, map(_apart_in_hash, terms.values()), strict=True)))
 
     if TYPE_CHECKING:
 

@@ -57,7 +57,17 @@ def _expm1_near_zero(r: Expr) -> Expr:
     return _polynomial(r, _EXP_TAIL) * (r * r) + r
 
 
+def _exp_of_double(x: Expr, terms: int) -> Expr:
+    """For results within a double's normal range."""
+    shifted = x * (1 / LN2) + 1.5 * 2**52
+    r = x - (shifted - 1.5 * 2**52) * LN2
+    scale = ((shifted.bitcast(INT64) + 1023) << 52).bitcast(FLOAT64)
+    return _polynomial(r, [1 / math.factorial(k) for k in range(terms)]) * scale
+
+
 def exp(x: Expr) -> Expr:
+    if x.dtype == FLOAT64:
+        return _exp_of_double(x.clamp(-700, 700), terms=13)
     n, r = _split_exponent(x.clamp(-104, 89))
     # In two factors, so that results near either end of the range round as they should.
     half = n >> 1
@@ -115,10 +125,7 @@ def power(x: Expr, y: Expr) -> Expr:
     # In double precision, because the error of y log x is magnified by its size.
     base = abs(x).cast(FLOAT64)
     t = (_with_log_edges(base, _log_of_positive(base, terms=7)) * y.cast(FLOAT64)).clamp(-110, 90)
-    shifted = t * (1 / LN2) + 1.5 * 2**52
-    r = t - (shifted - 1.5 * 2**52) * LN2
-    scale = ((shifted.bitcast(INT64) + 1023) << 52).bitcast(FLOAT64)
-    size = (_polynomial(r, [1 / math.factorial(k) for k in range(10)]) * scale).cast(FLOAT32)
+    size = _exp_of_double(t, terms=10).cast(FLOAT32)
     size = select(y.equals(0) | abs(x).equals(1), 1, size)
     is_whole = apply("floor", y).equals(y)
     is_odd = is_whole & apply("floor", y * 0.5).differs(y * 0.5)

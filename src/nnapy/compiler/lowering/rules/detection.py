@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnapy.compiler.ir.expr import FLOAT32, Expr, accumulator, apply, coordinate, load, select, table
+from nnapy.compiler.ir.expr import FLOAT32, FLOAT64, Expr, accumulator, apply, coordinate, load, select, table
 from nnapy.compiler.ir.procedures import Suppression, score_of
 from nnapy.compiler.ir.view import View
 from nnapy.compiler.lowering.held import Held, Lowering, Rules
@@ -49,15 +49,19 @@ class Detections(NamedTuple):
 
 
 def _decoded(op: Postprocess, emit: Lowering, encodings: Held, anchors: Held) -> View:
-    """Every box, since vectors decode them all in less time than it takes to rank them."""
+    """Every box, since vectors decode them all in less time than it takes to rank them.
+
+    LiteRT does this in double precision.
+    """
     shape = (2, *encodings.shape[:2])
     (shifts, growths), (centres, sides) = pairs(encodings, *shape[1:]), pairs(anchors, *shape[1:])
     shift_unit, growth_unit = (
-        table(unit, shape) for unit in 1 / np.array(op.scales, FLOAT32).reshape(2, 2, 1, 1)
+        table(unit, shape) for unit in 1 / np.array(op.scales, FLOAT64).reshape(2, 2, 1, 1)
     )
-    centres, sides = load(emit.map(centres, shape)), load(emit.map(sides, shape))
-    centres = load(emit.map(shifts * shift_unit * sides + centres, shape))
-    halves = load(emit.map(apply("exp", growths * growth_unit) * 0.5 * sides, shape))
+    centres, sides = (load(emit.map(prior, shape)).cast(FLOAT64) for prior in (centres, sides))
+    centres = shifts.cast(FLOAT64) * shift_unit * sides + centres
+    halves = apply("exp", growths.cast(FLOAT64) * growth_unit) * 0.5 * sides
+    centres, halves = (load(emit.map(wide.cast(FLOAT32), shape)) for wide in (centres, halves))
     return from_pairs(emit, centres - halves, centres + halves, *shape[1:])
 
 

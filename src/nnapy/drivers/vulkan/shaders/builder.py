@@ -11,8 +11,8 @@ from nnapy.drivers.vulkan.shaders.spirv import (
     U32,
     Capability,
     Decoration,
+    ExecutionScope,
     Module,
-    Scope,
     Storage,
     Type,
     instruction,
@@ -211,7 +211,7 @@ class Builder(Module):
 
     def barrier(self) -> None:
         semantics = _ACQUIRE_AND_RELEASE_SHARED | (_MAKE_AVAILABLE_AND_VISIBLE if self.sharing else 0)
-        scope = self.constant_id(U32, Scope.WORKGROUP)
+        scope = self.constant_id(U32, ExecutionScope.WORKGROUP)
         self.emit("ControlBarrier", scope, scope, self.constant_id(U32, semantics))
 
     @contextmanager

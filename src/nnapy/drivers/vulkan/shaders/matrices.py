@@ -6,7 +6,17 @@ from enum import IntEnum
 from nnapy.drivers.vulkan.shaders.builder import SharedArray, Value, unravelled
 from nnapy.drivers.vulkan.shaders.shader import QUAD, Shader
 from nnapy.drivers.vulkan.shaders.sharing import Exchange, Results, Stage
-from nnapy.drivers.vulkan.shaders.spirv import F16, F32, I32, U32, BuiltIn, Capability, Scope, Storage, Type
+from nnapy.drivers.vulkan.shaders.spirv import (
+    F16,
+    F32,
+    I32,
+    U32,
+    BuiltIn,
+    Capability,
+    ExecutionScope,
+    Storage,
+    Type,
+)
 from nnapy.drivers.vulkan.shaders.tile import Tile
 from nnapy.drivers.vulkan.target import Matrices
 
@@ -33,7 +43,9 @@ class Accumulator:
         }
         self._types = {
             use: f.declare(
-                "TypeCooperativeMatrixKHR", f.type(element), *self._ids(Scope.SUBGROUP, rows, columns, use)
+                "TypeCooperativeMatrixKHR",
+                f.type(element),
+                *self._ids(ExecutionScope.SUBGROUP, rows, columns, use),
             )
             for use, element, rows, columns in (
                 (MatrixUse.LEFT, factor, shape.rows, shape.depth),

@@ -75,7 +75,7 @@ class BuiltIn(IntEnum):
     SUBGROUP_ID = 40
 
 
-class Scope(IntEnum):
+class ExecutionScope(IntEnum):
     WORKGROUP = 2
     SUBGROUP = 3
 
