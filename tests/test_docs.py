@@ -23,7 +23,8 @@ def examples():
             language, code = block[2], textwrap.dedent(block[3])
             if language == "python" or not SETS_UP.search(code):
                 line = text.count("\n", 0, block.start()) + 1
-                yield pytest.param(language, code, id=f"{page.name}:{line}")
+                marks = [pytest.mark.falls_back] if "os.kill(driver.pid" in code else []
+                yield pytest.param(language, code, id=f"{page.name}:{line}", marks=marks)
 
 
 @pytest.mark.parametrize(("language", "code"), list(examples()))

@@ -31,7 +31,7 @@ every_form = pytest.mark.parametrize("form", ["float32", "int8", "uint8"])
 def instructions(target, form, op, weights, axis=0):
     s = Sketch(1, form)
     weighted(s, op, s.tensor((1, 28, 28, 96)), weights, axis, run_time=0)
-    module = generate(s.graph(), Processor(target))[-1]
+    module = generate(s.graph(), Processor(target)).module
     return [line.strip() for line in assembly(module.target, module.text()).splitlines()]
 
 
